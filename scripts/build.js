@@ -1,0 +1,20 @@
+// Compiles src/ into dist/ and prebuilds the workflow bundle, which saves each worker a webpack run at start.
+import { execFileSync } from 'node:child_process';
+import { chmodSync, cpSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { resolve } from 'node:path';
+import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+
+rmSync('dist', { recursive: true, force: true });
+execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
+cpSync('src', 'dist', { recursive: true, filter: (path) => path.endsWith('.sh') || statSync(path).isDirectory() });
+chmodSync('dist/cli/main.js', 0o755);
+
+const { commandSpecs } = await import('../dist/cli/fields.js');
+writeFileSync('dist/cli/commands.json', JSON.stringify(commandSpecs()));
+
+const { code } = await bundleWorkflowCode({
+  workflowsPath: resolve('dist/workflows/registered.js'),
+  logger: new DefaultLogger('WARN'),
+});
+writeFileSync('dist/workflow-bundle.js', code);

@@ -1,0 +1,23 @@
+import { z } from 'zod';
+import { apiFindings, apiOptions } from './api.js';
+import { devicePluginFindings, devicePluginOptions, oneVersion, verification, verifyOptions } from './gpu.js';
+import { explicitTaintsForGpuReady, untaintFindings, untaintOptions } from './nodes.js';
+import { oneNodeChoice } from './selectors.js';
+
+const orFalse = <Section extends z.ZodType>(section: Section) => z.union([section, z.literal(false)]).optional();
+
+export const bringUpOptions = {
+  api: z.strictObject(apiOptions).optional().describe('Options of waitForApi'),
+  devicePlugin: orFalse(z.strictObject(devicePluginOptions).check(oneVersion)).describe('Deploy the device plugin'),
+  verify: orFalse(z.strictObject(verifyOptions).check(oneNodeChoice)).describe('Run a test pod on each GPU node'),
+  untaint: orFalse(z.strictObject(untaintOptions).check(oneNodeChoice, explicitTaintsForGpuReady)).describe(
+    'Remove taints, even where the cluster has workers',
+  ),
+};
+
+export const bringUpFindings = z.object({
+  api: apiFindings,
+  devicePlugin: devicePluginFindings.optional(),
+  verify: verification.optional(),
+  untaint: untaintFindings.optional(),
+});

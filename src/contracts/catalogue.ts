@@ -1,0 +1,93 @@
+import { z } from 'zod';
+import { apiFindings, apiOptions, apiRights } from './api.js';
+import { bringUpFindings, bringUpOptions } from './bring-up.js';
+import { runOptions } from './cluster.js';
+import * as gpu from './gpu.js';
+import * as nodes from './nodes.js';
+import { report } from './report.js';
+import type { Right } from './rights.js';
+import { oneNodeChoice } from './selectors.js';
+
+const input = <Options extends z.ZodRawShape>(options: Options) => z.strictObject({ ...runOptions, ...options });
+
+const result = <Findings extends z.ZodRawShape>(findings: Findings) =>
+  z.object({ summary: z.string(), dryRun: z.boolean(), ...report.shape, ...findings });
+
+export interface Entry {
+  description: string;
+  input: z.ZodType;
+  result: z.ZodType;
+  /** The least rights in the target cluster. The tests run each workflow with exactly these. */
+  rights: readonly Right[];
+  /** Flags for the command's help, after the cluster's. */
+  examples: readonly string[];
+}
+
+/** Every workflow. The client's types, the commands and their flags, the schemas and the reference come from here. */
+export const catalogue = {
+  bringUp: {
+    description: 'Take a new cluster to "GPUs are allocatable and pods can be scheduled"',
+    input: input(bringUpOptions),
+    result: result(bringUpFindings.shape),
+    rights: [...apiRights, ...gpu.devicePluginRights, ...gpu.verifyRights, ...nodes.nodeEditRights],
+    examples: ['', '--server 10.0.0.5 --device-plugin-min-nodes 4 --verify', '--untaint --dry-run'],
+  },
+  waitForApi: {
+    description: 'Wait until the Kubernetes API is ready and accepts the credential',
+    input: input(apiOptions),
+    result: result(apiFindings.shape),
+    rights: apiRights,
+    examples: ['--min-ready-nodes 3 --timeout 10m'],
+  },
+  deployDevicePlugin: {
+    description: "Install or upgrade NVIDIA's device plugin, and wait for allocatable GPUs",
+    input: input(gpu.devicePluginOptions).check(gpu.oneVersion),
+    result: result(gpu.devicePluginFindings.shape),
+    rights: gpu.devicePluginRights,
+    examples: ['--node-selector pool=gpu --gpus-per-node 8', '--version v0.17.4', '--time-slicing-replicas 4'],
+  },
+  removeDevicePlugin: {
+    description: "Remove Slipway's device plugin",
+    input: input(gpu.removeDevicePluginOptions),
+    result: result({}),
+    rights: gpu.removeDevicePluginRights,
+    examples: ['--dry-run'],
+  },
+  diagnoseGpu: {
+    description: 'Say why nodes have no GPUs, and how to mend that; it changes nothing',
+    input: input(gpu.diagnoseOptions).check(oneNodeChoice),
+    result: result(gpu.diagnosis.shape),
+    rights: gpu.diagnoseRights,
+    examples: ['', '--nodes gpu-1,gpu-2 --json'],
+  },
+  verifyGpu: {
+    description: 'Prove that the GPUs work, with a test pod on each node',
+    input: input(gpu.verifyOptions).check(oneNodeChoice),
+    result: result(gpu.verification.shape),
+    rights: gpu.verifyRights,
+    examples: ['', '--image nvcr.io/nvidia/cuda:12.5.0-base-ubuntu22.04 --command nvidia-smi'],
+  },
+  untaint: {
+    description: 'Remove taints from nodes, and report those that still keep pods off',
+    input: input(nodes.untaintOptions).check(oneNodeChoice, nodes.explicitTaintsForGpuReady),
+    result: result(nodes.untaintFindings.shape),
+    rights: nodes.nodeEditRights,
+    examples: ['', '--taints example.com/starting:NoSchedule --only-gpu-ready'],
+  },
+} satisfies Record<string, Entry>;
+
+export type WorkflowName = keyof typeof catalogue;
+export type Input<Name extends WorkflowName> = z.input<(typeof catalogue)[Name]['input']>;
+export type ParsedInput<Name extends WorkflowName> = z.output<(typeof catalogue)[Name]['input']>;
+export type Result<Name extends WorkflowName> = z.output<(typeof catalogue)[Name]['result']>;
+
+export const WORKFLOW_NAMES = Object.keys(catalogue) as WorkflowName[];
+
+export function isWorkflowName(name: string): name is WorkflowName {
+  return Object.hasOwn(catalogue, name);
+}
+
+export function jsonSchemaOf(name: WorkflowName, part: 'input' | 'result'): z.core.JSONSchema.JSONSchema {
+  const { description, [part]: schema } = catalogue[name];
+  return { title: `${name} ${part}`, description, ...z.toJSONSchema(schema, { io: 'input' }) };
+}

@@ -1,0 +1,59 @@
+export const FAILURE_TYPES = [
+  'InvalidInput',
+  'Unreachable',
+  'AccessDenied',
+  'NotFound',
+  'Conflict',
+  'Unsafe',
+  'Unsupported',
+  'Unhealthy',
+  'TimedOut',
+] as const;
+
+export type FailureType = (typeof FAILURE_TYPES)[number];
+
+/** How long waiting is worth it: not at all, for the few seconds that a start-up explains, or until the deadline. */
+export type Patience = 'none' | 'brief' | 'full';
+
+export interface FailureOptions {
+  patience?: Patience;
+  /** The HTTP status, when the API server refused. */
+  status?: number;
+  retryAfterMs?: number;
+}
+
+/** Something that went wrong, in words that are safe to store in a history. `reason` is a stable, finer code. */
+export class Failure extends Error {
+  readonly patience: Patience;
+  readonly status: number | undefined;
+  readonly retryAfterMs: number | undefined;
+
+  constructor(
+    readonly type: FailureType,
+    readonly reason: string,
+    message: string,
+    options: FailureOptions = {},
+  ) {
+    super(message);
+    this.patience = options.patience ?? 'none';
+    this.status = options.status;
+    this.retryAfterMs = options.retryAfterMs;
+  }
+}
+
+export function isFailureType(type: unknown): type is FailureType {
+  return FAILURE_TYPES.some((known) => known === type);
+}
+
+export function hasStatus(error: unknown, ...statuses: number[]): boolean {
+  return error instanceof Failure && error.status !== undefined && statuses.includes(error.status);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The `code` of a Node system error. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}

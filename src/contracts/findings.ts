@@ -1,0 +1,20 @@
+import { z } from 'zod';
+import { few } from './text.js';
+
+export const finding = z.object({
+  code: z.string().describe('Stable code; see docs/troubleshooting.md'),
+  nodes: z.array(z.string()).describe('The first of the affected nodes, sorted'),
+  nodeCount: z.int(),
+  cause: z.string(),
+  evidence: z.string().describe('What the cluster showed, for one of the nodes'),
+  fix: z.string(),
+  waitingHelps: z.boolean(),
+});
+
+export type Finding = z.infer<typeof finding>;
+
+export function formatFinding({ code, nodes, nodeCount, cause, evidence, fix }: Finding): string {
+  const others = nodeCount > 3 ? ` and ${nodeCount - 3} more` : '';
+  const where = nodeCount > 0 ? ` on ${few(nodes.slice(0, 3))}${others}` : '';
+  return `${code}${where}: ${cause} (${evidence}). ${fix}`;
+}

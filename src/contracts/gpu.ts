@@ -1,0 +1,162 @@
+import { z } from 'zod';
+import { timeout } from './cluster.js';
+import { finding } from './findings.js';
+import { dnsLabel, objectName } from './names.js';
+import { APPLY, type Right, WATCH } from './rights.js';
+import { nodeChoice, nodeSelector } from './selectors.js';
+import { tolerations } from './taints.js';
+
+export const PLUGIN_DEFAULTS = {
+  repository: 'nvcr.io/nvidia/k8s-device-plugin',
+  version: 'v0.17.0',
+  namespace: 'kube-system',
+  runtimeClassName: 'nvidia',
+};
+
+export const image = z
+  .string()
+  .max(512, { abort: true })
+  .regex(
+    /^([\w.-]+(:\d+)?\/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[a-f0-9]{64})?$/,
+    'must be an image reference, such as registry.example.com/nvidia/k8s-device-plugin',
+  );
+
+/** Splits an image reference into its repository and its `:tag`, `@digest` or both. */
+export function splitImage(reference: string): { repository: string; pin: string } {
+  const pin = /(:[^:/@]+)?(@.+)?$/.exec(reference)?.[0] ?? '';
+  return { repository: reference.slice(0, reference.length - pin.length), pin };
+}
+
+const runtimeClassName = z.union([objectName, z.literal(false)]);
+
+const timeSlicing = z.strictObject({
+  replicas: z.int().min(2, 'must be 2 or more').max(1000).describe('How many pods share each GPU'),
+  renameByDefault: z.boolean().optional().describe('Advertise nvidia.com/gpu.shared'),
+  failRequestsGreaterThanOne: z.boolean().optional().describe('Refuse pods that ask for more than one share'),
+});
+
+export type TimeSlicing = z.infer<typeof timeSlicing>;
+
+/** These are stored in the DaemonSet: an omitted one keeps its live value, and `null` resets it. */
+export const pluginSettings = {
+  version: z
+    .string()
+    .regex(/^v\d+\.\d+\.\d+[\w.-]{0,64}$/, 'must be a release tag that starts with "v", such as v0.17.0')
+    .nullish()
+    .describe(`Plugin release; at first ${PLUGIN_DEFAULTS.version}`),
+  image: image.nullish().describe(`Image, with or without a tag; at first ${PLUGIN_DEFAULTS.repository}`),
+  imagePullSecrets: z.array(objectName).max(20).nullish().describe('Names of pull Secrets'),
+  nodeSelector: nodeSelector.nullish().describe('Label selector of the GPU nodes; at first every node'),
+  tolerations: tolerations.nullish().describe('More taints to tolerate, as taints or toleration objects'),
+  runtimeClassName: runtimeClassName.nullish().describe('RuntimeClass of the pods, or false for none; at first nvidia'),
+  failOnInitError: z.boolean().nullish().describe('Crash, not idle, where there is no driver; at first false'),
+  maxUnavailable: z.int().min(1).max(5000).nullish().describe('GPU nodes to upgrade at a time; at first 1'),
+  timeSlicing: timeSlicing.nullish().describe('Share each GPU by time-slicing; at first off'),
+  migStrategy: z.enum(['none', 'single', 'mixed']).nullish().describe('How to advertise MIG devices; at first none'),
+};
+
+export type PluginSettings = z.infer<z.ZodObject<typeof pluginSettings>>;
+
+export const devicePluginOptions = {
+  ...pluginSettings,
+  namespace: dnsLabel.nullish().describe(`Namespace of the DaemonSet; at first ${PLUGIN_DEFAULTS.namespace}`),
+  minNodes: z.int().min(1).default(1).describe('How many nodes must have GPUs'),
+  gpusPerNode: z.int().min(1).default(1).describe('How many GPUs, before sharing, each of them must have'),
+  timeout: timeout('2m', 'How long to wait for GPUs; in an upgrade, for each node'),
+};
+
+export const oneVersion = z.refine<Pick<PluginSettings, 'image' | 'version'>>(
+  ({ image, version }) => !image || !version || ['', `:${version}`].includes(splitImage(image).pin),
+  { path: ['version'], error: 'image already has another tag or a digest; give only one of them' },
+);
+
+export const devicePluginFindings = z.object({
+  daemonSet: z.string().optional().describe('namespace/name of the plugin that serves the GPUs'),
+  managedBy: z.string().describe('slipway, or the tool that owns the plugin'),
+  image: z.string().optional(),
+  gpus: z.int().describe('Allocatable GPUs, or shares of them, on the nodes that are done'),
+  gpuNodeCount: z.int(),
+  gpuNodes: z.array(z.object({ name: z.string(), gpus: z.int() })).describe('The first of those nodes'),
+});
+
+const allowInUse = z.boolean().optional().describe('Go on although pods use the GPUs');
+
+export const removeDevicePluginOptions = {
+  namespace: dnsLabel.optional().describe("Namespace of the DaemonSet; by default wherever Slipway's is"),
+  allowInUse,
+  timeout: timeout('2m'),
+};
+
+export const diagnoseOptions = { ...nodeChoice, timeout: timeout('1m') };
+
+export const diagnosis = z.object({
+  healthy: z.boolean().describe('Whether some node has GPUs and there is no finding'),
+  findings: z.array(finding),
+  nodeCount: z.int(),
+  nodes: z
+    .array(z.object({ name: z.string(), gpus: z.int(), plugin: z.string().optional(), code: z.string().optional() }))
+    .describe('The first nodes, those with a finding first'),
+});
+
+export const verifyOptions = {
+  ...nodeChoice,
+  image: image.default('nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0').describe('Image of the test pod'),
+  command: z.array(z.string().max(4096)).min(1).max(100).optional().describe("Command; by default the image's own"),
+  imagePullSecrets: z.array(objectName).max(20).optional().describe('Names of pull Secrets'),
+  namespace: dnsLabel.default('kube-system').describe('Namespace of the test pods'),
+  runtimeClassName: runtimeClassName.optional().describe("RuntimeClass, or false for none; by default the plugin's"),
+  tolerations: tolerations.optional().describe('More taints to tolerate'),
+  maxParallel: z.int().min(1).max(500).default(20).describe('Nodes to test at a time'),
+  timeout: timeout('5m', 'How long each node may take'),
+};
+
+export const verification = z.object({
+  passed: z.int(),
+  busy: z.int().describe('Nodes that could not be tested because all their GPUs are in use'),
+  failed: z.int(),
+  nodes: z
+    .array(z.object({ name: z.string(), outcome: z.enum(['passed', 'busy', 'failed']), detail: z.string() }))
+    .describe('The first nodes, those that did not pass first'),
+});
+
+export const diagnoseRights: Right[] = [
+  { resource: 'nodes', verbs: ['list'] },
+  { resource: 'apps:daemonsets', verbs: ['list'] },
+  { resource: 'pods', verbs: ['list'] },
+  { resource: 'pods/log', verbs: ['get'] },
+  { resource: 'events', verbs: ['list'] },
+  { resource: 'node.k8s.io:runtimeclasses', verbs: ['list'] },
+  { resource: 'resource.k8s.io:resourceslices', verbs: ['list'] },
+];
+
+export const devicePluginRights: Right[] = [
+  ...diagnoseRights,
+  ...['nodes', 'apps:daemonsets', 'pods', 'events', 'node.k8s.io:runtimeclasses'].map((resource) => ({
+    resource,
+    verbs: WATCH,
+  })),
+  { resource: 'namespaces', verbs: ['get', 'create'] },
+  { resource: 'node.k8s.io:runtimeclasses', verbs: ['get', 'create'] },
+  { resource: 'apps:daemonsets', verbs: [...APPLY, 'update'], namespace: 'own' },
+  { resource: 'apps:controllerrevisions', verbs: ['list'], namespace: 'own' },
+  { resource: 'configmaps', verbs: [...APPLY, 'list', 'delete'], namespace: 'own' },
+  { resource: 'pods', verbs: ['delete'], namespace: 'own' },
+];
+
+export const removeDevicePluginRights: Right[] = [
+  { resource: 'nodes', verbs: WATCH },
+  { resource: 'pods', verbs: WATCH },
+  { resource: 'apps:daemonsets', verbs: ['list'] },
+  { resource: 'node.k8s.io:runtimeclasses', verbs: ['list', 'delete'] },
+  { resource: 'apps:daemonsets', verbs: ['delete'], namespace: 'own' },
+  { resource: 'configmaps', verbs: ['list', 'delete'], namespace: 'own' },
+];
+
+export const verifyRights: Right[] = [
+  { resource: 'nodes', verbs: WATCH },
+  { resource: 'apps:daemonsets', verbs: ['list'] },
+  { resource: 'pods', verbs: ['list'] },
+  { resource: 'pods', verbs: ['get', 'watch', 'create', 'delete'], namespace: 'own' },
+  { resource: 'pods/log', verbs: ['get'], namespace: 'own' },
+  { resource: 'events', verbs: WATCH, namespace: 'own' },
+];

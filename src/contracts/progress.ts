@@ -1,0 +1,74 @@
+import type { FailureType } from './failures.js';
+import type { Finding } from './findings.js';
+import type { Counts, Report } from './report.js';
+
+export const TASK_QUEUE = 'slipway';
+export const PROGRESS_QUERY = 'progress';
+export const RETRY_SIGNAL = 'retry';
+/** From an activity to its own run. Not for callers. */
+export const STEP_NEWS_SIGNAL = 'slipwayStepNews';
+/** The memo that holds the last progress of a closed run, so that reading it needs no worker. */
+export const PROGRESS_MEMO = 'slipwayProgress';
+
+export type RunState = 'running' | 'paused' | 'completed' | 'failed' | 'cancelled';
+export type StepState = RunState | 'pending' | 'skipped';
+
+export interface StepProgress {
+  /** Stable: the name of the step's activity. */
+  id: string;
+  /** The node or object, where a run takes the same step several times. */
+  target?: string;
+  title: string;
+  state: StepState;
+  startedAt?: string;
+  endedAt?: string;
+  /** What blocks the step now. */
+  waitingFor?: string;
+  findings?: Finding[];
+  /** How the step ended: what it found, why it was skipped, or why it failed. */
+  outcome?: string;
+  counts?: Counts;
+}
+
+export interface RunFailure {
+  type: FailureType;
+  reason: string;
+  message: string;
+  step?: string;
+  findings?: Finding[];
+}
+
+/** The answer to the `progress` query. */
+export interface Progress extends Report {
+  workflow: string;
+  state: RunState;
+  steps: StepProgress[];
+  failure?: RunFailure;
+  /** When a paused run stops waiting for `retry`. */
+  pausedUntil?: string;
+}
+
+/** What an activity tells of itself: in heartbeats, in signals, and in the details of a failure or a cancel. */
+export interface StepNews {
+  waitingFor?: string;
+  findings?: Finding[];
+  report: Report;
+}
+
+export interface FailureDetails extends StepNews {
+  reason: string;
+  step?: string;
+}
+
+/** An activity's second argument, when one of Slipway's own workflows wants its news. */
+export interface StepLink {
+  token: string;
+}
+
+/** What every activity returns beside its own findings. */
+export interface StepResult extends Report {
+  /** One line on what the step found. */
+  summary: string;
+  /** Set when the step chose to do nothing; `summary` says why. */
+  skipped?: boolean;
+}

@@ -1,0 +1,61 @@
+import { z } from 'zod';
+
+export const MOST_CHANGES = 50;
+export const MOST_WARNINGS = 20;
+/** How many names or rows a list in a result holds. A count beside it is always exact. */
+export const MOST_LISTED = 50;
+
+export const ACTIONS = ['created', 'configured', 'deleted', 'unchanged', 'skipped'] as const;
+export type Action = (typeof ACTIONS)[number];
+
+const change = z.object({
+  action: z.enum(ACTIONS),
+  kind: z.string(),
+  namespace: z.string().optional(),
+  name: z.string(),
+  detail: z.string().optional().describe('What was done, or why it was skipped'),
+  diff: z.array(z.string()).optional().describe('Changed fields, as lines that start with "+" or "-"'),
+  unchecked: z.boolean().optional().describe('In a dry run: the server could not check this change'),
+});
+
+export const report = z.object({
+  counts: z.record(z.enum(ACTIONS), z.int()),
+  changes: z.array(change).describe('All but the unchanged objects, capped'),
+  truncated: z.boolean().describe('Whether changes was cut'),
+  warnings: z.array(z.string()),
+});
+
+export type Change = z.infer<typeof change>;
+export type Report = z.infer<typeof report>;
+export type Counts = Report['counts'];
+
+export function emptyReport(): Report {
+  const counts = { created: 0, configured: 0, deleted: 0, unchanged: 0, skipped: 0 };
+  return { counts, changes: [], truncated: false, warnings: [] };
+}
+
+export function mergeReports(reports: readonly Report[]): Report {
+  const { counts } = emptyReport();
+  for (const part of reports) for (const action of ACTIONS) counts[action] += part.counts[action];
+  const changes = reports.flatMap((part) => part.changes);
+  return {
+    counts,
+    changes: changes.slice(0, MOST_CHANGES),
+    truncated: changes.length > MOST_CHANGES || reports.some((part) => part.truncated),
+    warnings: [...new Set(reports.flatMap((part) => part.warnings))].slice(0, MOST_WARNINGS),
+  };
+}
+
+export function countWrites({ created, configured, deleted }: Counts): number {
+  return created + configured + deleted;
+}
+
+export function formatCounts(counts: Counts): string {
+  return ACTIONS.filter((action) => counts[action] > 0)
+    .map((action) => `${counts[action]} ${action}`)
+    .join(', ');
+}
+
+export function formatObject({ kind, namespace, name }: Pick<Change, 'kind' | 'namespace' | 'name'>): string {
+  return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
+}

@@ -1,0 +1,12 @@
+/** A right that a workflow needs in the target cluster. */
+export interface Right {
+  /** `resource` or `group:resource`, with any subresource. */
+  resource: string;
+  verbs: readonly string[];
+  /** `own` is the namespace that the workflow's input names. Without it, the right is cluster-wide. */
+  namespace?: 'own' | 'kube-system';
+}
+
+export const WATCH = ['list', 'watch'];
+/** Server-side apply creates with `create` and changes with `patch`. */
+export const APPLY = ['get', 'create', 'patch'];
