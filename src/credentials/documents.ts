@@ -1,0 +1,74 @@
+import { createHash } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { stat } from 'node:fs/promises';
+import type { Readable } from 'node:stream';
+import { parseAllDocuments } from 'yaml';
+import { codeOf, Failure } from '../contracts/failures.js';
+import { canonical } from '../contracts/text.js';
+
+export const MOST_FILE_BYTES = 4 * 1024 * 1024;
+
+/** A short, stable fingerprint of a JSON value. */
+export function digest(value: unknown, length = 12): string {
+  return createHash('sha256').update(canonical(value)).digest('hex').slice(0, length);
+}
+
+export async function readAll(stream: Readable, what: string): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of stream as AsyncIterable<Buffer>) {
+    size += chunk.length;
+    if (size > MOST_FILE_BYTES) throw new Failure('InvalidInput', 'FileTooLarge', `${what} is larger than 4 MiB`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+/** Reads a small file. A pipe is read only where `pipes` allows it, since opening one can block for ever. */
+export async function readSmallFile(path: string, what: string, { pipes = false } = {}): Promise<Buffer> {
+  try {
+    const stats = await stat(path);
+    if (stats.isFile() || (pipes && !stats.isDirectory())) return await readAll(createReadStream(path), what);
+  } catch (error) {
+    if (error instanceof Failure) throw error;
+    const code = codeOf(error);
+    if (code === 'ENOENT') throw new Failure('NotFound', 'FileMissing', `${what} does not exist`, { patience: 'full' });
+    // An installer may write a file first and set its owner a moment later.
+    const message = `${what} cannot be read (${code}). Check its path and permissions`;
+    throw new Failure('AccessDenied', 'FileUnreadable', message, { patience: 'brief' });
+  }
+  throw new Failure('InvalidInput', 'NotAFile', `${what} is not a regular file`);
+}
+
+/** UTF-8, or UTF-16 as Windows tools mark it. */
+export function decodeText(bytes: Uint8Array): string {
+  const encoding = { 0xfffe: 'utf-16le', 0xfeff: 'utf-16be' }[((bytes[0] ?? 0) << 8) | (bytes[1] ?? 0)];
+  return new TextDecoder(encoding ?? 'utf-8').decode(bytes);
+}
+
+/**
+ * Parses YAML or JSON. Errors give a position and never the text, which may hold a credential.
+ * `likeKubectl` lets a repeated key win and ignores later documents.
+ */
+export function parseDocument(bytes: Uint8Array, what: string, { likeKubectl = false } = {}): unknown {
+  const refuse = (why: string) => new Failure('InvalidInput', 'BadFile', `${what} ${why}`);
+  const text = decodeText(bytes).replace(/\r\n?/g, '\n');
+  const documents = parseAllDocuments(text, { uniqueKeys: !likeKubectl, merge: true, logLevel: 'silent' });
+  const values = documents.slice(0, likeKubectl ? 1 : undefined).map((document): unknown => {
+    const [error] = document.errors;
+    if (error) {
+      const { line = 1, col = 1 } = error.linePos?.[0] ?? {};
+      throw refuse(
+        `is not valid YAML or JSON: ${error.code.toLowerCase().replaceAll('_', ' ')} at line ${line}:${col}`,
+      );
+    }
+    try {
+      return document.toJS({ maxAliasCount: 1000 });
+    } catch {
+      throw refuse('has YAML aliases that are unresolved or expand too far');
+    }
+  });
+  const [first, ...others] = values.filter((value) => value !== null);
+  if (others.length > 0) throw refuse('holds several YAML documents; give one');
+  return first;
+}

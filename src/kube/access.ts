@@ -1,0 +1,106 @@
+import { isIPv6 } from 'node:net';
+import { join } from 'node:path';
+import type { Cluster, SecretReference } from '../contracts/cluster.js';
+import { Failure } from '../contracts/failures.js';
+import { decodeText, readSmallFile } from '../credentials/documents.js';
+import { inlineFiles, loadKubeconfigFiles, namesFiles } from '../credentials/kubeconfig-files.js';
+import { parseKubeconfig, selectContext, type Selection } from '../credentials/kubeconfig.js';
+import { type AccessPolicy, confine, forbidden } from '../credentials/policy.js';
+import { unseal } from '../credentials/sealing.js';
+import { type Endpoint, toEndpoint } from './endpoint.js';
+import { Kube } from './kube.js';
+import { fullName, Secrets } from './objects.js';
+import { Session } from './session.js';
+
+const SERVICE_ACCOUNT_DIR = '/var/run/secrets/kubernetes.io/serviceaccount';
+/** Cluster API and Rancher keep a kubeconfig under this key. */
+const DEFAULT_SECRET_KEY = 'value';
+
+async function ownEndpoint({ serviceAccountDir = SERVICE_ACCOUNT_DIR }: AccessPolicy): Promise<Endpoint> {
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = '443' } = process.env;
+  if (!host) {
+    throw new Failure(
+      'Unsupported',
+      'NotInCluster',
+      'The worker does not run in a pod: KUBERNETES_SERVICE_HOST is unset',
+    );
+  }
+  const read = async (file: string) =>
+    decodeText(await readSmallFile(join(serviceAccountDir, file), `The worker's service account ${file}`)).trim();
+  return {
+    server: new URL(`https://${isIPv6(host) ? `[${host}]` : host}:${port}`),
+    headers: { Authorization: `Bearer ${await read('token')}` },
+    tls: { ca: await read('ca.crt'), insecure: false, acceptStockName: false },
+  };
+}
+
+async function readSecret(
+  { key = DEFAULT_SECRET_KEY, ...address }: NonNullable<SecretReference['secret']>,
+  policy: AccessPolicy,
+  signal: AbortSignal,
+): Promise<Uint8Array> {
+  if (!policy.secretNamespaces?.includes(address.namespace)) {
+    throw forbidden(`Secrets of the namespace ${address.namespace}`, 'add it to SLIPWAY_SECRETS_NAMESPACES');
+  }
+  const secret = await new Kube(new Session(() => ownEndpoint(policy), signal)).find(Secrets, address);
+  const what = `The Secret ${fullName(address)}`;
+  if (!secret) throw new Failure('NotFound', 'SecretMissing', `${what} does not exist`, { patience: 'full' });
+  const data = secret.data && Object.hasOwn(secret.data, key) ? secret.data[key] : undefined;
+  if (data === undefined)
+    throw new Failure('NotFound', 'KeyMissing', `${what} has no key "${key}"`, { patience: 'brief' });
+  return Buffer.from(data, 'base64');
+}
+
+/** The one place where a reference in an input becomes a secret, within what the worker allows. */
+export async function resolveSecret(
+  { env, file, secret, sealed }: SecretReference,
+  policy: AccessPolicy,
+  signal: AbortSignal,
+): Promise<Uint8Array> {
+  if (sealed) return unseal(sealed, policy.sealKeyFiles);
+  if (secret) return readSecret(secret, policy, signal);
+  if (file) return readSmallFile(await confine(file, policy, `the path ${file}`), `The file ${file}`);
+  if (!env?.startsWith('SLIPWAY_SECRET_')) throw forbidden(`the variable ${env}`, 'give it the prefix SLIPWAY_SECRET_');
+  const value = process.env[env];
+  if (!value) throw new Failure('NotFound', 'VariableMissing', `${env} is not set on the worker`);
+  return Buffer.from(value);
+}
+
+/** A kubeconfig that a caller supplies could run programs and read files on the worker, so both are off by default. */
+async function loadSupplied(cluster: Cluster, policy: AccessPolicy, signal: AbortSignal): Promise<Selection> {
+  const what = cluster.secret ? `The kubeconfig in the Secret ${fullName(cluster.secret)}` : 'The sealed kubeconfig';
+  const file = parseKubeconfig(await resolveSecret(cluster, policy, signal), what, process.cwd());
+  const selection = selectContext([file], cluster.context, what);
+  if (selection.user.exec && !policy.allowKubeconfigExec) {
+    throw forbidden('exec in a sealed or Secret kubeconfig', 'set SLIPWAY_ALLOW_KUBECONFIG_EXEC=true');
+  }
+  if (namesFiles(selection) && !policy.allowKubeconfigFiles) {
+    throw forbidden('file paths in a sealed or Secret kubeconfig', 'set SLIPWAY_ALLOW_KUBECONFIG_FILES=true');
+  }
+  return inlineFiles(selection, policy);
+}
+
+/** A client for a cluster. Nothing is read before the first request, and credentials are read again as they age. */
+export function connect(
+  cluster: Cluster,
+  policy: AccessPolicy,
+  signal: AbortSignal,
+  onWarning?: (warning: string) => void,
+): Kube {
+  let { context } = cluster;
+
+  async function resolve(): Promise<Endpoint> {
+    if (cluster.inCluster) {
+      if (!policy.allowInCluster) throw forbidden('inCluster', 'set SLIPWAY_ALLOW_IN_CLUSTER=true');
+      return ownEndpoint(policy);
+    }
+    const selection = cluster.kubeconfig
+      ? await loadKubeconfigFiles(cluster.kubeconfig, context, policy)
+      : await loadSupplied({ ...cluster, context }, policy, signal);
+    // Someone's "kubectl config use-context" must not move a running step to another cluster.
+    context = selection.context;
+    return toEndpoint(selection, cluster.server);
+  }
+
+  return new Kube(new Session(resolve, signal, onWarning));
+}

@@ -1,0 +1,101 @@
+import type * as k8s from '@kubernetes/client-node';
+
+/** A model as it travels: times are strings. Only the library's types are used; its code drops unknown fields. */
+type Wire<T> = T extends Date
+  ? string
+  : T extends (infer Item)[]
+    ? Wire<Item>[]
+    : T extends object
+      ? { [Key in keyof T]: Wire<T[Key]> }
+      : T;
+
+export type Metadata = Wire<k8s.V1ObjectMeta> & { name: string };
+
+export interface KubeObject {
+  apiVersion?: string;
+  kind?: string;
+  metadata: Metadata;
+}
+
+type Stored<T> = Omit<Wire<T>, 'metadata'> & KubeObject;
+
+export type Node = Stored<k8s.V1Node>;
+export type Pod = Stored<k8s.V1Pod>;
+export type DaemonSet = Stored<k8s.V1DaemonSet> & { spec: Wire<k8s.V1DaemonSetSpec> };
+export type ControllerRevision = Stored<k8s.V1ControllerRevision>;
+export type RuntimeClass = Stored<k8s.V1RuntimeClass>;
+export type ConfigMap = Stored<k8s.V1ConfigMap>;
+export type Secret = Stored<k8s.V1Secret>;
+export type Event = Stored<k8s.CoreV1Event>;
+export type Lease = Stored<k8s.V1Lease>;
+export type ResourceSlice = Stored<k8s.V1ResourceSlice>;
+export type PodSpec = Wire<k8s.V1PodSpec>;
+export type Container = Wire<k8s.V1Container>;
+export type ContainerStatus = Wire<k8s.V1ContainerStatus>;
+export type Taint = Wire<k8s.V1Taint>;
+export type Toleration = Wire<k8s.V1Toleration>;
+export type Status = Wire<k8s.V1Status>;
+
+/** A resource of the API. `T` is the type of its objects. */
+export interface Kind<T extends KubeObject> {
+  apiVersion: string;
+  kind: string;
+  plural: string;
+  /** Never set: it ties `T` to the value. */
+  object?: T;
+}
+
+export function defineKind<T extends KubeObject>(apiVersion: string, kind: string, plural?: string): Kind<T> {
+  return { apiVersion, kind, plural: plural ?? `${kind.toLowerCase()}${kind.endsWith('s') ? 'es' : 's'}` };
+}
+
+export const Nodes = defineKind<Node>('v1', 'Node');
+export const Pods = defineKind<Pod>('v1', 'Pod');
+export const Namespaces = defineKind<KubeObject>('v1', 'Namespace');
+export const ConfigMaps = defineKind<ConfigMap>('v1', 'ConfigMap');
+export const Secrets = defineKind<Secret>('v1', 'Secret');
+export const Events = defineKind<Event>('v1', 'Event');
+export const DaemonSets = defineKind<DaemonSet>('apps/v1', 'DaemonSet');
+export const ControllerRevisions = defineKind<ControllerRevision>('apps/v1', 'ControllerRevision');
+export const RuntimeClasses = defineKind<RuntimeClass>('node.k8s.io/v1', 'RuntimeClass');
+export const Leases = defineKind<Lease>('coordination.k8s.io/v1', 'Lease');
+export const ResourceSlices = defineKind<ResourceSlice>('resource.k8s.io/v1', 'ResourceSlice');
+
+export const FIELD_MANAGER = 'slipway';
+export const MANAGED_BY = 'app.kubernetes.io/managed-by';
+export const OURS = { [MANAGED_BY]: FIELD_MANAGER };
+
+export interface Address {
+  namespace?: string | undefined;
+  name: string;
+}
+
+export function isOurs({ metadata }: KubeObject): boolean {
+  return metadata.labels?.[MANAGED_BY] === FIELD_MANAGER;
+}
+
+export function fullName({ namespace, name }: Address): string {
+  return namespace ? `${namespace}/${name}` : name;
+}
+
+export function nameOf({ metadata }: KubeObject): string {
+  return metadata.name;
+}
+
+export function controllerOf({ metadata }: KubeObject) {
+  return metadata.ownerReferences?.find((owner) => owner.controller);
+}
+
+export function isNodeReady(node: Node): boolean {
+  return node.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
+}
+
+export function isFinished(pod: Pod): boolean {
+  return pod.status?.phase === 'Succeeded' || pod.status?.phase === 'Failed';
+}
+
+/** Whether every container runs now, in a pod that is not on its way out. */
+export function isPodRunning(pod: Pod): boolean {
+  const containers = pod.status?.containerStatuses ?? [];
+  return !pod.metadata.deletionTimestamp && containers.length > 0 && containers.every(({ state }) => state?.running);
+}
