@@ -1,0 +1,52 @@
+import { z } from 'zod';
+import { apiOptions } from '../../contracts/api.js';
+import { target } from '../../contracts/cluster.js';
+import { clip, few, plural } from '../../contracts/text.js';
+import { notKubernetes, parseJson } from '../../kube/answers.js';
+import type { Kube } from '../../kube/kube.js';
+import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { defineActivity } from '../step/define.js';
+import { type Verdict, waitUntil } from '../step/wait.js';
+
+const PROBE_TIMEOUT_MS = 5000;
+/** A balancer may have one good backend among several, so a single success proves little. */
+const SUCCESSES_IN_A_ROW = 3;
+
+/** Returns the server's version. `/version` and cached lists answer long before the server is ready, so they come last. */
+async function probe(kube: Kube): Promise<string> {
+  const { session } = kube;
+  const ask = (path: string, action: string) => ({ path, action, timeoutMs: PROBE_TIMEOUT_MS });
+  for (let successes = 0; successes < SUCCESSES_IN_A_ROW; successes++) {
+    const { text } = await session.request(ask('/readyz', 'pass /readyz'));
+    if (text.trim() !== 'ok') throw notKubernetes(session.server);
+  }
+  const { kind } = await kube.json<{ kind: string }>({ ...ask('/api/v1/nodes', 'list nodes'), query: { limit: 1 } });
+  const version = parseJson((await session.request(ask('/version', 'read /version'))).text)?.gitVersion;
+  if (kind !== 'NodeList' || typeof version !== 'string') throw notKubernetes(session.server);
+  return clip(version, 64);
+}
+
+export function judgeReadyNodes(nodes: readonly Node[], wanted: number): Verdict<number> {
+  const notReady = nodes.filter((node) => !isNodeReady(node));
+  const ready = nodes.length - notReady.length;
+  if (ready >= wanted) return { done: ready };
+
+  const why = notReady[0]?.status?.conditions?.find(({ type }) => type === 'Ready')?.message;
+  const others = notReady.length > 0 ? `not Ready: ${few(notReady.map(nameOf))}` : 'no other node has joined';
+  return {
+    waitingFor: `${plural(wanted, 'Ready node')} (${ready} so far; ${others}${why ? `: ${clip(why, 200)}` : ''})`,
+    advice: 'Check the kubelet and the network plugin on those nodes, or lower minReadyNodes',
+  };
+}
+
+export const waitForApi = defineActivity(z.strictObject({ ...target, ...apiOptions }), async (step, input) => {
+  const version = await waitUntil(step, {}, async () => ({ done: await probe(step.kube) }));
+  const { server } = step.kube.session;
+  const found = { server, version, summary: `Kubernetes ${version} answers at ${server}` };
+  if (input.minReadyNodes === 0) return { ...found, readyNodes: undefined };
+
+  const readyNodes = await waitUntil(step, { nodes: { kind: Nodes } }, ({ nodes }) =>
+    judgeReadyNodes(nodes, input.minReadyNodes),
+  );
+  return { ...found, readyNodes, summary: `${found.summary}, with ${plural(readyNodes, 'Ready node')}` };
+});

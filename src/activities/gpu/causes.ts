@@ -1,0 +1,108 @@
+export interface Cause {
+  cause: string;
+  fix: string;
+  /** The same pod would meet it on any node. */
+  everywhere?: true;
+}
+
+/** Every finding's code, with its words. docs/troubleshooting.md has a section for each. */
+export const CAUSES = {
+  NoPlugin: { cause: 'no device plugin is installed', fix: 'Run "slipway deploy-device-plugin"' },
+  SecondPlugin: {
+    cause: 'two device plugins compete for the same GPUs',
+    fix: 'Remove one, or give them selectors that do not overlap',
+  },
+  UsesDra: {
+    cause: 'the GPUs are offered through Dynamic Resource Allocation, which shows no nvidia.com/gpu',
+    fix: 'Ask for GPUs with ResourceClaims, and keep the device plugin off these nodes',
+  },
+  NodeNotReady: { cause: 'the node is not Ready', fix: 'Check its kubelet and network plugin' },
+  SelectorMismatch: {
+    cause: "the plugin's node selector does not match",
+    fix: 'Label the GPU nodes, or correct nodeSelector',
+  },
+  UntoleratedTaint: {
+    cause: "a taint keeps the plugin's pod off",
+    fix: 'Add the taint to tolerations, or remove it from the node',
+  },
+  StartupTaint: {
+    cause: "a taint that a controller lifts keeps the plugin's pod off for now",
+    fix: "If this lasts, check the node's network plugin and cloud controller",
+  },
+  RuntimeClassMissing: {
+    cause: "the pod's RuntimeClass does not exist",
+    fix: 'Create the RuntimeClass, or correct runtimeClassName',
+    everywhere: true,
+  },
+  PodSecurityDenied: {
+    cause: 'Pod Security forbids host paths in this namespace',
+    fix: 'Label the namespace pod-security.kubernetes.io/enforce=privileged',
+    everywhere: true,
+  },
+  QuotaDenied: {
+    cause: "a quota refuses the plugin's pods",
+    fix: 'Give the namespace a ResourceQuota that admits system-node-critical pods, or use kube-system',
+    everywhere: true,
+  },
+  PodRefused: { cause: "the API server refuses the plugin's pods", fix: 'Act on the message', everywhere: true },
+  RuntimeHandlerMissing: {
+    cause: "the container runtime has no handler for the pod's RuntimeClass",
+    fix: 'Install the NVIDIA Container Toolkit and restart containerd, K3s or RKE2. On a CPU node this is normal: set nodeSelector',
+  },
+  ImagePullFailed: {
+    cause: "the plugin's image cannot be pulled",
+    fix: 'Correct image or version, mirror the image, or give imagePullSecrets',
+  },
+  DriverVersionMismatch: { cause: 'the driver was upgraded under its loaded module', fix: 'Reboot the node' },
+  DriverNotLoaded: {
+    cause: 'the NVIDIA kernel module is not loaded',
+    fix: 'Repair the driver until nvidia-smi works on the node',
+  },
+  NvmlUnavailable: {
+    cause: 'the plugin finds no NVIDIA library: no nvidia runtime, no driver, or no GPU',
+    fix: 'Set runtimeClassName to nvidia, check nvidia-smi on the node, and keep the plugin to GPU nodes',
+  },
+  PluginIdle: {
+    cause: 'the plugin found no GPU at its start and will not look again',
+    fix: 'Check runtimeClassName and nvidia-smi on the node, then delete the pod. On a CPU node this is normal',
+  },
+  WrongPluginDirectory: {
+    cause: "the plugin cannot reach the kubelet's socket",
+    fix: "Make the kubelet's plugin directory available at /var/lib/kubelet/device-plugins",
+  },
+  BadPluginConfig: {
+    cause: 'the plugin rejects its settings',
+    fix: 'Correct the setting that it names',
+    everywhere: true,
+  },
+  MpsDaemonMissing: {
+    cause: 'the plugin waits for an MPS control daemon',
+    fix: 'Run the MPS control daemon on the node, or turn MPS off',
+  },
+  BadMigLayout: {
+    cause: "the GPUs' MIG layout does not fit the strategy",
+    fix: 'Partition the GPUs, or change migStrategy',
+  },
+  ResourceRenamed: {
+    cause: 'the GPUs are advertised under another name',
+    fix: 'Ask for that name in workloads, or change the sharing settings',
+  },
+  UnhealthyDevices: { cause: 'some GPUs are unhealthy', fix: 'Reset the GPU or reboot the node, then delete the pod' },
+  RegistrationLost: { cause: 'the plugin registered, but the kubelet shows no GPUs', fix: "Delete the plugin's pod" },
+  EarlierLayerNotReady: {
+    cause: "the plugin's pod waits for the driver or the container toolkit",
+    fix: "Read the log of that init container, and of the driver's and toolkit's pods",
+  },
+  TooFewGpus: { cause: 'the node has fewer GPUs than expected', fix: 'Check nvidia-smi on the node, and gpusPerNode' },
+  PluginCrashing: { cause: 'the plugin keeps crashing', fix: 'Read "kubectl logs --previous" of its pod' },
+  PluginStarting: { cause: 'the plugin is starting', fix: 'If this lasts, read "kubectl describe" of its pod' },
+  Unknown: { cause: 'no known cause fits', fix: 'Read "kubectl describe" and the log of the plugin\'s pod' },
+} satisfies Record<string, Cause>;
+
+export type Code = keyof typeof CAUSES;
+
+export interface Diagnosis {
+  code: Code;
+  evidence: string;
+  waitingHelps: boolean;
+}

@@ -1,0 +1,11 @@
+import type { DaemonSet, Node } from '../../kube/objects.js';
+import { selectsNode } from '../../kube/scheduling.js';
+import { everHadGpus, hasGpuLabel } from './inventory.js';
+import { picksGpuNodes, podSpecOf } from './plugins.js';
+
+/** The nodes that should have GPUs, by a plugin's selector or by their labels. Empty when nothing tells. */
+export function knownGpuNodes(nodes: readonly Node[], plugin: DaemonSet | undefined): Node[] {
+  const selected = plugin ? nodes.filter((node) => selectsNode(podSpecOf(plugin), node)) : nodes;
+  if (plugin && picksGpuNodes(plugin)) return [...selected];
+  return selected.some(hasGpuLabel) ? selected.filter((node) => hasGpuLabel(node) || everHadGpus(node)) : [];
+}

@@ -1,0 +1,97 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { explicitTaintsForGpuReady, untaintOptions } from '../../contracts/nodes.js';
+import { oneNodeChoice } from '../../contracts/selectors.js';
+import { CONTROL_PLANE_TAINTS, formatTaint, type TaintPattern, toPattern } from '../../contracts/taints.js';
+import { few, plural } from '../../contracts/text.js';
+import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { isControlledTaint } from '../../kube/scheduling.js';
+import { gpusOf, nodeMark } from '../gpu/inventory.js';
+import { defineActivity } from '../step/define.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { subjectOf } from '../step/writes.js';
+import { describeChoice, missingNodes, nodeQuery } from './choose.js';
+import { editNodes } from './edit.js';
+import { isWorker } from './roles.js';
+import { planUntaint, surveyTaints } from './taint-plan.js';
+
+/** A kubelet reports new devices within ten seconds, so nodes that started together follow within this. */
+const STRAGGLER_MS = 12_000;
+
+const input = z
+  .strictObject({
+    ...target,
+    ...untaintOptions,
+    /** For `bringUp`'s default, which must not open the control plane of a cluster that has workers. */
+    onlyWithoutWorkers: z.boolean().optional(),
+    /** From `verifyGpu`: only these nodes count as passed. */
+    verifiedNodes: z.array(z.string()).optional(),
+  })
+  .check(oneNodeChoice, explicitTaintsForGpuReady);
+
+type Input = z.infer<typeof input>;
+
+/** Untaints each node as its GPUs appear. Once some have passed, the rest get a short while and then keep the taint. */
+async function untaintGpuReady(step: Step, choice: Input, patterns: TaintPattern[]): Promise<Node[]> {
+  const verified = choice.verifiedNodes && new Set(choice.verifiedNodes);
+  const hasPassed = (node: Node) => isNodeReady(node) && gpusOf(node) > 0 && (verified?.has(nodeMark(node)) ?? true);
+  const edited = new Map<string, Node>();
+  let lastPassAt = Date.now();
+
+  return waitUntil(step, { nodes: nodeQuery(choice) }, async ({ nodes }) => {
+    const fresh = nodes.filter((node) => hasPassed(node) && !edited.has(nameOf(node)));
+    for (const node of await editNodes(step, fresh, (node) => planUntaint(node, patterns))) {
+      edited.set(nameOf(node), node);
+      lastPassAt = Date.now();
+    }
+    const held = nodes.filter((node) => !edited.has(nameOf(node)) && planUntaint(node, patterns));
+    const patienceMs = verified ? 0 : Math.min(lastPassAt + STRAGGLER_MS - Date.now(), step.remainingMs - 1000);
+    if (!step.dryRun && (edited.size === 0 || (held.length > 0 && patienceMs > 0))) {
+      return {
+        waitingFor: `GPUs on ${held.length > 0 ? few(held.map(nameOf)) : describeChoice(choice)}`,
+        advice: '"slipway diagnose-gpu" says why they are missing',
+        recheckMs: edited.size > 0 ? patienceMs : undefined,
+      };
+    }
+    const detail = verified ? 'it did not pass verifyGpu' : 'it has no allocatable GPUs';
+    for (const node of held) step.ledger.record({ action: 'skipped', ...subjectOf(Nodes, node), detail });
+    return { done: nodes.map((node) => edited.get(nameOf(node)) ?? node) };
+  });
+}
+
+function conclude(step: Step, choice: Input, nodes: Node[], patterns: TaintPattern[]) {
+  const missing = missingNodes(choice, nodes);
+  for (const name of missing) step.ledger.record({ action: 'skipped', kind: 'Node', name, detail: 'no such node' });
+  if (missing.length > 0) step.ledger.warn(`The cluster has no node named ${few(missing)}`);
+
+  const returning = patterns.filter((pattern) => isControlledTaint(pattern)).map(formatTaint);
+  if (returning.length > 0) {
+    step.ledger.warn(`A controller manages ${few(returning)}, and will put it back while its cause lasts`);
+  }
+  const survey = surveyTaints(nodes);
+  for (const { taint, nodes: names, nodeCount } of survey.remainingTaints.slice(0, 5)) {
+    step.ledger.warn(`${taint} still keeps pods off ${nodeCount > names.length ? `${nodeCount} nodes` : few(names)}`);
+  }
+  const verb = step.dryRun ? 'would take' : survey.schedulableNodes === 1 ? 'takes' : 'take';
+  return { ...survey, summary: `${survey.schedulableNodes} of ${plural(nodes.length, 'node')} ${verb} pods` };
+}
+
+export const untaint = defineActivity(input, async (step, choice) => {
+  const patterns = (choice.taints ?? CONTROL_PLANE_TAINTS).map(toPattern);
+  if (choice.onlyGpuReady) return conclude(step, choice, await untaintGpuReady(step, choice, patterns), patterns);
+
+  const nodes = await waitUntil(step, { nodes: nodeQuery(choice) }, ({ nodes }) =>
+    nodes.length > 0
+      ? { done: nodes }
+      : { waitingFor: `${describeChoice(choice)} to join`, advice: 'Check the choice of nodes, and their kubelets' },
+  );
+  const workers = choice.onlyWithoutWorkers ? nodes.filter(isWorker) : [];
+  if (workers.length > 0) {
+    const summary =
+      `The cluster has workers (${few(workers.map(nameOf))}), so its control plane keeps its taints. ` +
+      'To remove them, give an untaint section ("untaint": {}, or --untaint)';
+    return { ...surveyTaints(nodes), summary, skipped: true };
+  }
+  return conclude(step, choice, await editNodes(step, nodes, (node) => planUntaint(node, patterns)), patterns);
+});

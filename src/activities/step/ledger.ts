@@ -1,0 +1,93 @@
+import {
+  type Action,
+  type Change,
+  emptyReport,
+  MOST_CHANGES,
+  MOST_WARNINGS,
+  type Report,
+} from '../../contracts/report.js';
+import { clip } from '../../contracts/text.js';
+import { digest } from '../../credentials/documents.js';
+
+/** Only the first entries keep their text, so that a heartbeat stays small at 5,000 nodes. */
+type Entry = [id: string, action: Action, confirmed: 0 | 1, change?: Change];
+
+export interface SavedLedger {
+  writes: Entry[];
+  warnings: string[];
+}
+
+export type Subject = Pick<Change, 'kind' | 'namespace' | 'name'>;
+
+const idOf = ({ kind, namespace, name }: Subject) => digest([kind, namespace, name]);
+
+/**
+ * What a step has changed, over all its attempts. A write is noted before it is sent. So when its answer is lost
+ * and the next attempt finds nothing left to do, the change is still counted, and only once.
+ */
+export class Ledger {
+  private readonly writes: Map<string, Entry>;
+  /** Unchanged and skipped objects, which each attempt finds anew. */
+  private readonly untouched = new Map<string, Change>();
+  private readonly warnings: Set<string>;
+
+  constructor(saved?: SavedLedger) {
+    this.writes = new Map(saved?.writes.map((entry) => [entry[0], entry]));
+    this.warnings = new Set(saved?.warnings);
+  }
+
+  intend(change: Change): void {
+    this.note(change, 0);
+  }
+
+  /** Takes back an intent whose write turned out to be someone else's. */
+  withdraw(subject: Subject): void {
+    if (this.writes.get(idOf(subject))?.[2] === 0) this.writes.delete(idOf(subject));
+  }
+
+  record(change: Change): void {
+    if (change.action !== 'unchanged' && change.action !== 'skipped') return this.note(change, 1);
+    const id = idOf(change);
+    const earlier = this.writes.get(id);
+    if (earlier && change.action === 'unchanged') earlier[2] = 1;
+    else if (!earlier?.[2]) this.untouched.set(id, change);
+  }
+
+  /** Confirms intended deletes, for an attempt that can no longer see what they were aimed at. */
+  confirmDeletes(): void {
+    for (const entry of this.writes.values()) if (entry[1] === 'deleted') entry[2] = 1;
+  }
+
+  warn(warning: string): void {
+    if (this.warnings.size < MOST_WARNINGS) this.warnings.add(clip(warning, 800));
+  }
+
+  save(): SavedLedger {
+    return { writes: [...this.writes.values()], warnings: [...this.warnings] };
+  }
+
+  report(): Report {
+    const { counts } = emptyReport();
+    const changes: Change[] = [];
+    for (const [, action, confirmed, change] of this.writes.values()) {
+      counts[action] += confirmed;
+      if (confirmed && change) changes.push(change);
+    }
+    for (const change of this.untouched.values()) {
+      counts[change.action]++;
+      if (change.action === 'skipped' && changes.length < MOST_CHANGES) changes.push(change);
+    }
+    const truncated = changes.length < counts.created + counts.configured + counts.deleted + counts.skipped;
+    return { counts, changes, truncated, warnings: [...this.warnings] };
+  }
+
+  /** The first confirmed write to an object names its change: created and then configured is created. */
+  private note(change: Change, confirmed: 0 | 1): void {
+    const id = idOf(change);
+    const earlier = this.writes.get(id);
+    if (earlier?.[2]) return;
+    if (confirmed) this.untouched.delete(id);
+    const isListed = earlier ? earlier.length > 3 : this.writes.size < MOST_CHANGES;
+    this.writes.set(id, isListed ? [id, change.action, confirmed, change] : [id, change.action, confirmed]);
+  }
+}

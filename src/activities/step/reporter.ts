@@ -1,0 +1,61 @@
+import type { Context } from '@temporalio/activity';
+import { STEP_NEWS_SIGNAL, type StepLink, type StepNews } from '../../contracts/progress.js';
+import { canonical } from '../../contracts/text.js';
+
+/** A step that ends sooner than this sends no signal at all. */
+const SHORTEST_GAP_MS = 300;
+const PROMPT_SIGNALS = 40;
+const SIGNAL_TIMEOUT_MS = 2000;
+
+export interface SignalCount {
+  startedAt: number;
+  signals: number;
+}
+
+/**
+ * Tells the step's own workflow what blocks it, since a query cannot see into an activity.
+ * Each signal grows the history, so only changes are sent, and after the first few ever more rarely.
+ */
+export class Reporter {
+  private readonly timer: NodeJS.Timeout;
+  private told = '';
+  private toldAt = 0;
+  private sending: Promise<void> | undefined;
+
+  constructor(
+    private readonly context: Context,
+    private readonly link: StepLink,
+    private readonly count: SignalCount,
+    private readonly news: () => StepNews,
+  ) {
+    this.timer = setInterval(() => {
+      this.sending ??= this.tell().finally(() => (this.sending = undefined));
+    }, SHORTEST_GAP_MS);
+  }
+
+  async stop(): Promise<void> {
+    clearInterval(this.timer);
+    await this.sending;
+  }
+
+  private async tell(): Promise<void> {
+    const now = Date.now();
+    if (this.count.signals >= PROMPT_SIGNALS && now - this.toldAt < (now - this.count.startedAt) / 20) return;
+    const { report, ...blockers } = this.news();
+    const text = canonical([blockers, report.counts, report.warnings]);
+    const run = this.context.info.workflowExecution;
+    if (text === this.told || !run) return;
+
+    const { client } = this.context;
+    const handle = client.workflow.getHandle(run.workflowId, run.runId);
+    const news = { ...blockers, report, token: this.link.token };
+    try {
+      await client.withDeadline(now + SIGNAL_TIMEOUT_MS, () => handle.signal(STEP_NEWS_SIGNAL, news));
+      this.told = text;
+      this.toldAt = now;
+      this.count.signals++;
+    } catch {
+      // The next tick tries again, and heartbeats carry the same news.
+    }
+  }
+}

@@ -1,0 +1,139 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import pMap from 'p-map';
+import { hasStatus } from '../../contracts/failures.js';
+import type { Change } from '../../contracts/report.js';
+import { ApiFailure } from '../../kube/answers.js';
+import { type Kind, type KubeObject, Namespaces, OURS } from '../../kube/objects.js';
+import { diffObjects, isSame } from './diff.js';
+import type { Subject } from './ledger.js';
+import type { Step } from './step.js';
+
+const PARALLEL_WRITES = 16;
+const MOST_CONFLICTS = 10;
+
+export function subjectOf({ kind }: Kind<KubeObject>, { metadata: { namespace, name } }: KubeObject): Subject {
+  return { kind, ...(namespace ? { namespace } : {}), name };
+}
+
+/** Runs `work` on a few items at a time. After a failure it starts no more, and lets the running ones end. */
+export async function inParallel<T>(
+  items: Iterable<T>,
+  work: (item: T) => Promise<unknown>,
+  concurrency = PARALLEL_WRITES,
+): Promise<void> {
+  const errors: unknown[] = [];
+  const attempt = async (item: T) => errors.length > 0 || work(item).catch((error: unknown) => errors.push(error));
+  await pMap(items, attempt, { concurrency });
+  if (errors.length > 0) throw errors[0];
+}
+
+/** Repeats a read, plan and guarded write for which another writer was quicker. */
+export async function retryConflicts<T>(step: Step, work: (isRetry: boolean) => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await work(tries > 1);
+    } catch (error) {
+      if (!hasStatus(error, 409) || tries >= MOST_CONFLICTS) throw error;
+      await sleep(Math.random() * 10 * tries, undefined, { signal: step.signal });
+    }
+  }
+}
+
+async function recordWrite<T>(step: Step, change: Change, write: () => Promise<T>): Promise<T> {
+  await step.intend([change]);
+  try {
+    const result = await write();
+    step.ledger.record(change);
+    return result;
+  } catch (error) {
+    if (error instanceof ApiFailure && (error.status ?? 500) < 500) step.ledger.withdraw(change);
+    throw error;
+  }
+}
+
+async function createObject<T extends KubeObject>(step: Step, kind: Kind<T>, desired: T, verb: 'create' | 'apply') {
+  const { dryRun } = step;
+  const diff = dryRun ? { diff: diffObjects(undefined, desired) } : {};
+  const change: Change = { action: 'created', ...subjectOf(kind, desired), ...diff };
+  try {
+    return await recordWrite(step, change, () => step.kube[verb](kind, desired, { dryRun }));
+  } catch (error) {
+    // The same dry run would have made its namespace.
+    if (!dryRun || !hasStatus(error, 404)) throw error;
+    step.ledger.record({ ...change, unchecked: true });
+    return desired;
+  }
+}
+
+/** Creates an object that anyone may provide, and leaves an existing one as it is. */
+export async function createIfAbsent<T extends KubeObject>(step: Step, kind: Kind<T>, desired: T): Promise<T> {
+  return retryConflicts(step, async () => {
+    const live = await step.kube.find(kind, desired.metadata);
+    if (!live) return createObject(step, kind, desired, 'create');
+    step.ledger.record({ action: 'unchanged', ...subjectOf(kind, live) });
+    return live;
+  });
+}
+
+/** Slipway's pods mount host paths, so a namespace that it creates admits them. */
+export async function ensureNamespace(step: Step, name: string): Promise<void> {
+  // The API server makes this one itself.
+  if (name === 'kube-system') return;
+  const labels = { ...OURS, 'pod-security.kubernetes.io/enforce': 'privileged' };
+  await createIfAbsent(step, Namespaces, { metadata: { name, labels } });
+}
+
+/**
+ * Makes an object of ours equal to `desired`, writing only if the server would store something else.
+ * Others' labels and annotations stay, except those in `dropAnnotations`.
+ */
+export async function converge<T extends KubeObject>(
+  step: Step,
+  kind: Kind<T>,
+  desired: T,
+  live: T | undefined,
+  dropAnnotations: readonly string[] = [],
+): Promise<T> {
+  if (!live) return createObject(step, kind, desired, 'apply');
+
+  const { kube } = step;
+  const labels = { ...live.metadata.labels, ...desired.metadata.labels };
+  const kept = Object.entries(live.metadata.annotations ?? {}).filter(([key]) => !dropAnnotations.includes(key));
+  const annotations = { ...Object.fromEntries(kept), ...desired.metadata.annotations };
+  const whole = { ...live, ...desired, metadata: { ...live.metadata, labels, annotations } };
+  const outcome = isSame(live, whole) ? live : await kube.replace(kind, whole, { dryRun: true });
+  if (isSame(live, outcome)) {
+    step.ledger.record({ action: 'unchanged', ...subjectOf(kind, live) });
+    return live;
+  }
+
+  const change: Change = { action: 'configured', ...subjectOf(kind, live), diff: diffObjects(live, outcome) };
+  return recordWrite(step, change, async () => {
+    if (step.dryRun) return outcome;
+    const guarded = { ...desired, metadata: { ...desired.metadata, resourceVersion: live.metadata.resourceVersion } };
+    const applied = await kube.apply(kind, guarded, { dryRun: true }).catch((error: unknown) => {
+      if (!hasStatus(error, 422)) throw error;
+    });
+    // An apply cannot remove a field that another manager wrote. Only then is the object replaced.
+    return applied && isSame(applied, outcome) ? kube.apply(kind, guarded) : kube.replace(kind, whole);
+  });
+}
+
+export async function deleteObjects<T extends KubeObject>(
+  step: Step,
+  kind: Kind<T>,
+  objects: readonly T[],
+  { detail, gracePeriodSeconds }: { detail?: string; gracePeriodSeconds?: number } = {},
+): Promise<void> {
+  const changeOf = (object: T): Change => ({
+    action: 'deleted',
+    ...subjectOf(kind, object),
+    ...(detail ? { detail } : {}),
+  });
+  await step.intend(objects.map(changeOf));
+  await inParallel(objects, async (object) => {
+    const deleted = await step.kube.delete(kind, object, { dryRun: step.dryRun, gracePeriodSeconds });
+    if (deleted) step.ledger.record(changeOf(object));
+    else step.ledger.withdraw(changeOf(object));
+  });
+}

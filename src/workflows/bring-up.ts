@@ -1,0 +1,34 @@
+import { WAIT_FOR_API } from './api.js';
+import { defineWorkflow } from './define.js';
+import { DEPLOY_PLUGIN, verify, VERIFY } from './gpu.js';
+import { UNTAINT } from './nodes.js';
+
+export const bringUp = defineWorkflow('bringUp', async (run, input) => {
+  run.plan(WAIT_FOR_API, DEPLOY_PLUGIN, ...(input.verify ? [VERIFY] : []), UNTAINT);
+  // The steps before untaint must run under the very taints that it removes.
+  const { taints: tolerateTaints, onlyGpuReady } = input.untaint || {};
+
+  const api = await run.step(WAIT_FOR_API, input.api ?? {});
+
+  let devicePlugin, untaint;
+  if (input.devicePlugin === false) run.skip(DEPLOY_PLUGIN, 'Turned off by devicePlugin: false');
+  else devicePlugin = await run.step(DEPLOY_PLUGIN, { ...input.devicePlugin, tolerateTaints });
+
+  const verified = input.verify
+    ? await verify(run, { ...input.verify, tolerateTaints, deferFailure: onlyGpuReady })
+    : undefined;
+
+  if (input.untaint === false) run.skip(UNTAINT, 'Turned off by untaint: false');
+  else if (input.untaint)
+    untaint = await run.step(UNTAINT, { ...input.untaint, verifiedNodes: verified?.verifiedNodes });
+  else untaint = await run.step(UNTAINT, { onlyWithoutWorkers: true });
+
+  // The nodes that passed are open by now, but the others still make this run a failure.
+  if (verified?.failure)
+    throw run.fail(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
+
+  const found = [devicePlugin, verified, untaint].flatMap((step) =>
+    step && !('skipped' in step && step.skipped) ? step.summary : [],
+  );
+  return { summary: found.join('; ') || api.summary, api, devicePlugin, verify: verified, untaint };
+});

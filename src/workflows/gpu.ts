@@ -1,0 +1,27 @@
+import { defineWorkflow } from './define.js';
+import type { OptionsOf, ResultOf, Run } from './run.js';
+
+export const DEPLOY_PLUGIN = { activity: 'deployDevicePlugin', title: 'Deploy the device plugin' } as const;
+export const VERIFY = { activity: 'verifyGpu', title: 'Run a test pod on each GPU node' } as const;
+export const REMOVE_TASK_PODS = { activity: 'slipwayRemoveTaskPods', title: 'Remove the task pods' } as const;
+
+export function verify(
+  run: Run,
+  options: OptionsOf<'verifyGpu'> & { namespace: string },
+): Promise<ResultOf<'verifyGpu'>> {
+  return run.step(VERIFY, options, () => run.cleanUp(REMOVE_TASK_PODS, { namespace: options.namespace }));
+}
+
+export const deployDevicePlugin = defineWorkflow('deployDevicePlugin', (run, options) =>
+  run.step(DEPLOY_PLUGIN, options),
+);
+
+export const removeDevicePlugin = defineWorkflow('removeDevicePlugin', (run, options) =>
+  run.step({ activity: 'removeDevicePlugin', title: 'Remove the device plugin' }, options),
+);
+
+export const diagnoseGpu = defineWorkflow('diagnoseGpu', (run, options) =>
+  run.step({ activity: 'diagnoseGpu', title: 'Diagnose the GPU nodes' }, options),
+);
+
+export const verifyGpu = defineWorkflow('verifyGpu', verify);

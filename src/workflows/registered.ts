@@ -1,0 +1,5 @@
+// The bundle's entry. Temporal takes every function that it exports for a workflow.
+export { waitForApi } from './api.js';
+export { bringUp } from './bring-up.js';
+export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from './gpu.js';
+export { untaint } from './nodes.js';

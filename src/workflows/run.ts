@@ -1,0 +1,202 @@
+import {
+  ApplicationFailure,
+  CancellationScope,
+  condition,
+  defineQuery,
+  defineSignal,
+  isCancellation,
+  scheduleActivity,
+  setCurrentDetails,
+  setHandler,
+  uuid4,
+} from '@temporalio/workflow';
+import type { Activities } from '../activities/index.js';
+import type { Cluster } from '../contracts/cluster.js';
+import { toMs } from '../contracts/duration.js';
+import { detailsOf, toRunFailure } from '../contracts/failure-chain.js';
+import {
+  type Progress,
+  PROGRESS_QUERY,
+  RETRY_SIGNAL,
+  type RunFailure,
+  type RunState,
+  STEP_NEWS_SIGNAL,
+  type StepLink,
+  type StepNews,
+  type StepResult,
+} from '../contracts/progress.js';
+import { emptyReport, mergeReports, type Report } from '../contracts/report.js';
+import { toMarkdown } from './details.js';
+import { ACTIVITY_OPTIONS } from './proxies.js';
+import { StepRecord, toSummary } from './step-record.js';
+
+export const progressQuery = defineQuery<Progress>(PROGRESS_QUERY);
+export const retrySignal = defineSignal(RETRY_SIGNAL);
+const newsSignal = defineSignal<[StepNews & StepLink]>(STEP_NEWS_SIGNAL);
+
+type ActivityName = keyof Activities;
+export type OptionsOf<Name extends ActivityName> = Omit<Parameters<Activities[Name]>[0], 'cluster' | 'dryRun'>;
+export type ResultOf<Name extends ActivityName> = Awaited<ReturnType<Activities[Name]>>;
+
+export interface StepSpec<Name extends ActivityName = ActivityName> {
+  activity: Name;
+  title: string;
+  target?: string;
+}
+
+export interface RunOptions {
+  cluster: Cluster;
+  dryRun?: boolean | undefined;
+  pauseOnFailure?: string | undefined;
+}
+
+export function toApplicationFailure({ type, message, ...details }: RunFailure): ApplicationFailure {
+  const failure = ApplicationFailure.create({ type, message, nonRetryable: true, details: [details] });
+  failure.stack = '';
+  return failure;
+}
+
+/** Runs steps and keeps the record of them that the `progress` query, the UI and the result all read. */
+export class Run {
+  options: RunOptions = { cluster: {} };
+  private state: RunState = 'running';
+  private failure: RunFailure | undefined;
+  private pausedUntil: string | undefined;
+  private readonly records = new Map<StepSpec, StepRecord>();
+
+  constructor(private readonly workflow: string) {
+    setHandler(progressQuery, () => this.progress(), { description: 'Each step, its state, and what it waits for' });
+    // Heard only during a pause, so that one that a reset replays, or that comes early, does nothing.
+    const resume = () => void (this.pausedUntil = undefined);
+    setHandler(retrySignal, resume, { description: 'Tries the failed step of a paused run again' });
+    setHandler(newsSignal, (news) => this.hear(news), { description: "Slipway's own: an activity tells its run" });
+  }
+
+  /** Lists the steps to come, so that progress shows them from the start. */
+  plan(...steps: StepSpec[]): void {
+    for (const step of steps) this.recordOf(step);
+    this.publish();
+  }
+
+  /** Runs an activity as a step. `cleanUp` runs if it fails or is cancelled, before any pause. */
+  async step<Name extends ActivityName>(
+    spec: StepSpec<Name>,
+    options: OptionsOf<Name>,
+    cleanUp?: () => Promise<void>,
+  ): Promise<ResultOf<Name>> {
+    const record = this.recordOf(spec);
+    for (;;) {
+      const token = uuid4();
+      record.begin(token);
+      this.publish();
+      try {
+        const result = await this.call(spec, options, { token });
+        this.complete(spec, result);
+        return result;
+      } catch (error) {
+        const failure = isCancellation(error) ? undefined : toRunFailure(error);
+        record.end(failure ? 'failed' : 'cancelled', failure?.message, detailsOf(error));
+        this.publish();
+        if (cleanUp) await cleanUp();
+        if (!failure) throw error;
+        if (!(await this.pause(record))) throw this.fail(spec, failure);
+      }
+    }
+  }
+
+  /** Runs an activity that a cancel must not stop. If it fails, the run says what is left and ends as it would have. */
+  async cleanUp<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>): Promise<void> {
+    const record = this.recordOf(spec);
+    const token = uuid4();
+    record.begin(token);
+    this.publish();
+    try {
+      this.complete(spec, await CancellationScope.nonCancellable(() => this.call(spec, options, { token })));
+    } catch (error) {
+      const { message } = toRunFailure(error);
+      record.end('failed', message, detailsOf(error));
+      record.add({ ...emptyReport(), warnings: [`Clean-up is not complete. ${spec.title}: ${message}`] });
+    }
+  }
+
+  skip(spec: StepSpec, why: string): void {
+    this.complete(spec, { ...emptyReport(), summary: why, skipped: true });
+  }
+
+  /** Marks a step as failed, and returns the failure that ends the run. */
+  fail(spec: StepSpec, failure: RunFailure): ApplicationFailure {
+    Object.assign(this.recordOf(spec).progress, { state: 'failed', outcome: failure.message });
+    const where = spec.target ? ` on ${spec.target}` : '';
+    const message = `${spec.activity} failed${where}: ${failure.message}`;
+    return toApplicationFailure({ ...failure, step: spec.activity, message });
+  }
+
+  end(state: RunState, failure?: RunFailure): void {
+    this.state = state;
+    this.failure = failure;
+    this.publish();
+  }
+
+  report(): Report {
+    return mergeReports([...this.records.values()].map((record) => record.report));
+  }
+
+  progress(): Progress {
+    const { workflow, state, failure, pausedUntil } = this;
+    const steps = [...this.records.values()].map((record) => record.progress);
+    return { workflow, state: pausedUntil ? 'paused' : state, steps, ...this.report(), failure, pausedUntil };
+  }
+
+  private call<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>, link: StepLink) {
+    const { cluster, dryRun } = this.options;
+    const activityOptions = { ...ACTIVITY_OPTIONS, summary: toSummary(spec.title) };
+    return scheduleActivity<ResultOf<Name>>(spec.activity, [{ cluster, dryRun, ...options }, link], activityOptions);
+  }
+
+  private complete(spec: StepSpec, { summary, skipped, counts, changes, truncated, warnings }: StepResult): void {
+    const record = this.recordOf(spec);
+    record.end(skipped ? 'skipped' : 'completed', summary, { report: { counts, changes, truncated, warnings } });
+    if (skipped && counts.skipped === 0) {
+      const report = emptyReport();
+      report.counts.skipped++;
+      report.changes.push({ action: 'skipped', kind: 'Step', name: spec.activity, detail: summary });
+      record.add(report);
+    }
+    this.publish();
+  }
+
+  /** Whether someone asked for a retry in time. */
+  private async pause({ progress }: StepRecord): Promise<boolean> {
+    const { pauseOnFailure } = this.options;
+    if (!pauseOnFailure) return false;
+    progress.state = 'paused';
+    this.pausedUntil = new Date(Date.now() + toMs(pauseOnFailure)).toISOString();
+    this.publish();
+    try {
+      const summary = toSummary(`Paused: send the signal "retry" to try ${progress.id} again`);
+      return await condition(() => this.pausedUntil === undefined, toMs(pauseOnFailure), { summary });
+    } finally {
+      this.pausedUntil = undefined;
+      progress.state = 'failed';
+    }
+  }
+
+  private hear(news: (StepNews & StepLink) | undefined): void {
+    const record = news?.token ? [...this.records.values()].find(({ token }) => token === news.token) : undefined;
+    if (!news || !record) return;
+    const previous = { ...record.progress };
+    record.hear(news);
+    record.drawBlocker(previous);
+    this.publish();
+  }
+
+  private recordOf(spec: StepSpec): StepRecord {
+    const record = this.records.get(spec) ?? new StepRecord(spec.activity, spec.title, spec.target);
+    this.records.set(spec, record);
+    return record;
+  }
+
+  private publish(): void {
+    setCurrentDetails(toMarkdown(this.progress()));
+  }
+}
