@@ -1,0 +1,57 @@
+import type { Slipway } from '../client.js';
+import { localSettings, type TemporalSettings, temporalSettings } from '../connection.js';
+import { digest } from '../credentials/documents.js';
+import { splitPaths } from '../credentials/kubeconfig-files.js';
+import { policyFromEnv } from '../credentials/policy.js';
+import { joinEmbedded } from '../local/embedded.js';
+
+const LOCAL_QUEUE = 'slipway-local-';
+
+/** A queue of one id alone, so that a rerun of the same command resumes the run and takes no one else's. */
+export const localQueue = (id: string) => LOCAL_QUEUE + digest(id, 16);
+export const isLocalQueue = (taskQueue: string) => taskQueue.startsWith(LOCAL_QUEUE);
+
+/** The Temporal server that a command talks to, and the worker that it may run itself. */
+export interface Backend {
+  slipway: Slipway;
+  settings: TemporalSettings;
+  isEmbedded: boolean;
+  /** Serves a queue from this process until the command ends. */
+  serve: (taskQueue: string, kubeconfig: string | undefined) => Promise<void>;
+}
+
+async function startLocalWorker(settings: TemporalSettings, kubeconfig: string | undefined) {
+  const [{ installRuntime }, { WorkerService }] = await Promise.all([
+    import('../worker/runtime.js'),
+    import('../worker/serve.js'),
+  ]);
+  installRuntime({});
+  // Others can reach this queue, so it opens only the kubeconfig of its own run.
+  const given = policyFromEnv();
+  const policy = given.allowedDirs
+    ? given
+    : { ...given, allowedDirs: [], trustedKubeconfigs: splitPaths(kubeconfig ?? '') };
+  const service = new WorkerService(settings, policy);
+  const running = service.run();
+  return () => (service.stop(), running);
+}
+
+export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Promise<T> {
+  const configured = temporalSettings();
+  const [embedded, { Slipway }] = await Promise.all([
+    configured.isConfigured ? undefined : joinEmbedded(),
+    import('../client.js'),
+  ]);
+  const settings = embedded ? localSettings(embedded) : configured;
+  let stopWorker: (() => Promise<void>) | undefined;
+  try {
+    const slipway = await Slipway.connect(settings);
+    const serve: Backend['serve'] = async (taskQueue, kubeconfig) => {
+      stopWorker = await startLocalWorker({ ...settings, taskQueue }, kubeconfig);
+    };
+    return await use({ slipway, settings, isEmbedded: embedded !== undefined, serve });
+  } finally {
+    await stopWorker?.();
+    await embedded?.leave();
+  }
+}

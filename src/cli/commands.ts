@@ -1,0 +1,130 @@
+import { readFileSync } from 'node:fs';
+import { type Command, Option } from 'commander';
+import { kebabCase } from '../contracts/text.js';
+import { DEMO_FAULTS } from './demo-faults.js';
+import type { CommandSpec, Field } from './fields.js';
+import { optionsOf } from './flags.js';
+import type { StartFlags } from './start.js';
+
+const JSON_HELP = 'Print the result as JSON, and nothing else, on standard output';
+const collect = (value: string, earlier: string[] = []) => [...earlier, ...value.split(',')];
+
+function addWorkflowOptions(command: Command, fields: Field[]): void {
+  command
+    .optionsGroup('Cluster:')
+    .option('--kubeconfig <path>', 'A kubeconfig, or a list of them; by default KUBECONFIG, else ~/.kube/config')
+    .option('--context <name>', 'Its context')
+    .option('--server <address>', 'An address to use in place of its server')
+    .option('--secret <namespace/name[:key]>', "A kubeconfig Secret in the worker's cluster")
+    .option('--sealed <file>', 'A kubeconfig from "slipway seal"')
+    .option('--in-cluster', "The worker's own cluster")
+    .option('--cluster-name <name>', 'A name for ids and display');
+
+  command
+    .optionsGroup('Input:')
+    .option('-f, --file <path>', 'The input as YAML or JSON, or - for standard input; flags go on top');
+  for (const option of fields.flatMap(optionsOf)) command.addOption(option);
+  if (fields.some(({ canBeNull }) => canBeNull))
+    command.option('--reset <list>', 'Options to set back to their first value', collect);
+
+  command
+    .optionsGroup('Run:')
+    .option('--id <id>', 'Workflow id; by default one that a rerun of this command finds again')
+    .option('--json', JSON_HELP)
+    .option('--detach', 'Start the run, print its id, and leave')
+    .option('--local-worker', 'Serve the run from this process')
+    .option(
+      '--seal-to <keys>',
+      "The workers' public keys, to seal --kubeconfig to; by default SLIPWAY_SEAL_TO",
+      collect,
+    )
+    .option(
+      '--wait-for-worker <duration>',
+      'How long to wait for a worker before giving up, with nothing started',
+      '30s',
+    );
+}
+
+export function addWorkflowCommands(program: Command): void {
+  const specs = JSON.parse(readFileSync(new URL('commands.json', import.meta.url), 'utf8')) as CommandSpec[];
+  for (const { workflow, description, examples, fields } of specs) {
+    const name = kebabCase(workflow);
+    const lines = examples.map((flags) => `  slipway ${name} --kubeconfig gpu-1.yaml ${flags}`.trimEnd());
+    const command = program
+      .command(name)
+      .description(description)
+      .addHelpText('after', `\nExamples:\n${lines.join('\n')}`)
+      .action(async (flags: StartFlags) => (await import('./start.js')).start(workflow, flags));
+    addWorkflowOptions(command, fields);
+  }
+}
+
+export function addRunCommands(program: Command): void {
+  const load = () => import('./runs.js');
+  const verbs = {
+    status: 'Show where a run stands',
+    watch: 'Follow a run to its end',
+    cancel: 'Cancel a run, and wait for its clean-up',
+    retry: 'Try the failed step of a paused run again, or start a closed run anew',
+  };
+  for (const [verb, description] of Object.entries(verbs) as [keyof typeof verbs, string][]) {
+    const command = program
+      .command(verb)
+      .description(description)
+      .argument('<id>', 'Workflow id')
+      .option('--json', JSON_HELP);
+    if (verb === 'cancel' || verb === 'retry') command.option('--detach', 'Do not wait');
+    if (verb !== 'status') command.option('--local-worker', 'Serve a run that was started with --local-worker');
+    command.action(async (id: string, flags: object) => (await load())[verb](id, flags));
+  }
+  program
+    .command('list')
+    .description('List the newest runs')
+    .option('--open', 'Only runs in flight')
+    .option('--limit <number>', 'How many', '20')
+    .option('--json', JSON_HELP)
+    .action(async (flags: { limit: string }) => (await load()).list(flags));
+}
+
+export function addToolCommands(program: Command): void {
+  const load = () => import('./tools.js');
+  program
+    .command('worker')
+    .description('Serve workflows from the Temporal server at TEMPORAL_ADDRESS')
+    .addHelpText('after', '\nIt takes its settings from the environment: see docs/worker.md.')
+    .action(async () => (await import('./worker.js')).runWorker());
+  program
+    .command('demo')
+    .description('Bring up a local cluster with a simulated GPU node, and kill the worker on the way')
+    .option('--keep', 'Leave the Temporal UI and the cluster up until Ctrl-C')
+    .addOption(new Option('--fault <name>', 'Break the node, and show the diagnosis').choices(Object.keys(DEMO_FAULTS)))
+    .action(async (flags: object) => (await import('./demo.js')).demo(flags));
+  program
+    .command('schema')
+    .description('Print the JSON Schema of a workflow, or of all')
+    .argument('[workflow]')
+    .option('--result', "The result's schema in place of the input's")
+    .action(async (name: string | undefined, flags: object) => (await load()).schema(name, flags));
+  program
+    .command('rbac')
+    .description('Print the least rights that workflows need in the target cluster')
+    .argument('<workflow...>')
+    .option('--name <name>', 'Name of the roles', 'slipway')
+    .option('--namespace <list>', "The namespaces that the workflows' inputs name; by default kube-system", collect)
+    .option('--user <name>', 'Also bind the roles to this user')
+    .option('--service-account <namespace/name>', 'Also bind the roles to this service account')
+    .action(async (names: string[], flags: { name: string }) => (await load()).rbac(names, flags));
+  program
+    .command('keygen')
+    .description('Make a key pair for sealing')
+    .option('-o, --out <file>', 'Write the private key here and print the public key; by default, print the key file')
+    .action(async (flags: object) => (await load()).keygen(flags));
+  program
+    .command('seal')
+    .description('Encrypt a kubeconfig or another secret so that only the workers can read it')
+    .argument('[file]', 'A file to seal as it is; by default standard input')
+    .option('--kubeconfig <path>', 'Seal one context of a kubeconfig, with the files that it names')
+    .option('--context <name>', 'That context')
+    .option('--to <keys>', "The workers' public keys; by default SLIPWAY_SEAL_TO", collect)
+    .action(async (file: string | undefined, flags: object) => (await load()).sealFile(file, flags));
+}

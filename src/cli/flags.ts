@@ -1,0 +1,38 @@
+import { Option } from 'commander';
+import { kebabCase } from '../contracts/text.js';
+import type { Field } from './fields.js';
+
+export function flagOf({ path }: Field): string {
+  return path.map(kebabCase).join('-');
+}
+
+/** Lists take commas or a repeated flag. A command's words may hold commas, so it takes only the repeat. */
+function collect({ path }: Field) {
+  return (text: string, earlier: string[] = []) => [
+    ...earlier,
+    ...(path.at(-1) === 'command' ? [text] : text.split(',')),
+  ];
+}
+
+export function optionsOf(field: Field): Option[] {
+  const { kind, placeholder, description, standard, canBeFalse, canBeNull, path } = field;
+  const flag = flagOf(field);
+  const help = standard === undefined ? description : `${description} (default: ${JSON.stringify(standard)})`;
+  const options = [];
+  if (kind === 'switch' || (kind === 'section' && canBeFalse)) options.push(new Option(`--${flag}`, help));
+  else if (kind !== 'section') options.push(new Option(`--${flag} <${placeholder}>`, help));
+  else if (canBeNull) options.push(new Option(`--${flag}`, help).hideHelp());
+  if (kind === 'list') options[0]?.argParser(collect(field));
+  if (canBeFalse) {
+    const isWorthShowing = kind !== 'switch' || canBeNull || standard === true;
+    options.push(new Option(`--no-${flag}`, `Set ${path.join('.')} to false`).hideHelp(!isWorthShowing));
+  }
+  return options;
+}
+
+/** What the flag gave, as the input wants it. Text that is no number stays, for validation to name its field. */
+export function valueOf(field: Field, flags: Record<string, unknown>): unknown {
+  const given = flags[new Option(`--${flagOf(field)}`).attributeName()];
+  if (field.kind === 'section') return given === true ? {} : given;
+  return field.kind === 'number' && typeof given === 'string' && /^-?\d+(\.\d+)?$/.test(given) ? Number(given) : given;
+}

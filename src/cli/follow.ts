@@ -1,0 +1,82 @@
+import { type Run, RunCancelledError, type RunStatus } from '../client.js';
+import type { Result, WorkflowName } from '../contracts/catalogue.js';
+import { EXIT, reportError } from './exit.js';
+import { isTerminal, paint, print, printJson, say } from './output.js';
+import { formatReport, formatResult } from './results.js';
+import { LiveView, LogView, type View } from './views.js';
+
+export interface FollowOptions {
+  json?: boolean | undefined;
+  /** Whether this process is the run's only worker, so that nobody would carry on after a detach. */
+  servesItself?: boolean;
+  /** For `cancel`, which has then done its job. */
+  expectsCancel?: boolean;
+  view?: View;
+}
+
+export function announce(run: Run, verb: string): void {
+  say(`${verb} ${paint('bold', run.id)}\n${paint('dim', run.url)}`);
+}
+
+export function createView(): View {
+  return isTerminal() ? new LiveView() : new LogView();
+}
+
+/** Resolves with an exit code when a signal means "leave now". */
+function onSignals(run: Run, view: View, servesItself: boolean): { left: Promise<number>; stop: () => void } {
+  let leave: (code: number) => void = () => {};
+  const left = new Promise<number>((resolve) => (leave = resolve));
+  let hasCancelled = false;
+
+  function handle(signal: NodeJS.Signals): void {
+    if (signal === 'SIGINT' && servesItself && !hasCancelled) {
+      hasCancelled = true;
+      view.note('Cancelling the run, and cleaning up. Ctrl-C again leaves without waiting');
+      return void run.cancel().catch(() => view.note('The cancel did not reach Temporal'));
+    }
+    const next = servesItself
+      ? 'The run waits without a worker; run the same command again to resume it'
+      : `The run goes on, and is not cancelled. Follow it with "slipway watch ${run.id}", or stop it with "slipway cancel ${run.id}"`;
+    view.note(`Detached. ${next}`);
+    leave(signal === 'SIGINT' ? EXIT.cancelled : EXIT.terminated);
+  }
+
+  process.on('SIGINT', handle).on('SIGTERM', handle);
+  return { left, stop: () => void process.off('SIGINT', handle).off('SIGTERM', handle) };
+}
+
+async function conclude(
+  run: Run,
+  last: RunStatus | undefined,
+  { json = false, expectsCancel }: FollowOptions,
+): Promise<number> {
+  try {
+    const result = (await run.result()) as Result<WorkflowName>;
+    if (json) printJson(result);
+    else print(formatResult(result));
+    return EXIT.done;
+  } catch (error) {
+    const soFar = last && formatReport(last);
+    if (soFar) say(`Before it ended:\n${soFar}`);
+    if (!(error instanceof RunCancelledError)) return reportError(error, json, { progress: last });
+    say(error.message);
+    if (json) printJson({ cancelled: true, progress: last });
+    return expectsCancel ? EXIT.done : EXIT.cancelled;
+  }
+}
+
+/** Shows a run until it ends, prints its result, and returns the exit code. */
+export async function follow(run: Run, options: FollowOptions): Promise<number> {
+  const { view = createView(), servesItself = false } = options;
+  const signals = onSignals(run, view, servesItself);
+  let last: RunStatus | undefined;
+  async function show(): Promise<void> {
+    for await (last of run.progress()) view.update(last);
+  }
+  try {
+    const leftWith = await Promise.race([signals.left, show()]).finally(() => view.close());
+    return leftWith ?? (await conclude(run, last, options));
+  } finally {
+    signals.stop();
+  }
+}

@@ -1,0 +1,37 @@
+#!/usr/bin/env node
+// Commands load their heavy parts when they run, so that --help stays quick.
+import { readFileSync } from 'node:fs';
+import { Command, CommanderError } from 'commander';
+import { addRunCommands, addToolCommands, addWorkflowCommands } from './commands.js';
+import { EXIT, reportError } from './exit.js';
+
+const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')) as {
+  version: string;
+};
+
+const program = new Command('slipway')
+  .description('Takes a Kubernetes cluster from "the installer returned" to "runs GPU work", on Temporal.')
+  .version(version)
+  // Lets deploy-device-plugin have a --version of its own.
+  .enablePositionalOptions()
+  .exitOverride()
+  .addHelpText(
+    'after',
+    '\nWith TEMPORAL_ADDRESS set, runs go to that server; without it, to an embedded one.\nExit codes: 0 done, 1 failed, 2 bad input, 130 cancelled.',
+  );
+
+addWorkflowCommands(program.commandsGroup('Workflows:'));
+addRunCommands(program.commandsGroup('Runs:'));
+addToolCommands(program.commandsGroup('Service and tools:'));
+
+// A reader such as `head` may leave early.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.badInput;
+  else process.exitCode = reportError(error, process.argv.includes('--json'));
+}
+// Temporal's runtime keeps a process alive, so leave once the output is flushed.
+process.stdout.write('', () => process.stderr.write('', () => process.exit()));

@@ -1,0 +1,60 @@
+import type { Result, WorkflowName } from '../contracts/catalogue.js';
+import type { Finding } from '../contracts/findings.js';
+import { type Action, type Change, formatCounts, formatObject, type Report } from '../contracts/report.js';
+import { few, isRecord, kebabCase } from '../contracts/text.js';
+import { type Colour, paint, table } from './output.js';
+
+const SIGNS: Record<Action, [Colour, string]> = {
+  created: ['green', '+'],
+  configured: ['yellow', '~'],
+  deleted: ['red', '-'],
+  unchanged: ['dim', '='],
+  skipped: ['dim', '↷'],
+};
+
+function formatChange(change: Change, withDiff: boolean): string[] {
+  const { action, detail, diff = [], unchecked } = change;
+  const remarks = [detail, unchecked && 'the server could not check it yet'].filter(Boolean).join('; ');
+  const head = `${paint(...SIGNS[action])} ${formatObject(change)} ${action}${remarks && `: ${remarks}`}`;
+  return [head, ...(withDiff ? diff : []).map((line) => `    ${paint(line.startsWith('-') ? 'red' : 'green', line)}`)];
+}
+
+export function formatReport({ changes, truncated, counts, warnings }: Report, withDiff = false): string {
+  return [
+    ...changes.flatMap((change) => formatChange(change, withDiff)),
+    ...(truncated ? [`  and more; in all: ${formatCounts(counts)}`] : []),
+    ...warnings.map((warning) => `${paint('yellow', 'Warning')}: ${warning}`),
+  ].join('\n');
+}
+
+function formatFindingBlock({ code, nodes, nodeCount, cause, evidence, fix, waitingHelps }: Finding): string {
+  const where = nodeCount > nodes.length ? `${nodeCount} nodes` : few(nodes, nodes.length);
+  const wait = waitingHelps ? ' (waiting may help)' : '';
+  return `${paint('bold', code)} on ${where}: ${cause}${wait}\n    Evidence: ${evidence}\n    Fix: ${fix}`;
+}
+
+/** A result's `nodes` is its table. */
+function formatRows(rows: unknown): string {
+  if (!Array.isArray(rows) || rows.length === 0 || !rows.every(isRecord)) return '';
+  const columns = [...new Set(rows.flatMap((row) => Object.keys(row)))];
+  const cells = rows.map((row) => columns.map((column) => row[column] as string | number | undefined));
+  return table(
+    columns.map((column) => kebabCase(column).toUpperCase()),
+    cells,
+  );
+}
+
+export function formatResult(result: Result<WorkflowName>): string {
+  const { dryRun, summary, counts } = result;
+  const findings = 'findings' in result ? result.findings : [];
+  const isHealthy = !('healthy' in result) || result.healthy;
+  const ending = dryRun ? `Dry run, so nothing was changed. Planned: ${formatCounts(counts) || 'nothing'}` : summary;
+  return [
+    formatRows('nodes' in result && result.nodes),
+    ...findings.map(formatFindingBlock),
+    formatReport(result, dryRun),
+    paint(isHealthy ? 'green' : 'yellow', ending),
+  ]
+    .filter(Boolean)
+    .join('\n');
+}

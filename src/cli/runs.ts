@@ -1,0 +1,85 @@
+import type { Run } from '../client.js';
+import type { Cluster } from '../contracts/cluster.js';
+import { formatMs } from '../contracts/duration.js';
+import { type Backend, isLocalQueue, withBackend } from './backend.js';
+import { badInput } from './exit.js';
+import { announce, follow } from './follow.js';
+import { print, printJson, say, table } from './output.js';
+import { formatReport } from './results.js';
+import { formatSteps } from './views.js';
+
+interface Flags {
+  json?: boolean;
+  detach?: boolean;
+  localWorker?: boolean;
+}
+
+/** Attaches to a run, and serves it if no standing worker would. On a shared server that takes the user's word. */
+async function attach(backend: Backend, id: string, flags: Flags): Promise<{ run: Run; servesItself: boolean }> {
+  const run = await backend.slipway.attach(id);
+  const { taskQueue, input } = await run.launch();
+  if (flags.localWorker && !isLocalQueue(taskQueue)) throw badInput(`${id} was not started with --local-worker`);
+  const servesItself = isLocalQueue(taskQueue) && (backend.isEmbedded || Boolean(flags.localWorker));
+  if (servesItself && flags.detach)
+    throw badInput(`--detach needs a worker that stays, and ${id} has only this command`);
+  if (servesItself) await backend.serve(taskQueue, (input as { cluster?: Cluster } | undefined)?.cluster?.kubeconfig);
+  else if (isLocalQueue(taskQueue))
+    say('This run is served by the job that started it. If that is gone, add --local-worker');
+  return { run, servesItself };
+}
+
+export function status(id: string, { json }: Flags): Promise<void> {
+  return withBackend(async ({ slipway }) => {
+    const run = await slipway.attach(id);
+    const now = await run.status();
+    if (json) return printJson({ ...now, url: run.url });
+    const parts = [
+      `${now.workflow} ${id}: ${now.state}`,
+      run.url,
+      formatSteps(now),
+      formatReport(now),
+      now.failure?.message,
+    ];
+    print(parts.filter(Boolean).join('\n'));
+  });
+}
+
+export function watch(id: string, flags: Flags): Promise<void> {
+  return withBackend(async (backend) => {
+    const { run } = await attach(backend, id, flags);
+    announce(run, 'Watching');
+    process.exitCode = await follow(run, { json: flags.json });
+  });
+}
+
+export function cancel(id: string, flags: Flags): Promise<void> {
+  return withBackend(async (backend) => {
+    // Before any worker starts, so that the run does no more work than its clean-up.
+    const wasOpen = await (await backend.slipway.attach(id)).cancel();
+    if (!wasOpen) return say(`The run ${id} has already ended`);
+    const { run } = await attach(backend, id, flags);
+    announce(run, 'Cancelling');
+    if (!flags.detach) process.exitCode = await follow(run, { json: flags.json, expectsCancel: true });
+  });
+}
+
+export function retry(id: string, flags: Flags): Promise<void> {
+  return withBackend(async (backend) => {
+    const { run: earlier, servesItself } = await attach(backend, id, flags);
+    const run = await earlier.retry();
+    announce(run, run.joined ? 'Trying the failed step again in' : 'Started again');
+    if (!flags.detach) process.exitCode = await follow(run, { json: flags.json, servesItself });
+    else if (flags.json) printJson({ id, url: run.url, joined: run.joined });
+  });
+}
+
+export async function list({ limit, open, json }: Flags & { limit: string; open?: boolean }): Promise<void> {
+  if (!/^[1-9]\d{0,3}$/.test(limit)) throw badInput('--limit must be a whole number from 1 to 9999');
+  const runs = await withBackend(({ slipway }) => slipway.list({ limit: Number(limit), open }));
+  if (json) return printJson(runs);
+  const rows = runs.map(({ id, workflow, status, startedAt, endedAt }) => {
+    const took = formatMs((endedAt ? Date.parse(endedAt) : Date.now()) - Date.parse(startedAt));
+    return [id, workflow, status, startedAt.replace(/\.\d+/, ''), took];
+  });
+  print(table(['ID', 'WORKFLOW', 'STATUS', 'STARTED', 'TOOK'], rows));
+}

@@ -1,0 +1,84 @@
+import { delimiter } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { prepare } from '../client/identity.js';
+import { temporalSettings } from '../connection.js';
+import type { Input, WorkflowName } from '../contracts/catalogue.js';
+import type { Cluster } from '../contracts/cluster.js';
+import { duration, toMs } from '../contracts/duration.js';
+import { Failure } from '../contracts/failures.js';
+import { loadKubeconfigFiles, splitPaths } from '../credentials/kubeconfig-files.js';
+import { listSetting } from '../credentials/policy.js';
+import { type Backend, localQueue, withBackend } from './backend.js';
+import { badInput } from './exit.js';
+import { announce, follow } from './follow.js';
+import { buildInput, type InputFlags } from './input.js';
+import { print, printJson, say } from './output.js';
+
+export interface StartFlags extends InputFlags {
+  id?: string;
+  json?: boolean;
+  detach?: boolean;
+  localWorker?: boolean;
+  sealTo?: string[];
+  waitForWorker: string;
+}
+
+function checkFlags({ id, detach, waitForWorker }: StartFlags, servesItself: boolean): void {
+  if (id !== undefined && !/^[^\p{Cc}]{1,200}$/u.test(id.trim()))
+    throw badInput('--id must be one line of 1 to 200 characters');
+  if (!duration.safeParse(waitForWorker).success) throw badInput('--wait-for-worker must be a duration, such as 30s');
+  if (detach && servesItself) {
+    throw badInput(
+      '--detach needs a worker that stays: set TEMPORAL_ADDRESS, run "slipway worker", and leave --local-worker out',
+    );
+  }
+}
+
+/**
+ * Refuses a broken kubeconfig at once, and names its context in the input: a "kubectl config use-context" between two
+ * steps must not move the run to another cluster. A file that is not there yet is waited for.
+ */
+async function pinContext(cluster: Cluster): Promise<void> {
+  if (!cluster.kubeconfig) return;
+  cluster.kubeconfig = splitPaths(cluster.kubeconfig).join(delimiter);
+  try {
+    cluster.context = (await loadKubeconfigFiles(cluster.kubeconfig, cluster.context, {})).context;
+  } catch (error) {
+    if (!(error instanceof Failure) || error.type === 'InvalidInput') throw error;
+  }
+}
+
+async function awaitWorker({ slipway, settings }: Backend, { detach, waitForWorker }: StartFlags): Promise<void> {
+  if (await slipway.hasWorker()) return;
+  const missing = `No worker polls the task queue ${settings.taskQueue} at ${settings.connection.address}`;
+  const remedy = 'Start "slipway worker", or pass --local-worker';
+  say(`${missing}. ${remedy}. ${detach ? 'The run begins when one does' : `Waiting up to ${waitForWorker} for one`}`);
+  if (detach) return;
+  for (const deadline = Date.now() + toMs(waitForWorker); Date.now() < deadline; await sleep(250)) {
+    if (await slipway.hasWorker()) return;
+  }
+  throw new Failure('Unreachable', 'NoWorker', `${missing}, so nothing was started. ${remedy}`);
+}
+
+export async function start(workflow: WorkflowName, flags: StartFlags): Promise<void> {
+  const servesItself = Boolean(flags.localWorker) || !temporalSettings().isConfigured;
+  checkFlags(flags, servesItself);
+  const { input, isLocalPath } = await buildInput(workflow, flags);
+  const keys = flags.sealTo ?? listSetting(process.env.SLIPWAY_SEAL_TO, /[\s,]+/);
+  const sealTo = isLocalPath && !servesItself ? keys : undefined;
+  const { defaultId } = await prepare(workflow, input, sealTo);
+  const cluster = input.cluster as Cluster;
+  if (servesItself) await pinContext(cluster);
+
+  await withBackend(async (backend) => {
+    const id = flags.id ?? defaultId;
+    const taskQueue = servesItself ? localQueue(id) : undefined;
+    if (!taskQueue) await awaitWorker(backend, flags);
+    const run = await backend.slipway.start(workflow, input as Input<WorkflowName>, { id, taskQueue, sealTo });
+    if (taskQueue) await backend.serve(taskQueue, cluster.kubeconfig);
+    announce(run, run.joined ? 'Joined' : 'Started');
+    if (!flags.detach) process.exitCode = await follow(run, { json: flags.json, servesItself });
+    else if (flags.json) printJson({ id, url: run.url, joined: run.joined });
+    else print(id);
+  });
+}

@@ -1,0 +1,84 @@
+import { writeFile } from 'node:fs/promises';
+import { stringify } from 'yaml';
+import { z } from 'zod';
+import { jsonSchemaOf, WORKFLOW_NAMES, type WorkflowName } from '../contracts/catalogue.js';
+import { codeOf, Failure } from '../contracts/failures.js';
+import { dnsLabel, objectName } from '../contracts/names.js';
+import { clip, kebabCase } from '../contracts/text.js';
+import { validate } from '../contracts/validate.js';
+import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
+import { listSetting } from '../credentials/policy.js';
+import { generateKey, seal } from '../credentials/sealing.js';
+import { badInput } from './exit.js';
+import { readArgumentFile } from './input.js';
+import { print, printJson, say } from './output.js';
+import { rbacObjects } from './rbac.js';
+
+function toWorkflow(given: string): WorkflowName {
+  const name = WORKFLOW_NAMES.find((known) => kebabCase(known) === kebabCase(given));
+  if (name) return name;
+  throw badInput(`"${clip(given, 60)}" is not a workflow. They are ${WORKFLOW_NAMES.join(', ')}`);
+}
+
+export function schema(name: string | undefined, { result }: { result?: boolean }): void {
+  const schemaOf = (workflow: WorkflowName) => jsonSchemaOf(workflow, result ? 'result' : 'input');
+  printJson(name ? schemaOf(toWorkflow(name)) : Object.fromEntries(WORKFLOW_NAMES.map((one) => [one, schemaOf(one)])));
+}
+
+const rbacFlags = z.object({
+  name: objectName,
+  namespace: z.array(dnsLabel).default(['kube-system']),
+  user: z.string().min(1).optional(),
+  serviceAccount: z
+    .string()
+    .regex(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'must be NAMESPACE/NAME')
+    .optional(),
+});
+
+export function rbac(names: string[], flags: object): void {
+  const { name, namespace: namespaces, user, serviceAccount } = validate(rbacFlags, flags);
+  const [namespace, account] = serviceAccount?.split('/') ?? [];
+  const subjects = [
+    ...(user ? [{ kind: 'User', name: user }] : []),
+    ...(account ? [{ kind: 'ServiceAccount', name: account, namespace }] : []),
+  ];
+  const objects = rbacObjects(names.map(toWorkflow), { name, namespaces, subjects });
+  print(objects.map((object) => stringify(object, { version: '1.1' }).trimEnd()).join('\n---\n'));
+}
+
+export async function keygen({ out }: { out?: string }): Promise<void> {
+  const { privateKey, publicKey } = await generateKey();
+  const keyFile = `# public key: ${publicKey}\n${privateKey}`;
+  if (out === undefined) {
+    say(`Public key: ${publicKey}`);
+    return print(keyFile);
+  }
+  await writeFile(out, `${keyFile}\n`, { flag: 'wx', mode: 0o600 }).catch((error: unknown) => {
+    const code = codeOf(error);
+    throw badInput(
+      code === 'EEXIST' ? `${out} exists, and a key is never overwritten` : `${out} cannot be written (${code})`,
+    );
+  });
+  say(`Give ${out} to the workers as SLIPWAY_SEAL_KEY_FILE, and this public key to pipelines as SLIPWAY_SEAL_TO:`);
+  print(publicKey);
+}
+
+export async function sealFile(
+  file: string | undefined,
+  {
+    kubeconfig,
+    context,
+    to = listSetting(process.env.SLIPWAY_SEAL_TO, /[\s,]+/),
+  }: { kubeconfig?: string; context?: string; to?: string[] },
+): Promise<void> {
+  if (!to) throw badInput('Give the workers\' public key with --to or SLIPWAY_SEAL_TO. "slipway keygen" makes one');
+  if (kubeconfig !== undefined && file !== undefined) throw badInput('Give a file or --kubeconfig, not both');
+  const plain =
+    kubeconfig === undefined
+      ? await readArgumentFile(file ?? '-')
+      : await loadKubeconfigFiles(kubeconfig, context, {}).then(toKubeconfig, (error: unknown) => {
+          throw error instanceof Failure ? badInput(error.message) : error;
+        });
+  if (plain.length === 0) throw badInput('There is nothing to seal: the input is empty');
+  print(await seal(plain, to));
+}

@@ -1,0 +1,111 @@
+import { createLogUpdate } from 'log-update';
+import type { RunStatus } from '../client.js';
+import { formatMs } from '../contracts/duration.js';
+import { formatFinding } from '../contracts/findings.js';
+import type { StepProgress, StepState } from '../contracts/progress.js';
+import { countWrites, formatCounts } from '../contracts/report.js';
+import { type Colour, paint, say } from './output.js';
+
+const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏';
+const FRAME_MS = 100;
+
+const MARKS: Record<Exclude<StepState, 'running'>, [Colour, string]> = {
+  pending: ['dim', '○'],
+  paused: ['yellow', '‖'],
+  completed: ['green', '✔'],
+  skipped: ['yellow', '↷'],
+  failed: ['red', '✖'],
+  cancelled: ['yellow', '■'],
+};
+
+export interface View {
+  update: (status: RunStatus) => void;
+  /** A line that stays. */
+  note: (line: string) => void;
+  close: () => void;
+}
+
+function elapsed({ startedAt, endedAt }: StepProgress): string {
+  return startedAt ? formatMs(Math.max(0, (endedAt ? Date.parse(endedAt) : Date.now()) - Date.parse(startedAt))) : '';
+}
+
+/** A failure's words follow the list once, as the command's last line. */
+function notesOf({ state, waitingFor, findings = [], outcome }: StepProgress): string[] {
+  if (state !== 'running') return outcome && state !== 'failed' ? [outcome] : [];
+  return [...(waitingFor ? [`Waiting: ${waitingFor}`] : []), ...findings.slice(0, 3).map(formatFinding)];
+}
+
+function remarksOf({ id, stalled, pausedUntil }: RunStatus): string[] {
+  return [stalled, pausedUntil && `Paused until ${pausedUntil}. "slipway retry ${id}" tries the step again`].filter(
+    (line): line is string => Boolean(line),
+  );
+}
+
+export function formatSteps(status: RunStatus, spinner = '…'): string {
+  const width = Math.max(...status.steps.map(({ title }) => title.length));
+  const lines = status.steps.flatMap((step) => {
+    const mark = step.state === 'running' ? paint('cyan', spinner) : paint(...MARKS[step.state]);
+    const counts = step.counts && countWrites(step.counts) > 0 ? formatCounts(step.counts) : '';
+    const head = `${mark} ${step.title.padEnd(width)}  ${paint('dim', `${elapsed(step).padStart(6)}  ${counts}`.trimEnd())}`;
+    return [
+      head.trimEnd(),
+      ...notesOf(step).map((note) => `    ${paint(step.state === 'running' ? 'yellow' : 'dim', note)}`),
+    ];
+  });
+  return [...lines, ...remarksOf(status).map((line) => paint('yellow', line))].join('\n');
+}
+
+/** For a terminal: the list of steps, redrawn in place. */
+export class LiveView implements View {
+  private readonly screen = createLogUpdate(process.stderr, { showCursor: true });
+  private readonly timer = setInterval(() => this.draw(), FRAME_MS);
+  private status: RunStatus | undefined;
+  private isClosed = false;
+
+  update(status: RunStatus): void {
+    this.status = status;
+    this.draw();
+  }
+
+  note(line: string): void {
+    this.screen.clear();
+    say(line);
+    this.draw();
+  }
+
+  close(): void {
+    clearInterval(this.timer);
+    this.isClosed = true;
+    this.screen.done();
+  }
+
+  private draw(): void {
+    const frame = SPINNER[Math.floor(Date.now() / FRAME_MS) % SPINNER.length];
+    if (this.status && !this.isClosed) this.screen(formatSteps(this.status, frame));
+  }
+}
+
+/** For a log: one line for each change. */
+export class LogView implements View {
+  private shown = new Set<string>();
+
+  update(status: RunStatus): void {
+    const lines = status.steps.flatMap((step) => {
+      const name = step.target ? `${step.id} ${step.target}` : step.id;
+      const notes = notesOf(step);
+      if (step.state === 'pending') return [];
+      if (step.state === 'running') return ['running', ...notes].map((text) => `${name}: ${text}`);
+      const after = step.startedAt ? ` after ${elapsed(step)}` : '';
+      return [[`${name}: ${step.state}${after}`, ...notes].join(': ')];
+    });
+    lines.push(...remarksOf(status));
+    for (const line of lines) if (!this.shown.has(line)) this.note(line);
+    this.shown = new Set(lines);
+  }
+
+  note(line: string): void {
+    say(`${new Date().toISOString().slice(11, 19)} ${line}`);
+  }
+
+  close(): void {}
+}

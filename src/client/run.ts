@@ -1,0 +1,191 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  CancelledFailure,
+  defaultPayloadConverter,
+  WorkflowFailedError,
+  type WorkflowExecutionDescription,
+} from '@temporalio/client';
+import { toRunFailure } from '../contracts/failure-chain.js';
+import { Failure } from '../contracts/failures.js';
+import { type Progress, PROGRESS_MEMO, PROGRESS_QUERY, RETRY_SIGNAL, type StepNews } from '../contracts/progress.js';
+import { emptyReport } from '../contracts/report.js';
+import { canonical } from '../contracts/text.js';
+import { RunCancelledError, RunFailedError } from './errors.js';
+import { launchOf, startOrJoin } from './starting.js';
+import type { Temporal } from './temporal.js';
+
+const POLL_MS = 250;
+/** Longer than a run waits for its dead worker before it turns to another. */
+const QUERY_TIMEOUT_MS = 2500;
+/** How long following a run outlasts a Temporal that does not answer. */
+const OUTAGE_MS = 5 * 60_000;
+
+export interface RunStatus extends Progress {
+  id: string;
+  taskQueue: string;
+  /** Set while no worker, or no server, answers. The steps may then be incomplete. */
+  stalled?: string;
+}
+
+const isOutage = (error: unknown): error is Failure => error instanceof Failure && error.reason === 'NoTemporal';
+
+/** Heartbeats are fresher than the query's answer, and Temporal serves them without a worker. */
+function withHeartbeats(progress: Progress, { raw }: WorkflowExecutionDescription): Progress {
+  const steps = progress.steps.map((step) => ({ ...step }));
+  for (const { activityType, heartbeatDetails } of raw.pendingActivities ?? []) {
+    const id = activityType?.name ?? '';
+    const payload = heartbeatDetails?.payloads?.[0];
+    if (progress.steps.length === 0) steps.push({ id, title: id, state: 'running' });
+    const [step, twin] = steps.filter((other) => other.id === id && other.state === 'running');
+    const { waitingFor, findings } = payload
+      ? defaultPayloadConverter.fromPayload<StepNews>(payload)
+      : ({} as StepNews);
+    if (step && !twin && !step.waitingFor) Object.assign(step, { waitingFor, findings });
+  }
+  return { ...progress, steps };
+}
+
+/** One run of a workflow. It follows a reset to the new run. */
+export class Run<Result = unknown> {
+  private lastProgress: Progress | undefined;
+
+  /** @internal */
+  constructor(
+    private readonly temporal: Temporal,
+    readonly id: string,
+    private runId: string,
+    /** Whether the run was already in flight. */
+    readonly joined: boolean,
+  ) {}
+
+  /** The run's page in the Temporal UI. */
+  get url(): string {
+    const { uiUrl, namespace } = this.temporal.settings;
+    return `${uiUrl}/namespaces/${namespace}/workflows/${encodeURIComponent(this.id)}/${this.runId}/timeline`;
+  }
+
+  /** Where the run stands. It answers even when no worker runs. */
+  async status(): Promise<RunStatus> {
+    const run = await this.describe();
+    const base = { id: this.id, taskQueue: run.taskQueue };
+    const known = this.lastProgress ?? { workflow: run.type, state: 'running', steps: [], ...emptyReport() };
+    if (run.status.name !== 'RUNNING') {
+      const stored = run.memo?.[PROGRESS_MEMO] as Progress | undefined;
+      if (stored) return { ...stored, ...base };
+      const error: unknown = await this.result().catch((thrown: unknown) => thrown);
+      const failure =
+        error instanceof Failure ? { type: error.type, reason: error.reason, message: error.message } : undefined;
+      return { ...known, ...base, state: failure ? 'failed' : 'cancelled', failure };
+    }
+    try {
+      this.lastProgress = await this.temporal.call(
+        () => this.handle().query<Progress>(PROGRESS_QUERY),
+        QUERY_TIMEOUT_MS,
+      );
+      return { ...withHeartbeats(this.lastProgress, run), ...base };
+    } catch {
+      const stalled = `No worker answers on the task queue ${run.taskQueue}. The run goes on when one starts`;
+      return { ...withHeartbeats(known, run), ...base, stalled };
+    }
+  }
+
+  /** Yields the status at each change, and last the closed run's. */
+  async *progress(): AsyncGenerator<RunStatus> {
+    const stopped = new AbortController();
+    const closed = this.temporal.client
+      .withAbortSignal(stopped.signal, () => this.awaitResult(stopped.signal))
+      .then(
+        () => true,
+        (error: unknown) => !isOutage(error),
+      );
+    let last: RunStatus | undefined;
+    try {
+      for (let answeredAt = Date.now(), hasClosed = false; ;) {
+        let status: RunStatus;
+        try {
+          status = await this.status();
+          answeredAt = Date.now();
+        } catch (error) {
+          if (!last || !isOutage(error) || Date.now() - answeredAt > OUTAGE_MS) throw error;
+          status = { ...last, stalled: 'Temporal does not answer. The run goes on when it is back' };
+        }
+        if (canonical(status) !== canonical(last)) yield (last = status);
+        if (status.state !== 'running' && status.state !== 'paused') return;
+        hasClosed = await (hasClosed ? sleep(POLL_MS, true) : Promise.race([closed, sleep(POLL_MS, false)]));
+      }
+    } finally {
+      stopped.abort();
+    }
+  }
+
+  /** Waits for the end. Throws `RunFailedError` or `RunCancelledError`. */
+  result(): Promise<Result> {
+    return this.awaitResult();
+  }
+
+  /** Asks the run to stop and clean up; `result` tells when it has. False if it had already ended. */
+  async cancel(): Promise<boolean> {
+    if ((await this.describe()).status.name !== 'RUNNING') return false;
+    await this.temporal.call(() => this.handle().cancel());
+    return true;
+  }
+
+  /** What the run was started with. */
+  async launch(): Promise<{ workflow: string; taskQueue: string; input: unknown }> {
+    const { workflow, taskQueue, input } = await launchOf(this.temporal, this.id, this.runId);
+    return { workflow, taskQueue, input };
+  }
+
+  /** Makes a paused run try its failed step again, or starts a closed one anew with the same id and input. */
+  async retry(): Promise<Run<Result>> {
+    const { state, stalled } = await this.status();
+    // Without a worker nobody can tell whether it is paused, and the signal does no harm if it is not.
+    if (state === 'paused' || stalled) {
+      await this.temporal.call(() => this.handle().signal(RETRY_SIGNAL));
+      return new Run(this.temporal, this.id, this.runId, true);
+    }
+    if (state === 'running') {
+      throw new Failure(
+        'Conflict',
+        'StillRunning',
+        `The run ${this.id} is still running, so there is nothing to retry`,
+      );
+    }
+    const { runId, joined } = await startOrJoin(this.temporal, await launchOf(this.temporal, this.id, this.runId));
+    return new Run(this.temporal, this.id, runId, joined);
+  }
+
+  private async awaitResult(stopped?: AbortSignal): Promise<Result> {
+    for (let outageSince: number | undefined; ;) {
+      const [askedAt, askedOf] = [Date.now(), this.runId];
+      try {
+        return (await this.temporal.call(() => this.handle().result(), null)) as Result;
+      } catch (error) {
+        if (error instanceof WorkflowFailedError) {
+          if (error.cause instanceof CancelledFailure) throw new RunCancelledError(this.id);
+          await this.describe();
+          if (this.runId === askedOf) throw new RunFailedError(toRunFailure(error));
+          continue;
+        }
+        // A poll that lasted shows that Temporal was there in between.
+        outageSince = Date.now() - askedAt > OUTAGE_MS ? Date.now() : (outageSince ?? Date.now());
+        if (stopped?.aborted || !isOutage(error) || Date.now() - outageSince > OUTAGE_MS) throw error;
+        await sleep(POLL_MS);
+      }
+    }
+  }
+
+  private async describe(): Promise<WorkflowExecutionDescription> {
+    const run = await this.temporal.call(() => this.handle().describe());
+    const { name } = run.status;
+    const successor = name === 'TERMINATED' ? run.raw.workflowExtendedInfo?.resetRunId : undefined;
+    if (!successor && name !== 'CONTINUED_AS_NEW') return run;
+    this.runId =
+      successor ?? (await this.temporal.call((client) => client.workflow.getHandle(this.id).describe())).runId;
+    return this.describe();
+  }
+
+  private handle() {
+    return this.temporal.client.workflow.getHandle(this.id, this.runId);
+  }
+}

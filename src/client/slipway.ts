@@ -1,0 +1,102 @@
+import { type TemporalSettings, temporalSettings } from '../connection.js';
+import { type Input, isWorkflowName, type Result, WORKFLOW_NAMES, type WorkflowName } from '../contracts/catalogue.js';
+import { Failure } from '../contracts/failures.js';
+import { clip } from '../contracts/text.js';
+import { prepare } from './identity.js';
+import { Run } from './run.js';
+import { startOrJoin } from './starting.js';
+import { Temporal } from './temporal.js';
+
+/** A worker's long poll lasts a minute, so one that was not seen for longer is gone. */
+const POLLER_LIFE_MS = 75_000;
+
+export interface ConnectOptions extends Partial<
+  Pick<TemporalSettings, 'connection' | 'namespace' | 'taskQueue' | 'uiUrl'>
+> {
+  /** Short for `connection.address`. */
+  address?: string;
+}
+
+export interface StartOptions {
+  /** By default it comes from the workflow, the cluster, the chosen nodes and `dryRun`. */
+  id?: string | undefined;
+  taskQueue?: string | undefined;
+  /** The workers' public keys. With them, `cluster.kubeconfig` is read here and sent sealed. */
+  sealTo?: readonly string[] | undefined;
+}
+
+export interface RunSummary {
+  id: string;
+  workflow: string;
+  /** Temporal's word for it, in lower case. */
+  status: string;
+  startedAt: string;
+  endedAt?: string | undefined;
+}
+
+/** Starts, follows, cancels and retries Slipway's workflows. */
+export class Slipway {
+  private constructor(private readonly temporal: Temporal) {}
+
+  /** Connects as TEMPORAL_ADDRESS and its siblings say, with `options` on top. Fails within seconds if it cannot. */
+  static async connect({ address = process.env.TEMPORAL_ADDRESS, ...options }: ConnectOptions = {}): Promise<Slipway> {
+    const settings = temporalSettings({ ...process.env, TEMPORAL_ADDRESS: options.connection?.address ?? address });
+    const temporal = new Temporal({ ...settings, ...options });
+    try {
+      await temporal.call((client) => client.workflowService.getSystemInfo({}));
+    } catch (error) {
+      await temporal.close();
+      throw error;
+    }
+    return new Slipway(temporal);
+  }
+
+  /** Starts a run, or joins the one in flight under the same id. That one must have the same input. */
+  async start<Name extends WorkflowName>(
+    workflow: Name,
+    input: Input<Name>,
+    options: StartOptions = {},
+  ): Promise<Run<Result<Name>>> {
+    if (!isWorkflowName(workflow)) {
+      throw new Failure('InvalidInput', 'UnknownWorkflow', `The workflow must be one of ${WORKFLOW_NAMES.join(', ')}`);
+    }
+    const { defaultId, label, ...prepared } = await prepare(workflow, input, options.sealTo);
+    const { id = defaultId, taskQueue = this.temporal.settings.taskQueue } = options;
+    const summary = `${workflow} on ${clip(label.replace(/[^\w.-]+/g, ' '), 100)}`;
+    const { runId, joined } = await startOrJoin(this.temporal, { ...prepared, id, workflow, taskQueue, summary });
+    return new Run(this.temporal, id, runId, joined);
+  }
+
+  /** The latest run of this id, open or closed. */
+  async attach<Name extends WorkflowName = WorkflowName>(id: string): Promise<Run<Result<Name>>> {
+    const { runId, type } = await this.temporal.call((client) => client.workflow.getHandle(id).describe());
+    if (!isWorkflowName(type)) throw new Failure('NotFound', 'RunNotFound', `${id} is not a run of Slipway's`);
+    return new Run(this.temporal, id, runId, true);
+  }
+
+  /** The newest runs first. Temporal's list lags a moment behind the runs themselves. */
+  async list({ limit = 20, open = false } = {}): Promise<RunSummary[]> {
+    const types = `WorkflowType IN (${WORKFLOW_NAMES.map((name) => `"${name}"`).join(', ')})`;
+    const query = open ? `${types} AND ExecutionStatus = "Running"` : types;
+    return this.temporal.call(async (client) => {
+      const runs: RunSummary[] = [];
+      for await (const run of client.workflow.list({ query, pageSize: Math.min(limit, 200) })) {
+        const times = { startedAt: run.startTime.toISOString(), endedAt: run.closeTime?.toISOString() };
+        runs.push({ id: run.workflowId, workflow: run.type, status: run.status.name.toLowerCase(), ...times });
+        if (runs.length >= limit) break;
+      }
+      return runs;
+    }, 30_000);
+  }
+
+  /** Whether a worker has polled the queue lately. */
+  async hasWorker(taskQueue = this.temporal.settings.taskQueue): Promise<boolean> {
+    const request = { namespace: this.temporal.settings.namespace, taskQueue: { name: taskQueue } };
+    const { pollers } = await this.temporal.call((client) => client.workflowService.describeTaskQueue(request));
+    return pollers.some(({ lastAccessTime }) => Date.now() - Number(lastAccessTime?.seconds) * 1000 < POLLER_LIFE_MS);
+  }
+
+  close(): Promise<void> {
+    return this.temporal.close();
+  }
+}

@@ -1,0 +1,139 @@
+import { parse } from 'yaml';
+import { controllerOf, type ContainerStatus, type Pod } from '../kube/objects.js';
+
+/** The host behind a simulated node. */
+export interface Machine {
+  gpus: number;
+  /** How many of them have failed. */
+  unhealthy?: number;
+  /** MIG instances by profile, on GPUs besides `gpus`. */
+  mig?: Record<string, number>;
+  noDriver?: boolean;
+  /** The container runtime has no `nvidia` handler. */
+  noHandler?: boolean;
+  /** Images that cannot be pulled. */
+  missingImages?: RegExp;
+  /** Plugin images that find no GPU. */
+  brokenImages?: RegExp;
+  /** Pods stay pending, as during a slow pull. */
+  isPulling?: boolean;
+  /** What a pod that computes on a GPU prints before it fails. */
+  cudaError?: string;
+  /** Pods that ask for a GPU keep running. */
+  slowGpuWork?: boolean;
+  /** The API server cannot reach this kubelet. */
+  noLogs?: boolean;
+  /** A real kubelet reports devices up to ten seconds after they change. */
+  reportDelayMs?: number;
+  /** How long a pod takes to stop. */
+  stopDelayMs?: number;
+}
+
+/** What a pod does on a machine. */
+export interface Fate {
+  phase: 'Pending' | 'Running' | 'Succeeded' | 'Failed';
+  container: Pick<ContainerStatus, 'state' | 'lastState'> & { restartCount?: number };
+  event?: { type: string; reason: string; message: string };
+  log?: string[];
+  /** The devices that it registers with the kubelet: all, and the healthy ones. */
+  devices?: Record<string, [capacity: number, allocatable: number]>;
+}
+
+const GPU = 'nvidia.com/gpu';
+const NO_NVML = 'Incompatible strategy detected auto';
+
+const waiting = (reason: string, event: Fate['event'], message?: string): Fate => ({
+  phase: 'Pending',
+  container: { state: { waiting: { reason, message } } },
+  event,
+});
+
+const running = (log: string[] = []): Fate => ({
+  phase: 'Running',
+  container: { state: { running: { startedAt: new Date().toISOString() } } },
+  log,
+});
+
+interface PluginConfig {
+  sharing?: { timeSlicing?: { renameByDefault?: boolean; resources: { replicas: number }[] } };
+}
+
+function runPlugin(pod: Pod, machine: Machine, config: string | undefined): Fate {
+  const { image = '', env = [] } = pod.spec?.containers[0] ?? {};
+  const setting = (variable: string) => env.find(({ name }) => name === variable)?.value;
+  if ((machine.gpus === 0 && !machine.mig) || machine.noDriver || machine.brokenImages?.test(image)) {
+    if (setting('FAIL_ON_INIT_ERROR') === 'false') return running([NO_NVML, 'No devices found. Waiting indefinitely.']);
+    const lastState = { terminated: { exitCode: 1, reason: 'Error' } };
+    const container = { state: { waiting: { reason: 'CrashLoopBackOff' } }, lastState, restartCount: 1 };
+    return { phase: 'Running', container, log: [NO_NVML, 'error starting plugins: invalid device discovery strategy'] };
+  }
+
+  const slicing = (parse(config ?? '{}') as PluginConfig).sharing?.timeSlicing;
+  const replicas = slicing?.resources[0]?.replicas ?? 1;
+  const { gpus, unhealthy = 0, mig = {} } = machine;
+  const instances = Object.values(mig).reduce((sum, count) => sum + count, 0);
+  const whole = setting('MIG_STRATEGY') === 'single' && instances > 0 ? instances : gpus;
+  const devices: NonNullable<Fate['devices']> = {};
+  if (whole > 0)
+    devices[slicing?.renameByDefault ? `${GPU}.shared` : GPU] = [whole * replicas, (whole - unhealthy) * replicas];
+  for (const [profile, count] of setting('MIG_STRATEGY') === 'mixed' ? Object.entries(mig) : []) {
+    devices[`nvidia.com/mig-${profile}`] = [count, count];
+  }
+  const log = Object.keys(devices).map((name) => `Registered device plugin for '${name}' with Kubelet`);
+  if (unhealthy > 0) log.push('XidCriticalError: Xid=79 on Device=GPU-0; marking device as unhealthy.');
+  return { ...running(log), devices };
+}
+
+function runGpuWork({ cudaError }: Machine): Fate {
+  return {
+    phase: cudaError ? 'Failed' : 'Succeeded',
+    container: { state: { terminated: { exitCode: cudaError ? 1 : 0, reason: cudaError ? 'Error' : 'Completed' } } },
+    log: ['[Vector addition of 50000 elements]', ...(cudaError ? [cudaError] : ['Test PASSED', 'Done'])],
+  };
+}
+
+/** Plays a pod, with the states, events and log lines that a real kubelet and NVIDIA's programs give. */
+export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefined): Fate {
+  const { image = '', resources, volumeMounts = [] } = pod.spec?.containers[0] ?? {};
+  if (machine.noHandler && pod.spec?.runtimeClassName) {
+    const message = `Failed to create pod sandbox: rpc error: code = Unknown desc = failed to get sandbox runtime: no runtime for "${pod.spec.runtimeClassName}" is configured`;
+    return waiting('ContainerCreating', { type: 'Warning', reason: 'FailedCreatePodSandBox', message });
+  }
+  if (machine.missingImages?.test(image)) {
+    const cause = `rpc error: code = NotFound desc = failed to pull and unpack image "${image}": ${image}: not found`;
+    return waiting(
+      'ErrImagePull',
+      { type: 'Warning', reason: 'Failed', message: `Failed to pull image "${image}": ${cause}` },
+      cause,
+    );
+  }
+  if (machine.isPulling) {
+    return waiting('ContainerCreating', { type: 'Normal', reason: 'Pulling', message: `Pulling image "${image}"` });
+  }
+  if (volumeMounts.some(({ mountPath }) => mountPath.endsWith('/device-plugins')))
+    return runPlugin(pod, machine, pluginConfig);
+  const wantsGpu = Object.keys(resources?.limits ?? {}).some((name) => name.startsWith('nvidia.com/'));
+  const isJob = pod.spec?.restartPolicy === 'Never' && !controllerOf(pod);
+  return wantsGpu && isJob && !machine.slowGpuWork ? runGpuWork(machine) : running();
+}
+
+export function toPodStatus(pod: Pod, { phase, container }: Fate): Pod['status'] {
+  const ready = container.state?.running !== undefined;
+  const statusOf = ({ name, image = '' }: { name: string; image?: string }) => ({
+    name,
+    image,
+    imageID: '',
+    restartCount: 0,
+  });
+  const initialised =
+    phase === 'Pending' ? { waiting: { reason: 'PodInitializing' } } : { terminated: { exitCode: 0 } };
+  return {
+    phase,
+    conditions: [
+      { type: 'PodScheduled', status: 'True' },
+      { type: 'Ready', status: ready ? 'True' : 'False' },
+    ],
+    initContainerStatuses: pod.spec?.initContainers?.map((init) => ({ ...statusOf(init), ready, state: initialised })),
+    containerStatuses: pod.spec?.containers.map((one) => ({ ...statusOf(one), ready, started: ready, ...container })),
+  };
+}
