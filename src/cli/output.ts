@@ -2,7 +2,8 @@ import { styleText } from 'node:util';
 
 export type Colour = 'red' | 'green' | 'yellow' | 'cyan' | 'dim' | 'bold';
 
-export const isTerminal = () => Boolean(process.stderr.isTTY) && process.env.TERM !== 'dumb' && !process.env.CI;
+/** A terminal that reports no size, as some job runners' do, cannot be redrawn. */
+export const isTerminal = () => process.stderr.rows > 0 && process.env.TERM !== 'dumb' && !process.env.CI;
 
 export function paint(colour: Colour, text: string): string {
   return isTerminal() && process.stdout.isTTY && !process.env.NO_COLOR ? styleText(colour, text) : text;

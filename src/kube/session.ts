@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -61,7 +62,10 @@ export class Session {
     private readonly resolve: () => Promise<Endpoint>,
     readonly signal: AbortSignal,
     private readonly onWarning: (warning: string) => void = () => {},
-  ) {}
+  ) {
+    // Every request in flight listens.
+    setMaxListeners(0, signal);
+  }
 
   /** Sends a request and reads its answer. It rides out brief throttling, and a pooled socket that had closed. */
   async request(request: Request): Promise<Answer> {
@@ -83,11 +87,15 @@ export class Session {
   async exchange<T>(request: Request, read: (response: IncomingMessage) => Promise<T>, headers = {}): Promise<T> {
     return this.guarded(request, async (endpoint, signal) => {
       const body = request.body === undefined ? undefined : JSON.stringify(request.body);
-      const contentType = body && { 'Content-Type': request.contentType ?? 'application/json' };
+      // Without a length, Node sends a DELETE's body unframed, and the server never sees its preconditions.
+      const framing = body && {
+        'Content-Type': request.contentType ?? 'application/json',
+        'Content-Length': String(Buffer.byteLength(body)),
+      };
       const response = await send(endpoint, {
         method: request.method ?? 'GET',
         path: withQuery(request),
-        headers: { Accept: 'application/json, */*', ...contentType, ...headers },
+        headers: { Accept: 'application/json, */*', ...framing, ...headers },
         body,
         signal,
       });

@@ -32,6 +32,8 @@ const SIGNS: [Code, RegExp, Helper[]][] = [
 
 const HOPELESS_PULL =
   /not ?found|manifest unknown|unauthorized|denied|forbidden|\b40[134]\b|invalid reference|no match for platform/i;
+/** The kubelet repeats these at each try, and they stop nothing. */
+const HARMLESS = /^(MissingClusterDNS|DNSConfigForming|FailedToRetrieveImagePullSecret)$/;
 /** A crash that no known line explains gets this many restarts to mend itself. */
 const MOST_UNEXPLAINED_CRASHES = 2;
 
@@ -69,7 +71,9 @@ function diagnosePending({ pod, events, isComing, isFresh }: PodFacts): Diagnosi
   }
   // A pull begins only once the sandbox stands, so it outdates the warnings before it.
   const pull = events.findLast(({ reason }) => reason === 'Pulling' || reason === 'Pulled');
-  const warning = pull ? undefined : events.findLast(({ type }) => type === 'Warning');
+  const warning = pull
+    ? undefined
+    : events.findLast(({ type, reason = '' }) => type === 'Warning' && !HARMLESS.test(reason));
   const evidence = (pull ?? warning)?.message ?? 'its pod is pending';
   if (warning && /no runtime for .* is configured|failed to find runtime handler/i.test(evidence)) {
     return { code: 'RuntimeHandlerMissing', evidence, waitingHelps: isComing('toolkit') || !isFresh(warning) };
@@ -105,7 +109,7 @@ export function diagnosePod(facts: PodFacts): Diagnosis | undefined {
   if (refusals[0]) return { code: 'WrongPluginDirectory', evidence: refusals[0], waitingHelps: refusals.length < 2 };
   if (!crash) return undefined;
 
-  const lastWords = lineOf(said, /\S/) ?? crash.reason ?? 'no output';
+  const lastWords = lineOf(said, /\S/) ?? (log === undefined ? 'its log was not read' : (crash.reason ?? 'no output'));
   const waitingHelps = (status?.restartCount ?? 0) < MOST_UNEXPLAINED_CRASHES || log === undefined;
   return {
     code: 'PluginCrashing',

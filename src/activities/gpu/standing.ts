@@ -1,6 +1,7 @@
 import { isNodeReady, isPodRunning, type Node, type Pod } from '../../kube/objects.js';
+import { gpusOf } from './inventory.js';
 import { type PluginLog, registeredResources } from './plugin-logs.js';
-import { type Sharing, tally } from './sharing.js';
+import { implies, type Sharing, tally } from './sharing.js';
 import type { Before } from './upgrade-record.js';
 
 /** Twice the kubelet's status period: by then a count cannot be the old pod's. */
@@ -33,10 +34,14 @@ export function standingGpus({ node, pod, log, runningForMs, sharing, before }: 
   const registered = log === undefined ? [] : log === null ? undefined : registeredResources(log);
   if (!registered && !hasSettled) return NOTHING;
 
+  // It registers its resources one by one, and the kubelet reports them later still.
+  if (registered?.some((name) => implies(sharing, name) && gpusOf(node, (other) => other === name) === 0))
+    return NOTHING;
+
   const count = tally(node, sharing, (name) => registered?.includes(name) ?? true);
   const [, oldShares, oldReplicas, oldMig] = before;
   // The plugin registers some seconds before the kubelet reports the count that new settings imply.
-  const isOldCount = count.shares === oldShares && count.sliced > 0;
+  const isOldCount = gpusOf(node) === oldShares && count.sliced > 0;
   if (isOldCount && (oldMig === sharing.mig ? oldReplicas !== sharing.replicas : !hasSettled)) return NOTHING;
   return count;
 }

@@ -30,10 +30,12 @@ export class Ledger {
   /** Unchanged and skipped objects, which each attempt finds anew. */
   private readonly untouched = new Map<string, Change>();
   private readonly warnings: Set<string>;
+  private listed: number;
 
   constructor(saved?: SavedLedger) {
     this.writes = new Map(saved?.writes.map((entry) => [entry[0], entry]));
     this.warnings = new Set(saved?.warnings);
+    this.listed = saved?.writes.filter((entry) => entry[3]).length ?? 0;
   }
 
   intend(change: Change): void {
@@ -42,7 +44,10 @@ export class Ledger {
 
   /** Takes back an intent whose write turned out to be someone else's. */
   withdraw(subject: Subject): void {
-    if (this.writes.get(idOf(subject))?.[2] === 0) this.writes.delete(idOf(subject));
+    const entry = this.writes.get(idOf(subject));
+    if (entry?.[2] !== 0) return;
+    this.writes.delete(entry[0]);
+    if (entry[3]) this.listed--;
   }
 
   record(change: Change): void {
@@ -87,7 +92,8 @@ export class Ledger {
     const earlier = this.writes.get(id);
     if (earlier?.[2]) return;
     if (confirmed) this.untouched.delete(id);
-    const isListed = earlier ? earlier.length > 3 : this.writes.size < MOST_CHANGES;
+    const isListed = earlier?.[3] !== undefined || this.listed < MOST_CHANGES;
+    if (isListed && !earlier?.[3]) this.listed++;
     this.writes.set(id, isListed ? [id, change.action, confirmed, change] : [id, change.action, confirmed]);
   }
 }

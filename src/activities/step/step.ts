@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import type { Context } from '@temporalio/activity';
 import type { Cluster } from '../../contracts/cluster.js';
 import { formatMs, toMs } from '../../contracts/duration.js';
@@ -85,7 +84,6 @@ export class Step {
     this.ledger = new Ledger(this.carried.ledger);
 
     this.signal = this.controller.signal;
-    setMaxListeners(0, this.signal);
     const { cancellationSignal } = context;
     cancellationSignal.addEventListener('abort', () => this.controller.abort(cancellationSignal.reason));
     if (cancellationSignal.aborted) this.controller.abort(cancellationSignal.reason);

@@ -1,0 +1,121 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Nodes } from '../src/kube/objects.js';
+import { findProgram } from '../src/local/programs.js';
+import { launch, slipway, until } from '../test/support/processes.js';
+import { drop } from '../test/support/proxy.js';
+import { blocked } from '../test/support/stack.js';
+import { repeat, residentMb, secondsSince, timed } from './measure.js';
+
+const POLL_MS = 5000;
+
+export async function startUp(stack, report) {
+  const memory = [];
+  const ready = await repeat(5, async () => {
+    const start = Date.now();
+    const worker = await stack.startWorker();
+    const seconds = secondsSince(start);
+    await stack.addControlPlaneNode('cp');
+    await stack.run('bringUp');
+    memory.push(residentMb(worker.pid));
+    await worker.kill('SIGTERM');
+    await stack.reset();
+    return seconds;
+  });
+  report('Worker start to ready', ready, 1.5);
+  report('Worker memory after a bring-up', memory, 250, { unit: 'MB' });
+  const bare = await repeat(9, () => timed(() => launch(process.execPath, ['-e', '']).done));
+  report('slipway --help', await repeat(9, () => timed(() => slipway(['--help']).done)), 0.3, {
+    peer: bare,
+    peerName: 'an empty Node',
+  });
+}
+
+/** From the event to the closed run, beside a kubectl loop. The events fall evenly over the loop's period. */
+export async function reaction(stack, report) {
+  await stack.startWorker();
+  const kubectl = await findProgram('kubectl');
+  async function pollUntil(words, ...args) {
+    const kubeconfig = stack.kubeconfigOf('admin');
+    while ((await launch(kubectl, ['--kubeconfig', kubeconfig, ...args]).done).stdout !== words) await sleep(POLL_MS);
+  }
+  async function race(work, arrange) {
+    const pairs = await repeat(7, async (index, times) => {
+      const { run, polling, happen } = await arrange();
+      const ends = [run.result(), polling].map((ending) => ending.then(Date.now));
+      await sleep(((index + 0.5) / times) * POLL_MS);
+      const start = Date.now();
+      await happen();
+      const seconds = (await Promise.all(ends)).map((end) => (end - start) / 1000);
+      await stack.reset();
+      return seconds;
+    });
+    report(
+      work,
+      pairs.map(([ours]) => ours),
+      0.5,
+      { peer: pairs.map(([, theirs]) => theirs), peerName: 'kubectl every 5 s' },
+    );
+  }
+
+  await race("The API's opening to the run's end", async () => {
+    const closed = stack.proxy.inject(() => true, drop);
+    const run = await stack.begin('waitForApi');
+    await blocked(run, 'connection');
+    return { run, polling: pollUntil('ok', 'get', '--raw', '/readyz'), happen: closed.lift };
+  });
+  await race("The GPU's arrival to the run's end", async () => {
+    await stack.addNode('a', { reportDelayMs: 1e9 });
+    const run = await stack.begin('deployDevicePlugin');
+    await blocked(run, 'reports no GPUs yet');
+    const gpus = { 'nvidia.com/gpu': '4' };
+    const happen = () =>
+      stack.kube.patch(
+        Nodes,
+        { name: 'a' },
+        { status: { capacity: gpus, allocatable: gpus } },
+        { subresource: 'status' },
+      );
+    return {
+      run,
+      polling: pollUntil('4', 'get', 'node', 'a', '-o', 'jsonpath={.status.allocatable.nvidia\\.com/gpu}'),
+      happen,
+    };
+  });
+}
+
+/** Each sample ends with the closed run, so it includes the workflow task that the dead worker would have had. */
+export async function recovery(stack, report) {
+  async function waitingRun() {
+    const run = await stack.begin('untaint');
+    await blocked(run, 'to join');
+    await sleep(500 + Math.random() * 1000);
+    return run;
+  }
+  let worker = await stack.startWorker();
+  for (const [signal, target] of [
+    ['SIGKILL', 10],
+    ['SIGTERM', 2],
+  ]) {
+    const samples = await repeat(5, async () => {
+      const run = await waitingRun();
+      const spare = await stack.startWorker();
+      const start = Date.now();
+      worker.signal(signal);
+      if (signal === 'SIGTERM') await until(() => worker.stderr.includes('STOPPING'));
+      await sleep(100);
+      await stack.addNode('a');
+      await run.result();
+      const seconds = secondsSince(start);
+      await worker.done;
+      worker = spare;
+      await stack.reset();
+      return seconds;
+    });
+    report(`${signal} of the worker to the run's end on another`, samples, target);
+  }
+  const cancels = await repeat(7, async () => {
+    const run = await waitingRun();
+    return timed(() => run.cancel().then(() => run.result().catch(() => {})));
+  });
+  report("Cancel to the run's end", cancels, 2);
+}

@@ -1,0 +1,43 @@
+// npm run bench [-- GROUP…]: each figure beside its target and, where there is one, a peer on the same servers.
+import { cpus, totalmem } from 'node:os';
+import { table } from '../src/cli/output.js';
+import { Stack } from '../test/support/stack.js';
+import { diagnosis } from './diagnosis.js';
+import { reaction, recovery, startUp } from './latency.js';
+
+const GROUPS = { startUp, reaction, recovery, diagnosis };
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(GROUPS);
+const unknown = chosen.filter((name) => !(name in GROUPS));
+if (unknown.length > 0) throw new Error(`No group ${unknown}. They are ${Object.keys(GROUPS).join(', ')}`);
+
+const rows = [];
+function report(work, samples, target, { unit = 's', peer = [], peerName = '' } = {}) {
+  const format = (value) => `${value.toFixed(unit === 's' ? 2 : 0)} ${unit}`;
+  const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+  const worst = Math.max(...samples);
+  const beside = peer.length > 0 ? `${format(median(peer))} (${peerName})` : '';
+  rows.push([
+    work,
+    samples.length,
+    format(median(samples)),
+    format(worst),
+    format(target),
+    worst <= target ? 'met' : 'MISSED',
+    beside,
+  ]);
+  console.error(rows.at(-1).join('  '));
+}
+
+for (const name of chosen) {
+  const stack = new Stack();
+  try {
+    await GROUPS[name](await stack.start({ paced: true }), report);
+  } finally {
+    await stack.stop();
+  }
+}
+console.log(
+  `\n${cpus().length} × ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`,
+);
+console.log(table(['WORK', 'RUNS', 'MEDIAN', 'WORST', 'TARGET', '', 'PEER (MEDIAN)'], rows));
+process.exit(rows.some((row) => row.includes('MISSED')) ? 1 : 0);

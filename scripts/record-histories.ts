@@ -1,0 +1,62 @@
+// Records a history for each scenario that has none in test/histories. Those of a release are never recorded again.
+import { existsSync, writeFileSync } from 'node:fs';
+import { findProgram } from '../src/local/programs.js';
+import { launch, ROOT, until } from '../test/support/processes.js';
+import { blocked, Stack } from '../test/support/stack.js';
+
+const stack = new Stack();
+const deployed = async (machine) => (await stack.addControlPlaneNode('cp', machine), stack.run('deployDevicePlugin'));
+const plainly = (workflow, input) => async () => (await deployed(), stack.begin(workflow, input));
+
+const SCENARIOS = {
+  async bringUp() {
+    const machine = await stack.addControlPlaneNode('cp', { isPulling: true });
+    const run = await stack.begin('bringUp', { verify: {}, devicePlugin: { timeout: '3s' }, pauseOnFailure: '1h' });
+    await until(async () => (await run.status()).state === 'paused');
+    machine.isPulling = false;
+    return run.retry();
+  },
+  'bringUp-skipping': plainly('bringUp', { devicePlugin: false, untaint: false }),
+  waitForApi: plainly('waitForApi'),
+  deployDevicePlugin: plainly('deployDevicePlugin', { version: 'v0.17.4' }),
+  removeDevicePlugin: plainly('removeDevicePlugin'),
+  diagnoseGpu: plainly('diagnoseGpu'),
+  verifyGpu: plainly('verifyGpu'),
+  async 'verifyGpu-cancelled'() {
+    await deployed({ slowGpuWork: true });
+    const run = await stack.begin('verifyGpu');
+    await blocked(run, 'running');
+    await run.cancel();
+    return run;
+  },
+  untaint: plainly('untaint'),
+  'untaint-failed': () => stack.begin('untaint', { timeout: '1s' }),
+};
+
+/** Histories name the machine that made them. */
+const anonymous = (key, value) =>
+  key === 'identity'
+    ? 'worker'
+    : key === 'stackTrace'
+      ? undefined
+      : value?.kind === 'TASK_QUEUE_KIND_STICKY'
+        ? { ...value, name: 'sticky' }
+        : value;
+
+try {
+  await stack.start();
+  await stack.startWorker();
+  for (const [name, scenario] of Object.entries(SCENARIOS)) {
+    const file = `${ROOT}test/histories/${name}.json`;
+    if (existsSync(file)) continue;
+    const run = await scenario();
+    await run.result().catch((error) => console.log(`${name}: ${error.message}`));
+    const { stdout } = await launch(await findProgram('temporal'), ['workflow', 'show', '-w', run.id, '-o', 'json'], {
+      env: stack.env,
+    }).done;
+    writeFileSync(file, `${JSON.stringify(JSON.parse(stdout), anonymous)}\n`);
+    await stack.reset();
+  }
+} finally {
+  await stack.stop();
+}

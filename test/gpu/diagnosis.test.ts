@@ -1,0 +1,209 @@
+import { describe, expect, it } from 'vitest';
+import { Namespaces, Pods, RuntimeClasses } from '../../src/kube/objects.js';
+import { foreignPlugin, HELM } from '../support/plugins.js';
+import { blocked, failureOf, GPU_LABEL } from '../support/stack.js';
+import { useStack } from '../support/use-stack.js';
+
+const stack = useStack();
+const gpuNode = (name, machine = {}) => stack.addNode(name, { labels: GPU_LABEL, ...machine });
+const codes = ({ findings }) => findings.map(({ code, nodes }) => `${code}:${nodes}`);
+
+describe('deployDevicePlugin', () => {
+  it('fails early when too few known GPU nodes can succeed, and diagnoseGpu agrees', async () => {
+    await gpuNode('good');
+    await gpuNode('tainted', { taints: ['dedicated=ml:NoSchedule'] });
+    await gpuNode('no-handler', { noHandler: true });
+    await gpuNode('no-image', { missingImages: /plugin/ });
+    await gpuNode('no-driver', { noDriver: true });
+    await gpuNode('faulty', { unhealthy: 4 });
+    await stack.addNode('cpu', { gpus: 0, noHandler: true });
+    const expected = [
+      'ImagePullFailed:no-image',
+      'NvmlUnavailable:no-driver',
+      'RuntimeHandlerMissing:no-handler',
+      'UnhealthyDevices:faulty',
+      'UntoleratedTaint:tainted',
+    ];
+    const failure = await stack.failureOf('deployDevicePlugin', { minNodes: 2, failOnInitError: true, timeout: '1h' });
+    expect([failure.type, codes(failure)]).toEqual(['Unhealthy', expected]);
+
+    stack.proxy.reset();
+    const diagnosis = await stack.run('diagnoseGpu');
+    expect([diagnosis.healthy, diagnosis.nodeCount, codes(diagnosis)]).toEqual([false, 6, expected]);
+    expect(stack.proxy.requests.filter(({ method }) => method !== 'GET')).toEqual([]);
+    expect(await stack.run('diagnoseGpu', { nodes: ['good'] })).toMatchObject({
+      healthy: true,
+      nodes: [{ name: 'good', gpus: 4 }],
+    });
+    expect(await stack.failureOf('diagnoseGpu', { nodes: ['typo'] })).toMatchObject({ type: 'NotFound' });
+  });
+
+  it('names Pod Security, and a rerun after the fix is not failed by the old event', async () => {
+    await stack.namespace('strict', { 'pod-security.kubernetes.io/enforce': 'baseline' });
+    await stack.addNode('a');
+    const failure = await stack.failureOf('deployDevicePlugin', { namespace: 'strict', timeout: '1h' });
+    expect([failure.reason, failure.message]).toEqual(['PodSecurityDenied', expect.stringContaining('hostPath')]);
+    await stack.kube.patch(
+      Namespaces,
+      { name: 'strict' },
+      { metadata: { labels: { 'pod-security.kubernetes.io/enforce': 'privileged' } } },
+    );
+    expect((await stack.run('deployDevicePlugin')).gpus).toBe(4);
+  });
+
+  it('names a quota', async () => {
+    await stack.namespace('rationed');
+    const quota = {
+      apiVersion: 'v1',
+      kind: 'ResourceQuota',
+      metadata: { name: 'none', namespace: 'rationed' },
+      spec: { hard: { pods: '0' } },
+    };
+    await expect.poll(async () => (await stack.apply(quota)).status?.hard).toBeDefined();
+    await stack.addNode('a');
+    expect(await stack.failureOf('deployDevicePlugin', { namespace: 'rationed', timeout: '1h' })).toMatchObject({
+      reason: 'QuotaDenied',
+    });
+  });
+
+  it('waits through what start-up explains', async () => {
+    const toolkit = { name: 'toolkit', image: 'nvcr.io/nvidia/k8s/container-toolkit:v1.20.0', volumeMounts: [] };
+    await stack.apply(foreignPlugin({ name: 'toolkit', container: toolkit }));
+    await gpuNode('installing', { noHandler: true });
+    await gpuNode('pulling', { isPulling: true });
+    await gpuNode('starting', { taints: ['node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule'] });
+    const run = await stack.begin('deployDevicePlugin', { minNodes: 3, timeout: '6s' });
+    const failure = await failureOf(run);
+    expect(failure.type).toBe('TimedOut');
+    expect(codes(failure)).toEqual([
+      'RuntimeHandlerMissing:installing',
+      'StartupTaint:starting',
+      'PluginStarting:pulling',
+    ]);
+  });
+
+  it('waits for nodes that have yet to join', async () => {
+    await gpuNode('broken', { noHandler: true });
+    const run = await stack.begin('deployDevicePlugin', { minNodes: 2 });
+    await blocked(run, 'more nodes must join');
+    await Promise.all(['b', 'c'].map((name) => gpuNode(name)));
+    expect((await run.result()).gpuNodeCount).toBe(2);
+  });
+
+  it('restarts its pod that came up before the driver, and says so', async () => {
+    const machine = await gpuNode('a', { noDriver: true });
+    const run = await stack.begin('deployDevicePlugin');
+    await blocked(run, 'PluginIdle');
+    machine.noDriver = false;
+    expect(await run.result()).toMatchObject({
+      gpus: 4,
+      warnings: [expect.stringContaining('Restarted the plugin on a')],
+    });
+  });
+
+  it('restarts it a bounded number of times, and never on a CPU node', async () => {
+    await gpuNode('a', { noDriver: true });
+    await stack.addNode('cpu', { gpus: 0 });
+    const failure = await stack.failureOf('deployDevicePlugin', { timeout: '20s' });
+    expect(codes(failure)).toEqual(['PluginIdle:a']);
+    expect(stack.proxy.writes().filter((write) => write.startsWith('DELETE'))).toHaveLength(4);
+  });
+});
+
+describe('diagnoseGpu', () => {
+  const found = () => expect.poll(async () => codes(await stack.run('diagnoseGpu')), { interval: 200 });
+
+  it("works on anyone's plugin", async () => {
+    await gpuNode('a');
+    await found().toEqual(['NoPlugin:a']);
+    await stack.apply(
+      foreignPlugin({ metadata: HELM, nodeSelector: { 'feature.node.kubernetes.io/pci-10de.present': 'true' } }),
+    );
+    await found().toEqual(['SelectorMismatch:a']);
+    await stack.apply(foreignPlugin({ metadata: HELM, runtimeClassName: 'nvidia' }));
+    await found().toEqual(['RuntimeClassMissing:a']);
+    await stack.kube.create(RuntimeClasses, { metadata: { name: 'nvidia' }, handler: 'nvidia' });
+    await found().toEqual([]);
+    await stack.apply(foreignPlugin({ name: 'second' }));
+    await found().toEqual(['SecondPlugin:a']);
+    await stack.kubelet.setUp('a', false);
+    await found().toEqual(['NodeNotReady:a']);
+  });
+
+  it('knows a cluster that uses DRA', async () => {
+    await gpuNode('a');
+    const spec = {
+      driver: 'gpu.nvidia.com',
+      nodeName: 'a',
+      pool: { name: 'a', generation: 1, resourceSliceCount: 1 },
+      devices: [{ name: 'gpu-0' }],
+    };
+    await stack.apply({ apiVersion: 'resource.k8s.io/v1', kind: 'ResourceSlice', metadata: { name: 'a' }, spec });
+    await found().toEqual(['UsesDra:a']);
+  });
+
+  it('groups findings and caps its log reads', async () => {
+    const nodes = Array.from({ length: 40 }, (_, index) => ({
+      name: `n${index}`,
+      labels: GPU_LABEL,
+      machine: { gpus: 4, noDriver: true },
+    }));
+    await Promise.all(nodes.map((node) => stack.kubelet.addNode(node)));
+    await stack.apply(foreignPlugin());
+    await expect
+      .poll(async () => (await stack.pods()).filter(({ status }) => status.phase === 'Running').length)
+      .toBe(40);
+    const { findings } = await stack.run('diagnoseGpu');
+    expect(findings.map(({ code, nodeCount }) => [code, nodeCount])).toEqual([
+      ['NvmlUnavailable', 25],
+      ['PluginCrashing', 15],
+    ]);
+    expect(findings[1].evidence).toContain('its log was not read');
+    expect(stack.proxy.requests.filter(({ url }) => url.includes('/log'))).toHaveLength(25);
+  });
+});
+
+describe('verifyGpu', () => {
+  const testPods = () => stack.kube.list({ kind: Pods, labelSelector: 'slipway.dev/workflow' });
+  async function ready(machines) {
+    for (const [name, machine] of Object.entries(machines)) await stack.addNode(name, machine);
+    await stack.run('deployDevicePlugin', { minNodes: Object.keys(machines).length });
+  }
+
+  it('reports by node, and tells busy from passed', async () => {
+    await ready({ free: {}, busy: { gpus: 1 }, other: {} });
+    await stack.addPod('training', 'busy', { container: { resources: { limits: { 'nvidia.com/gpu': 1 } } } });
+    const result = await stack.run('verifyGpu', { maxParallel: 1 });
+    expect(result.nodes).toEqual([
+      { name: 'busy', outcome: 'busy', detail: 'all GPUs are in use, by default/training' },
+      { name: 'free', outcome: 'passed', detail: 'Test PASSED' },
+      { name: 'other', outcome: 'passed', detail: 'Test PASSED' },
+    ]);
+    expect([result.counts.skipped, await testPods()]).toEqual([1, []]);
+  });
+
+  it('fails with the cause on each broken node, and removes its pods', async () => {
+    const cudaError =
+      'Failed to allocate device vector A (error code CUDA driver version is insufficient for CUDA runtime version)!';
+    await ready({ old: { cudaError }, offline: { missingImages: /cuda/ }, stuck: { slowGpuWork: true } });
+    const { type, message } = await stack.failureOf('verifyGpu', { timeout: '5s' });
+    expect(type).toBe('Unhealthy');
+    expect(message).toMatch(/offline \(Failed to pull.*old \(exit code 1.*Check runtimeClassName.*stuck \(timed out/);
+    expect(await testPods()).toEqual([]);
+  });
+
+  it('removes its pods on a cancel', async () => {
+    await ready({ a: { slowGpuWork: true } });
+    const run = await stack.begin('verifyGpu');
+    await blocked(run, 'the test is running');
+    expect(await testPods()).toHaveLength(1);
+    await run.cancel();
+    expect([(await failureOf(run)).name, await testPods()]).toEqual(['RunCancelledError', []]);
+  });
+
+  it('takes no GPUs at all for a failure', async () => {
+    await stack.addNode('cpu', { gpus: 0 });
+    expect(await stack.failureOf('verifyGpu')).toMatchObject({ type: 'Unhealthy', reason: 'NoGpus' });
+    expect((await stack.failureOf('verifyGpu', { nodes: ['cpu'] })).message).toContain('no allocatable GPU');
+  });
+});

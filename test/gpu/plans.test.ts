@@ -1,0 +1,116 @@
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import { pluginDaemonSet } from '../../src/activities/gpu/manifest.js';
+import { planRollout } from '../../src/activities/gpu/rollout-plan.js';
+import { SETTLE_MS, standingGpus } from '../../src/activities/gpu/standing.js';
+import { Ledger } from '../../src/activities/step/ledger.js';
+import { canonical } from '../../src/contracts/text.js';
+
+const identity = { name: 'nvidia-device-plugin-daemonset', namespace: 'kube-system' };
+
+it('settings give the same DaemonSet when repeated or omitted', () => {
+  const settings = fc.record(
+    {
+      version: fc.constantFrom('v0.17.4', null),
+      image: fc.constantFrom('mirror/plugin', null),
+      nodeSelector: fc.constantFrom('a=b', 'a in (b,c)', null),
+      tolerations: fc.constantFrom(['a'], ['b=c:NoExecute', 'a'], null),
+      runtimeClassName: fc.constantFrom('cdi', false, null),
+      failOnInitError: fc.constantFrom(true, null),
+      maxUnavailable: fc.constantFrom(3, null),
+      timeSlicing: fc.constantFrom({ replicas: 2 }, null),
+      migStrategy: fc.constantFrom('mixed', null),
+    },
+    { requiredKeys: [] },
+  );
+  fc.assert(
+    fc.property(settings, settings, (earlier, plan) => {
+      const live = pluginDaemonSet(identity, plan, pluginDaemonSet(identity, earlier, undefined));
+      for (const again of [plan, {}]) expect(canonical(pluginDaemonSet(identity, again, live))).toBe(canonical(live));
+    }),
+  );
+});
+
+it('a rollout never takes GPUs beyond its limit, and never stalls below it', () => {
+  const seat = fc.constantFrom(
+    { oldPod: true, hasGpus: true, isOwed: true },
+    { oldPod: true, hasGpus: false, isOwed: true },
+    { hasGpus: true, isOwed: true },
+    { hasGpus: true, isOwed: true, isServed: true },
+    { oldPod: true },
+    { oldPod: true, hasGpus: true, isReady: false },
+  );
+  fc.assert(
+    fc.property(fc.array(seat), fc.integer({ min: 1, max: 3 }), (kinds, limit) => {
+      const seats = kinds.map((kind, index) => ({
+        isReady: true,
+        ...kind,
+        node: { metadata: { name: `n${index}` } },
+        oldPod: kind.oldPod && { ...kind },
+      }));
+      const down = seats.filter(
+        ({ isOwed, isServed, oldPod, hasGpus }) => isOwed && !isServed && !(oldPod && hasGpus),
+      ).length;
+      const waiting = seats.filter(({ isOwed, oldPod, hasGpus }) => isOwed && oldPod && hasGpus).length;
+      const { replace } = planRollout(seats, limit);
+      expect(replace.filter(({ hasGpus }) => hasGpus)).toHaveLength(Math.min(waiting, Math.max(0, limit - down)));
+      expect(replace.filter(({ isReady }) => isReady === false)).toEqual([]);
+    }),
+  );
+});
+
+describe("after an upgrade, a node's count", () => {
+  const REGISTERED = "Registered device plugin for 'nvidia.com/gpu' with Kubelet";
+  const facts = {
+    node: { status: { conditions: [{ type: 'Ready', status: 'True' }], allocatable: { 'nvidia.com/gpu': '4' } } },
+    pod: { metadata: {}, status: { containerStatuses: [{ state: { running: {} } }] } },
+    sharing: { replicas: 1, mig: 'none', resource: 'nvidia.com/gpu' },
+    before: [4, 4, 1, 'none'],
+    runningForMs: 0,
+  };
+  it.each([
+    ['stands once the pod has registered', { log: REGISTERED }, 4],
+    ['does not stand before its log is read', { runningForMs: Infinity }, 0],
+    ['never stands on a log without a registration', { log: 'Starting', runningForMs: Infinity }, 0],
+    ['does not stand at once without logs', { log: null }, 0],
+    ['stands after a while without logs', { log: null, runningForMs: SETTLE_MS }, 4],
+    [
+      'stands after a while if the registration has scrolled away',
+      { log: 'x\n'.repeat(300), runningForMs: SETTLE_MS },
+      4,
+    ],
+    [
+      'never stands if other replicas imply another',
+      { log: REGISTERED, before: [2, 4, 2, 'none'], runningForMs: Infinity },
+      0,
+    ],
+    ['needs no log where there was none before', { before: undefined }, 4],
+  ])('%s', (_, change, shares) => expect(standingGpus({ ...facts, ...change }).shares).toBe(shares));
+});
+
+it('the ledger counts each write once, wherever attempts die', () => {
+  const attempt = fc.record({ writes: fc.nat(70), heard: fc.boolean() });
+  fc.assert(
+    fc.property(fc.nat(70), fc.array(attempt, { maxLength: 4 }), (total, crashes) => {
+      const change = (index, action) => ({ action, kind: 'Node', name: `n${index}` });
+      let [written, saved, ledger] = [0];
+      for (const { writes, heard } of [...crashes, { writes: total, heard: true }]) {
+        ledger = new Ledger(saved && JSON.parse(JSON.stringify(saved)));
+        for (let index = written; index < total; index++) ledger.intend(change(index, 'configured'));
+        saved = structuredClone(ledger.save());
+        const reached = Math.min(total, written + writes);
+        for (let index = 0; index < reached; index++)
+          ledger.record(change(index, index < written ? 'unchanged' : 'configured'));
+        written = reached;
+        if (heard) saved = ledger.save();
+      }
+      const { counts, changes, truncated } = ledger.report();
+      expect([counts.configured, counts.unchanged, changes.length, truncated]).toEqual([
+        total,
+        0,
+        Math.min(total, 50),
+        total > 50,
+      ]);
+    }),
+  );
+});

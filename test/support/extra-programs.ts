@@ -1,0 +1,6 @@
+import { fetchProgram } from '../../src/local/programs.js';
+
+/** A program that only the tests need, from conda-forge. */
+export function fromConda(name, conda) {
+  return fetchProgram(name, { conda, release: () => undefined, home: 'https://conda-forge.org' });
+}

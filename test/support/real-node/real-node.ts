@@ -1,0 +1,138 @@
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdirSync, openSync, readFileSync, readlinkSync, renameSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { isNodeReady } from '../../../src/kube/objects.js';
+import { findProgram } from '../../../src/local/programs.js';
+import { until } from '../processes.js';
+import { PAUSE } from './images.js';
+
+const INIT = fileURLToPath(new URL('init.sh', import.meta.url));
+export const BRIDGE = process.env.SLIPWAY_TEST_BRIDGE;
+
+const namespaceOf = (pid, kind) => readlinkSync(`/proc/${pid}/ns/${kind}`);
+let nextHost = 10;
+
+function containerdConfig({ noHandler, registry }) {
+  const cri = 'plugins."io.containerd.grpc.v1.cri"';
+  const runtime = (name) => `[${cri}.containerd.runtimes.${name}]\nruntime_type = "io.containerd.runc.v2"`;
+  return `version = 2
+[${cri}]
+sandbox_image = "${PAUSE}"
+disable_cgroup = true
+disable_apparmor = true
+restrict_oom_score_adj = true
+[${cri}.cni]
+bin_dir = "/usr/lib/cni"
+[${cri}.containerd]
+snapshotter = "native"
+${['runc', ...(noHandler ? [] : ['nvidia'])].map(runtime).join('\n')}
+${registry ? `[${cri}.registry.mirrors."${registry}"]\nendpoint = ["http://${registry}"]` : ''}
+`;
+}
+
+function kubeletConfig(stack, taints) {
+  return {
+    apiVersion: 'kubelet.config.k8s.io/v1beta1',
+    kind: 'KubeletConfiguration',
+    featureGates: { KubeletInUserNamespace: true },
+    authentication: { x509: { clientCAFile: stack.plane.pki('ca.crt') }, webhook: { enabled: false } },
+    authorization: { mode: 'AlwaysAllow' },
+    cgroupsPerQOS: false,
+    enforceNodeAllocatable: [],
+    localStorageCapacityIsolation: false,
+    makeIPTablesUtilChains: false,
+    failSwapOn: false,
+    evictionHard: { 'memory.available': '1Mi' },
+    imageGCHighThresholdPercent: 100,
+    staticPodPath: '/etc/kubernetes/manifests',
+    clusterDNS: ['127.0.0.1'],
+    nodeStatusUpdateFrequency: '2s',
+    registerWithTaints: taints,
+  };
+}
+
+/** A real kubelet, containerd and runc in private namespaces, joined to the stack's control plane. */
+export class RealNode {
+  address = BRIDGE?.replace(/\d+$/, String(nextHost++));
+
+  /** `etc` holds files for the node's /etc. `machine` tells the stand-in device plugin what it finds. */
+  async start(stack, name, { archives, labels = {}, taints = [], machine = { gpus: 0 }, etc = {}, ...runtime }) {
+    if (!BRIDGE) throw new Error('Real nodes run only in a private network: use "npm run test:system"');
+    Object.assign(this, { name, dir: join(stack.dir, name) });
+    const host = this.address.split('.').at(-1);
+    const network = {
+      type: 'ptp',
+      ipam: { type: 'host-local', subnet: `10.201.${host}.0/24`, routes: [{ dst: '0.0.0.0/0' }] },
+    };
+    const nodeFiles = {
+      'cni/net.d/10-pods.conflist': JSON.stringify({ cniVersion: '0.4.0', name: 'pods', plugins: [network] }),
+      'kubernetes/kubelet.conf': readFileSync(stack.plane.kubeconfig),
+      'resolv.conf': 'nameserver 127.0.0.1\n',
+      ...etc,
+    };
+    const files = {
+      'outer-namespaces': ['user', 'mnt', 'net', 'pid', 'uts', 'ipc']
+        .map((kind) => namespaceOf('self', kind))
+        .join('\n'),
+      'containerd.toml': containerdConfig(runtime),
+      'kubelet.json': JSON.stringify(kubeletConfig(stack, taints)),
+      'machine.json': JSON.stringify(machine),
+      images: archives.map((archive) => `${archive}\n`).join(''),
+      labels: Object.entries(labels)
+        .map((pair) => pair.join('='))
+        .join(),
+      ...Object.fromEntries(Object.entries(nodeFiles).map(([path, content]) => [`etc/${path}`, content])),
+    };
+    for (const [path, content] of Object.entries(files)) {
+      mkdirSync(dirname(join(this.dir, path)), { recursive: true });
+      writeFileSync(join(this.dir, path), content);
+    }
+
+    await this.#boot(await findProgram('kubelet'));
+    const ip = (words) => execFileSync('ip', words.split(' '));
+    ip(`link add node${host} master nodes up type veth peer name eth0 netns ${this.child.pid}`);
+    ip(`route add 10.201.${host}.0/24 via ${this.address}`);
+    const log = (file) => readFileSync(join(this.dir, file), { encoding: 'utf8', flag: 'a+' }).slice(-1500);
+    const isReady = async () => {
+      if (this.child.exitCode !== null) throw new Error(`${name} ended: ${log('init.log')}`);
+      const node = await stack.node(name);
+      return node && isNodeReady(node) && !node.spec.taints?.some(({ key }) => key.endsWith('not-ready'));
+    };
+    await until(isReady, () => `${name} to be Ready:\n${log('init.log')}\n${log('kubelet.log')}`, 90_000);
+    return this;
+  }
+
+  /** The user namespace comes first, since its id maps can only be written from outside. */
+  async #boot(kubelet) {
+    const rest = 'read -r _ && exec unshare --mount --net --pid --uts --ipc --fork --kill-child --mount-proc sh "$@"';
+    const log = openSync(join(this.dir, 'init.log'), 'a');
+    const args = ['--user', 'sh', '-c', rest, 'sh', INIT, this.dir, this.name, this.address, BRIDGE, kubelet];
+    this.child = spawn('unshare', args, { stdio: ['pipe', log, log] });
+    this.exited = once(this.child, 'exit');
+    const isPrivate = (kind) =>
+      until(() => namespaceOf(this.child.pid, kind) !== namespaceOf('self', kind), `a ${kind} namespace`);
+    await isPrivate('user');
+    for (const map of ['uid_map', 'gid_map']) writeFileSync(`/proc/${this.child.pid}/${map}`, '0 0 65536');
+    this.child.stdin.write('\n');
+    await isPrivate('net');
+  }
+
+  /** A path on the node, as the test can reach it. */
+  path(onNode) {
+    return `/proc/${this.child.pid}/root${onNode}`;
+  }
+
+  setMachine(machine) {
+    const file = this.path('/var/lib/kubelet/device-plugins/machine.json');
+    writeFileSync(`${file}.new`, JSON.stringify(machine));
+    renameSync(`${file}.new`, file);
+  }
+
+  /** Pulls the plug. */
+  async stop() {
+    this.child?.stdin.destroy();
+    await this.exited;
+  }
+}

@@ -1,0 +1,263 @@
+import { randomUUID } from 'node:crypto';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Client, Connection } from '@temporalio/client';
+import { rbacObjects } from '../../src/cli/rbac.js';
+import { Slipway } from '../../src/client.js';
+import { localSettings } from '../../src/connection.js';
+import { WORKFLOW_NAMES } from '../../src/contracts/catalogue.js';
+import { kebabCase } from '../../src/contracts/text.js';
+import { collectionPath } from '../../src/kube/kube.js';
+import * as k from '../../src/kube/objects.js';
+import { ControlPlane } from '../../src/local/control-plane.js';
+import { SimulatedKubelet } from '../../src/local/simulated-kubelet.js';
+import { startTemporal } from '../../src/local/temporal-server.js';
+import { killLaunched, slipway, until } from './processes.js';
+import { startProxy } from './proxy.js';
+
+export const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
+export const PLUGIN = { namespace: 'kube-system', name: 'nvidia-device-plugin-daemonset' };
+export const GPU_LABEL = { 'nvidia.com/gpu.present': 'true' };
+
+/** Real Temporal and Kubernetes behind a fault proxy. Each workflow runs as a user with exactly its listed rights. */
+export class Stack {
+  tokens = Object.fromEntries(['admin', 'nobody', ...WORKFLOW_NAMES].map((user) => [user, `token-${randomUUID()}`]));
+  runs = [];
+  env = {};
+
+  async start({ paced = false, persistent = false, simulated = true, ...planeOptions } = {}) {
+    this.dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
+    const users = Object.entries(this.tokens).map(
+      ([user, token]) => `${token},${user},${user}${user === 'admin' ? ',system:masters' : ''}`,
+    );
+    this.plane = await ControlPlane.prepare({
+      ...planeOptions,
+      dir: join(this.dir, 'cluster'),
+      apiServerFlags: { 'token-auth-file': this.file('tokens.csv', users.join('\n')), ...planeOptions.apiServerFlags },
+      controllerFlags: { 'node-monitor-grace-period': '1h', ...planeOptions.controllerFlags },
+    });
+    this.kube = this.plane.kube;
+    [this.temporal] = await Promise.all([startTemporal({ dir: this.dir, paced, persistent }), this.plane.start()]);
+    this.proxy = await startProxy(this.plane);
+    this.kubelet = simulated ? await SimulatedKubelet.start(this.plane) : undefined;
+    this.settings = localSettings(this.temporal);
+    this.slipway = await Slipway.connect(this.settings);
+    this.client = new Client({ connection: await Connection.connect({ address: this.temporal.address }) });
+    this.env = { TEMPORAL_ADDRESS: this.temporal.address, SLIPWAY_UI_URL: this.temporal.uiUrl };
+    await this.grant('kube-system');
+    return this;
+  }
+
+  async grant(namespace) {
+    const roles = WORKFLOW_NAMES.flatMap((workflow) =>
+      rbacObjects([workflow], {
+        name: kebabCase(workflow),
+        namespaces: [namespace],
+        subjects: [{ kind: 'User', name: workflow }],
+      }),
+    );
+    await Promise.all(roles.map((role) => this.apply(role)));
+  }
+
+  /** A namespace that the workflows may write to. */
+  async namespace(name, labels = {}) {
+    await this.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name, labels } });
+    await this.grant(name);
+    await until(() => this.kube.find(k.defineKind('v1', 'ServiceAccount'), { namespace: name, name: 'default' }));
+  }
+
+  /** Writes an object as some other tool would. */
+  apply(object, fieldManager = 'someone-else') {
+    const { apiVersion, kind, metadata } = object;
+    const path = `${collectionPath(k.defineKind(apiVersion, kind), metadata.namespace)}/${metadata.name}`;
+    const patch = {
+      method: 'PATCH',
+      contentType: 'application/apply-patch+yaml',
+      query: { fieldManager, force: true },
+    };
+    return this.kube.json({ ...patch, path, body: object, action: 'apply' });
+  }
+
+  file(name, content) {
+    writeFileSync(join(this.dir, name), content);
+    return join(this.dir, name);
+  }
+
+  config({ user = { token: this.tokens.admin }, cluster = {} } = {}) {
+    const ca = readFileSync(this.plane.pki('ca.crt'), 'base64');
+    return {
+      apiVersion: 'v1',
+      kind: 'Config',
+      'current-context': 'default',
+      contexts: [{ name: 'default', context: { cluster: 'default', user: 'default' } }],
+      clusters: [
+        { name: 'default', cluster: { server: this.proxy.url, 'certificate-authority-data': ca, ...cluster } },
+      ],
+      users: [{ name: 'default', user }],
+    };
+  }
+
+  kubeconfigOf(user, cluster = {}) {
+    return this.file(
+      `${user}-${randomUUID()}.yaml`,
+      JSON.stringify(this.config({ user: { token: this.tokens[user] }, cluster })),
+    );
+  }
+
+  async startWorker(env = {}) {
+    const worker = slipway(['worker'], { env: { ...this.env, ...env } });
+    await worker.says('Worker ready');
+    return worker;
+  }
+
+  async begin(workflow, input = {}, options = {}) {
+    const cluster = { kubeconfig: this.kubeconfigOf(workflow) };
+    const run = await this.slipway.start(
+      workflow,
+      { cluster, ...input },
+      { id: `${workflow}-${randomUUID()}`, ...options },
+    );
+    this.runs.push(run);
+    return run;
+  }
+
+  async run(workflow, input = {}) {
+    return (await this.begin(workflow, input)).result();
+  }
+
+  async failureOf(workflow, input = {}) {
+    return failureOf(await this.begin(workflow, input));
+  }
+
+  /** Lets the cluster settle under a first run, so that how a second, short one ends does not depend on its speed. */
+  async timesOut(workflow, input, blocker) {
+    const first = await this.begin(workflow, input);
+    await blocked(first, blocker);
+    await this.client.workflow.getHandle(first.id).terminate();
+    return this.failureOf(workflow, { ...input, timeout: '1500ms' });
+  }
+
+  history(run) {
+    return this.client.workflow.getHandle(run.id).fetchHistory();
+  }
+
+  async addNode(name, { gpus = 4, labels = {}, taints = [], ...machine } = {}) {
+    const host = Object.assign(machine, { gpus });
+    await this.kubelet.addNode({ name, labels, taints: taints.map(toTaint), machine: host });
+    await until(
+      async () => !(await this.taintsOf(name)).some((taint) => taint.includes('not-ready')),
+      `${name} to settle`,
+    );
+    return host;
+  }
+
+  addControlPlaneNode(name, { labels = {}, taints = [], ...rest } = {}) {
+    return this.addNode(name, {
+      ...rest,
+      labels: { [CONTROL_PLANE]: '', ...labels },
+      taints: [`${CONTROL_PLANE}:NoSchedule`, ...taints],
+    });
+  }
+
+  node(name) {
+    return this.kube.find(k.Nodes, { name });
+  }
+
+  async taintsOf(name) {
+    return ((await this.node(name)).spec.taints ?? []).map(
+      ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`,
+    );
+  }
+
+  async gpusOf(name, resource = 'nvidia.com/gpu') {
+    return (await this.node(name)).status.allocatable[resource];
+  }
+
+  plugin() {
+    return this.kube.find(k.DaemonSets, PLUGIN);
+  }
+
+  pods(namespace = undefined) {
+    return this.kube.list({ kind: k.Pods, namespace });
+  }
+
+  addPod(name, nodeName, { metadata = {}, container = {}, ...spec } = {}) {
+    const containers = [{ name: 'main', image: 'app', ...container }];
+    return this.kube.create(k.Pods, {
+      metadata: { name, namespace: 'default', ...metadata },
+      spec: { nodeName, containers, ...spec },
+    });
+  }
+
+  /** Empties the cluster for the next test. */
+  async reset(kinds = []) {
+    await Promise.all(
+      this.runs.splice(0).map(({ id }) =>
+        this.client.workflow
+          .getHandle(id)
+          .terminate()
+          .catch(() => {}),
+      ),
+    );
+    this.proxy.reset();
+    const ours = { kind: k.ConfigMaps, labelSelector: 'app.kubernetes.io/managed-by=slipway' };
+    const standard = [
+      k.DaemonSets,
+      k.ControllerRevisions,
+      k.Pods,
+      k.RuntimeClasses,
+      k.ResourceSlices,
+      ...(this.kubelet ? [k.Nodes] : []),
+    ];
+    this.kubelet?.forgetNodes();
+    await until(async () => {
+      let found = 0;
+      for (const query of [...[...kinds, ...standard].map((kind) => ({ kind })), ours]) {
+        const objects = await this.kube.list(query);
+        found += objects.length;
+        await Promise.all(
+          objects.map((object) => this.kube.delete(query.kind, object, { gracePeriodSeconds: this.kubelet && 0 })),
+        );
+      }
+      return found === 0;
+    }, 'an empty cluster');
+    this.proxy.reset();
+  }
+
+  async stop() {
+    await killLaunched();
+    this.proxy?.stop();
+    await Promise.all([this.kubelet?.stop(), this.slipway?.close(), this.client?.connection.close()]);
+    await Promise.all([this.plane?.stop(), this.temporal?.daemon.stop()]);
+    rmSync(this.dir, { recursive: true, force: true });
+  }
+}
+
+function toTaint(text) {
+  const [, key, value, effect] = /^([^=:]+)(?:=([^:]*))?:(.+)$/.exec(text);
+  return { key, value, effect };
+}
+
+export function failureOf(run) {
+  return run.result().then(
+    (result) => Promise.reject(new Error(`The run succeeded: ${JSON.stringify(result)}`)),
+    (error) => error,
+  );
+}
+
+/** Resolves with the first step whose blocker or findings match. */
+export async function blocked(run, pattern) {
+  let last;
+  for await (last of run.progress()) {
+    const step = last.steps.find(({ waitingFor, findings }) => JSON.stringify([waitingFor, findings]).match(pattern));
+    if (step) return step;
+  }
+  throw new Error(`The run ended without waiting for ${pattern}: ${JSON.stringify(last)}`);
+}
+
+/** Every string and payload of a history, as text. */
+export function textOf(value) {
+  if (value instanceof Uint8Array) return Buffer.from(value).toString();
+  return typeof value === 'object' && value !== null ? Object.values(value).map(textOf).join(' ') : String(value);
+}

@@ -1,0 +1,94 @@
+import { mkdirSync } from 'node:fs';
+import { chromium } from 'playwright-core';
+import { afterAll, beforeAll, expect, it } from 'vitest';
+import which from 'which';
+import { ROOT } from '../support/processes.js';
+import { blocked, failureOf } from '../support/stack.js';
+import { useStack } from '../support/use-stack.js';
+
+const stack = useStack();
+let browser, page;
+
+beforeAll(async () => {
+  const executablePath = which.sync('chromium', { nothrow: true });
+  if (!executablePath) throw new Error('The UI tests need chromium on PATH: install the Debian package chromium');
+  const args = [
+    '--disable-gpu',
+    '--disable-quic',
+    '--disable-background-networking',
+    '--disable-component-update',
+    '--disable-sync',
+  ];
+  browser = await chromium.launch({ executablePath, args });
+  page = await browser.newPage({ viewport: { width: 1400, height: 800 } });
+  await page.route(
+    (url) => url.hostname !== '127.0.0.1',
+    (route) => route.abort(),
+  );
+  mkdirSync(`${ROOT}test-results`, { recursive: true });
+});
+afterAll(() => browser?.close());
+
+const shoot = (name) => page.screenshot({ path: `${ROOT}test-results/${name}.png` });
+const sees = (text) => page.getByText(text).locator('visible=true').first().waitFor();
+const click = (name, role = 'button') => page.getByRole(role, { name }).locator('visible=true').first().click();
+const confirm = () => page.getByTestId('confirm-modal-button').locator('visible=true').click();
+const latestStatus = async (run) => (await stack.client.workflow.getHandle(run.id).describe()).status.name;
+
+async function failedRun(input = {}) {
+  const machine = await stack.addControlPlaneNode('gpu-1', { noHandler: true });
+  const run = await stack.begin('bringUp', { devicePlugin: { timeout: '4s' }, ...input });
+  await expect.poll(async () => (await run.status()).state).not.toBe('running');
+  machine.noHandler = false;
+  await page.goto(run.url);
+  return run;
+}
+
+it('shows what blocks a run, and cancels it', async () => {
+  await stack.addControlPlaneNode('gpu-1', { noHandler: true });
+  const run = await stack.begin('bringUp', {}, { id: 'bring-up-gpu-1' });
+  await blocked(run, 'RuntimeHandlerMissing');
+  await page.goto(run.url);
+  await sees('Deploy the device plugin');
+  await sees('Waiting: RuntimeHandlerMissing');
+  await shoot('timeline');
+  await page.goto(run.url.replace(/timeline$/, 'user-metadata'));
+  await sees(/RuntimeHandlerMissing on gpu-1.*Install the NVIDIA Container Toolkit/);
+  await shoot('details');
+
+  await click('Request Cancellation');
+  await confirm();
+  expect((await failureOf(run)).name).toBe('RunCancelledError');
+});
+
+it('shows why a run failed, and resets it to success after its deadline', async () => {
+  const run = await failedRun();
+  await sees(/deployDevicePlugin failed: Gave up after 4s.*Install the NVIDIA Container Toolkit/);
+  await shoot('failed');
+  await click('Reset');
+  await page.getByTestId('workflow-reset-event-id-select').click();
+  await page.getByRole('option').locator('visible=true').first().click();
+  await confirm();
+  await expect.poll(() => latestStatus(run)).toBe('COMPLETED');
+});
+
+it('starts a workflow like a failed one', async () => {
+  const run = await failedRun();
+  await click('More Actions');
+  await click('Start Workflow Like This One', 'menuitem');
+  await sees('kubeconfig');
+  await page.getByTestId('start-workflow-button').click();
+  await expect.poll(() => latestStatus(run)).toBe('COMPLETED');
+});
+
+it('retries a paused run by signal', async () => {
+  const run = await failedRun({ pauseOnFailure: '1h' });
+  await sees('Paused: send the signal');
+  await shoot('paused');
+  await click('More Actions');
+  await click('Send a Signal', 'menuitem');
+  await page.getByTestId('signal-select').click();
+  await click('retry', 'option');
+  await confirm();
+  expect((await run.result()).devicePlugin.gpus).toBe(4);
+});
