@@ -2,11 +2,19 @@
 import { existsSync, writeFileSync } from 'node:fs';
 import { findProgram } from '../src/local/programs.js';
 import { launch, ROOT, until } from '../test/support/processes.js';
-import { blocked, Stack } from '../test/support/stack.js';
+import { blocked, GPU_LABEL, Stack } from '../test/support/stack.js';
 
 const stack = new Stack();
 const deployed = async (machine) => (await stack.addControlPlaneNode('cp', machine), stack.run('deployDevicePlugin'));
 const plainly = (workflow, input) => async () => (await deployed(), stack.begin(workflow, input));
+
+const STACK = { name: 'gpu', toolkit: { settle: '1s' } };
+const gpuNode = () => stack.addNode('a', { labels: GPU_LABEL });
+const onStack = (workflow) => async () => (
+  await gpuNode(),
+  await stack.run('deployGpuStack', STACK),
+  stack.begin(workflow, { name: STACK.name })
+);
 
 const SCENARIOS = {
   async bringUp() {
@@ -27,6 +35,16 @@ const SCENARIOS = {
     const run = await stack.begin('verifyGpu');
     await blocked(run, 'running');
     await run.cancel();
+    return run;
+  },
+  'bringUp-stack': async () => (await gpuNode(), stack.begin('bringUp', { gpuStack: STACK })),
+  deployGpuStack: async () => (await gpuNode(), stack.begin('deployGpuStack', STACK)),
+  gpuStackStatus: onStack('gpuStackStatus'),
+  removeGpuStack: onStack('removeGpuStack'),
+  async reconcileGpuStack() {
+    const run = await onStack('reconcileGpuStack')();
+    await blocked(run, 'a change');
+    await stack.run('removeGpuStack', { name: STACK.name });
     return run;
   },
   untaint: plainly('untaint'),

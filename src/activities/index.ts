@@ -3,6 +3,10 @@ import { waitForApi } from './api/wait-for-api.js';
 import { deployDevicePlugin } from './gpu/deploy-device-plugin.js';
 import { diagnoseGpu } from './gpu/diagnose-gpu.js';
 import { removeDevicePlugin } from './gpu/remove-device-plugin.js';
+import { deployGpuStack } from './gpu/stack/deploy.js';
+import { keepGpuStack } from './gpu/stack/reconcile.js';
+import { removeGpuStack } from './gpu/stack/remove.js';
+import { gpuStackStatus } from './gpu/stack/status.js';
 import { verifyGpu } from './gpu/verify-gpu.js';
 import { untaint } from './nodes/untaint.js';
 import { removeTaskPods } from './step/task-pods.js';
@@ -17,7 +21,11 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     removeDevicePlugin: removeDevicePlugin(policy),
     diagnoseGpu: diagnoseGpu(policy),
     verifyGpu: verifyGpu(policy),
+    deployGpuStack: deployGpuStack(policy),
+    gpuStackStatus: gpuStackStatus(policy),
+    removeGpuStack: removeGpuStack(policy),
     untaint: untaint(policy),
+    slipwayKeepGpuStack: keepGpuStack(policy),
     slipwayRemoveTaskPods: removeTaskPods(policy),
   };
 }

@@ -115,6 +115,11 @@ export function addToolCommands(program: Command): void {
     .option('--service-account <namespace/name>', 'Also bind the roles to this service account')
     .action(async (names: string[], flags: { name: string }) => (await load()).rbac(names, flags));
   program
+    .command('images')
+    .description("List the images that the GPU workflows use by default, as this environment's settings have them")
+    .option('--mirror <registry>', 'Print each with its name on this mirror, ready for a copy tool')
+    .action(async (flags: object) => (await load()).images(flags));
+  program
     .command('keygen')
     .description('Make a key pair for sealing')
     .option('-o, --out <file>', 'Write the private key here and print the public key; by default, print the key file')

@@ -47,10 +47,11 @@ function formatRows(rows: unknown): string {
 export function formatResult(result: Result<WorkflowName>): string {
   const { dryRun, summary, counts } = result;
   const findings = 'findings' in result ? result.findings : [];
-  const isHealthy = !('healthy' in result) || result.healthy;
+  const isHealthy = 'healthy' in result ? result.healthy : !('ready' in result) || result.ready;
   const ending = dryRun ? `Dry run, so nothing was changed. Planned: ${formatCounts(counts) || 'nothing'}` : summary;
   return [
     formatRows('nodes' in result && result.nodes),
+    formatRows('conditions' in result && result.conditions.map(({ message, ...row }) => row)),
     ...findings.map(formatFindingBlock),
     formatReport(result, dryRun),
     paint(isHealthy ? 'green' : 'yellow', ending),

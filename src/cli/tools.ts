@@ -3,6 +3,8 @@ import { stringify } from 'yaml';
 import { z } from 'zod';
 import { jsonSchemaOf, WORKFLOW_NAMES, type WorkflowName } from '../contracts/catalogue.js';
 import { codeOf, Failure } from '../contracts/failures.js';
+import { mirror, onMirror, resolveImages } from '../contracts/gpu-images.js';
+import { PLUGIN_DEFAULTS, VERIFY_IMAGE } from '../contracts/gpu.js';
 import { dnsLabel, objectName } from '../contracts/names.js';
 import { clip, kebabCase } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
@@ -44,6 +46,16 @@ export function rbac(names: string[], flags: object): void {
   ];
   const objects = rbacObjects(names.map(toWorkflow), { name, namespaces, subjects });
   print(objects.map((object) => stringify(object, { version: '1.1' }).trimEnd()).join('\n---\n'));
+}
+
+export function images(flags: object): void {
+  const { mirror: registry } = validate(z.object({ mirror: mirror.optional() }), flags);
+  // The driver's is only the stem of a name: each kernel has an image of its own.
+  const { driver, ...stack } = resolveImages({}, process.env);
+  const { repository, version } = PLUGIN_DEFAULTS;
+  for (const image of new Set([...Object.values(stack), `${repository}:${version}`, VERIFY_IMAGE].sort())) {
+    print(registry ? `${image} ${onMirror(image, registry)}` : image);
+  }
 }
 
 export async function keygen({ out }: { out?: string }): Promise<void> {

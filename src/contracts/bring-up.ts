@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { apiFindings, apiOptions } from './api.js';
+import { stackFindings, stackOptions } from './gpu-stack.js';
 import { devicePluginFindings, devicePluginOptions, oneVersion, verification, verifyOptions } from './gpu.js';
 import { explicitTaintsForGpuReady, untaintFindings, untaintOptions } from './nodes.js';
 import { oneNodeChoice } from './selectors.js';
@@ -9,15 +10,25 @@ const orFalse = <Section extends z.ZodType>(section: Section) => z.union([sectio
 export const bringUpOptions = {
   api: z.strictObject(apiOptions).optional().describe('Options of waitForApi'),
   devicePlugin: orFalse(z.strictObject(devicePluginOptions).check(oneVersion)).describe('Deploy the device plugin'),
+  gpuStack: z
+    .strictObject(stackOptions)
+    .optional()
+    .describe('Deploy the whole GPU stack in place of the device plugin'),
   verify: orFalse(z.strictObject(verifyOptions).check(oneNodeChoice)).describe('Run a test pod on each GPU node'),
   untaint: orFalse(z.strictObject(untaintOptions).check(oneNodeChoice, explicitTaintsForGpuReady)).describe(
     'Remove taints, even where the cluster has workers',
   ),
 };
 
+export const oneGpuSection = z.refine<{ devicePlugin?: unknown; gpuStack?: unknown }>(
+  ({ devicePlugin, gpuStack }) => !devicePlugin || !gpuStack,
+  { path: ['gpuStack'], error: 'takes the place of devicePlugin; give one of them' },
+);
+
 export const bringUpFindings = z.object({
   api: apiFindings,
   devicePlugin: devicePluginFindings.optional(),
+  gpuStack: stackFindings.optional(),
   verify: verification.optional(),
   untaint: untaintFindings.optional(),
 });

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { apiFindings, apiOptions, apiRights } from './api.js';
-import { bringUpFindings, bringUpOptions } from './bring-up.js';
+import { bringUpFindings, bringUpOptions, oneGpuSection } from './bring-up.js';
 import { runOptions } from './cluster.js';
+import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
 import * as nodes from './nodes.js';
 import { report } from './report.js';
@@ -27,9 +28,9 @@ export interface Entry {
 export const catalogue = {
   bringUp: {
     description: 'Take a new cluster to "GPUs are allocatable and pods can be scheduled"',
-    input: input(bringUpOptions),
+    input: input(bringUpOptions).check(oneGpuSection),
     result: result(bringUpFindings.shape),
-    rights: [...apiRights, ...gpu.devicePluginRights, ...gpu.verifyRights, ...nodes.nodeEditRights],
+    rights: [...apiRights, ...stack.stackRights, ...gpu.verifyRights, ...nodes.nodeEditRights],
     examples: ['', '--server 10.0.0.5 --device-plugin-min-nodes 4 --verify', '--untaint --dry-run'],
   },
   waitForApi: {
@@ -66,6 +67,34 @@ export const catalogue = {
     result: result(gpu.verification.shape),
     rights: gpu.verifyRights,
     examples: ['', '--image nvcr.io/nvidia/cuda:12.5.0-base-ubuntu22.04 --command nvidia-smi'],
+  },
+  deployGpuStack: {
+    description: 'Deploy the driver, container toolkit, device plugin, DCGM and exporters from one config',
+    input: input(stack.stackOptions),
+    result: result(stack.stackFindings.shape),
+    rights: stack.stackRights,
+    examples: ['--name gpu', '--name a100 --node-selector pool=a100 --no-dcgm --images-mirror registry.example.com'],
+  },
+  reconcileGpuStack: {
+    description: 'Keep a GPU stack equal to its record, until it is removed',
+    input: input(stack.reconcileStackOptions),
+    result: result(stack.stackFindings.shape),
+    rights: stack.stackRights,
+    examples: ['--name gpu'],
+  },
+  gpuStackStatus: {
+    description: "Read a GPU stack's conditions",
+    input: input(stack.stackStatusOptions),
+    result: result(stack.stackFindings.shape),
+    rights: stack.stackStatusRights,
+    examples: ['--name gpu --json'],
+  },
+  removeGpuStack: {
+    description: 'Remove a GPU stack, top layer first',
+    input: input(stack.removeStackOptions),
+    result: result({}),
+    rights: stack.removeStackRights,
+    examples: ['--name gpu --dry-run'],
   },
   untaint: {
     description: 'Remove taints from nodes, and report those that still keep pods off',

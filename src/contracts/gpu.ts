@@ -13,6 +13,8 @@ export const PLUGIN_DEFAULTS = {
   runtimeClassName: 'nvidia',
 };
 
+export const VERIFY_IMAGE = 'nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0';
+
 export const image = z
   .string()
   .max(512, { abort: true })
@@ -79,7 +81,7 @@ export const devicePluginFindings = z.object({
   gpuNodes: z.array(z.object({ name: z.string(), gpus: z.int() })).describe('The first of those nodes'),
 });
 
-const allowInUse = z.boolean().optional().describe('Go on although pods use the GPUs');
+export const allowInUse = z.boolean().optional().describe('Go on although pods use the GPUs');
 
 export const removeDevicePluginOptions = {
   namespace: dnsLabel.optional().describe("Namespace of the DaemonSet; by default wherever Slipway's is"),
@@ -100,7 +102,7 @@ export const diagnosis = z.object({
 
 export const verifyOptions = {
   ...nodeChoice,
-  image: image.default('nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0').describe('Image of the test pod'),
+  image: image.default(VERIFY_IMAGE).describe('Image of the test pod'),
   command: z.array(z.string().max(4096)).min(1).max(100).optional().describe("Command; by default the image's own"),
   imagePullSecrets: z.array(objectName).max(20).optional().describe('Names of pull Secrets'),
   namespace: dnsLabel.default('kube-system').describe('Namespace of the test pods'),

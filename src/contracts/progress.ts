@@ -1,3 +1,4 @@
+import type { Condition } from './conditions.js';
 import type { FailureType } from './failures.js';
 import type { Finding } from './findings.js';
 import type { Counts, Report } from './report.js';
@@ -44,6 +45,8 @@ export interface Progress extends Report {
   state: RunState;
   steps: StepProgress[];
   failure?: RunFailure;
+  /** Of a GPU stack. */
+  conditions?: Condition[];
   /** When a paused run stops waiting for `retry`. */
   pausedUntil?: string;
 }
@@ -52,6 +55,7 @@ export interface Progress extends Report {
 export interface StepNews {
   waitingFor?: string;
   findings?: Finding[];
+  conditions?: Condition[];
   report: Report;
 }
 
@@ -71,4 +75,5 @@ export interface StepResult extends Report {
   summary: string;
   /** Set when the step chose to do nothing; `summary` says why. */
   skipped?: boolean;
+  conditions?: Condition[];
 }

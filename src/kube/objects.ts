@@ -94,6 +94,13 @@ export function isFinished(pod: Pod): boolean {
   return pod.status?.phase === 'Succeeded' || pod.status?.phase === 'Failed';
 }
 
+export function isPodReady({ metadata, status }: Pod): boolean {
+  return (
+    !metadata.deletionTimestamp &&
+    (status?.conditions ?? []).some(({ type, status }) => type === 'Ready' && status === 'True')
+  );
+}
+
 /** Whether every container runs now, in a pod that is not on its way out. */
 export function isPodRunning(pod: Pod): boolean {
   const containers = pod.status?.containerStatuses ?? [];

@@ -1,17 +1,19 @@
 import { WAIT_FOR_API } from './api.js';
 import { defineWorkflow } from './define.js';
+import { DEPLOY_STACK } from './gpu-stack.js';
 import { DEPLOY_PLUGIN, verify, VERIFY } from './gpu.js';
 import { UNTAINT } from './nodes.js';
 
 export const bringUp = defineWorkflow('bringUp', async (run, input) => {
-  run.plan(WAIT_FOR_API, DEPLOY_PLUGIN, ...(input.verify ? [VERIFY] : []), UNTAINT);
+  run.plan(WAIT_FOR_API, input.gpuStack ? DEPLOY_STACK : DEPLOY_PLUGIN, ...(input.verify ? [VERIFY] : []), UNTAINT);
   // The steps before untaint must run under the very taints that it removes.
   const { taints: tolerateTaints, onlyGpuReady } = input.untaint || {};
 
   const api = await run.step(WAIT_FOR_API, input.api ?? {});
 
-  let devicePlugin, untaint;
-  if (input.devicePlugin === false) run.skip(DEPLOY_PLUGIN, 'Turned off by devicePlugin: false');
+  let devicePlugin, gpuStack, untaint;
+  if (input.gpuStack) gpuStack = await run.step(DEPLOY_STACK, { ...input.gpuStack, tolerateTaints });
+  else if (input.devicePlugin === false) run.skip(DEPLOY_PLUGIN, 'Turned off by devicePlugin: false');
   else devicePlugin = await run.step(DEPLOY_PLUGIN, { ...input.devicePlugin, tolerateTaints });
 
   const verified = input.verify
@@ -27,8 +29,8 @@ export const bringUp = defineWorkflow('bringUp', async (run, input) => {
   if (verified?.failure)
     throw run.fail(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
 
-  const found = [devicePlugin, verified, untaint].flatMap((step) =>
+  const found = [devicePlugin, gpuStack, verified, untaint].flatMap((step) =>
     step && !('skipped' in step && step.skipped) ? step.summary : [],
   );
-  return { summary: found.join('; ') || api.summary, api, devicePlugin, verify: verified, untaint };
+  return { summary: found.join('; ') || api.summary, api, devicePlugin, gpuStack, verify: verified, untaint };
 });

@@ -1,5 +1,6 @@
 // The bundle's entry. Temporal takes every function that it exports for a workflow.
 export { waitForApi } from './api.js';
 export { bringUp } from './bring-up.js';
+export { deployGpuStack, gpuStackStatus, reconcileGpuStack, removeGpuStack } from './gpu-stack.js';
 export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from './gpu.js';
 export { untaint } from './nodes.js';

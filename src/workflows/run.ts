@@ -144,7 +144,16 @@ export class Run {
   progress(): Progress {
     const { workflow, state, failure, pausedUntil } = this;
     const steps = [...this.records.values()].map((record) => record.progress);
-    return { workflow, state: pausedUntil ? 'paused' : state, steps, ...this.report(), failure, pausedUntil };
+    const conditions = [...this.records.values()].findLast((record) => record.conditions)?.conditions;
+    return {
+      workflow,
+      state: pausedUntil ? 'paused' : state,
+      steps,
+      ...this.report(),
+      failure,
+      conditions,
+      pausedUntil,
+    };
   }
 
   private call<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>, link: StepLink) {
@@ -153,9 +162,15 @@ export class Run {
     return scheduleActivity<ResultOf<Name>>(spec.activity, [{ cluster, dryRun, ...options }, link], activityOptions);
   }
 
-  private complete(spec: StepSpec, { summary, skipped, counts, changes, truncated, warnings }: StepResult): void {
+  private complete(
+    spec: StepSpec,
+    { summary, skipped, conditions, counts, changes, truncated, warnings }: StepResult,
+  ): void {
     const record = this.recordOf(spec);
-    record.end(skipped ? 'skipped' : 'completed', summary, { report: { counts, changes, truncated, warnings } });
+    record.end(skipped ? 'skipped' : 'completed', summary, {
+      conditions,
+      report: { counts, changes, truncated, warnings },
+    });
     if (skipped && counts.skipped === 0) {
       const report = emptyReport();
       report.counts.skipped++;

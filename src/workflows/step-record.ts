@@ -11,6 +11,7 @@ export class StepRecord {
   readonly progress: StepProgress;
   /** Ties news to the current try. A reset replays old signals, and they carry an old token. */
   token: string | undefined;
+  conditions: StepNews['conditions'];
   private current = emptyReport();
   /** The writes of tries that failed and were retried by signal. */
   private earlier = emptyReport();
@@ -37,7 +38,8 @@ export class StepRecord {
     Object.assign(this.progress, { state: 'running', endedAt: undefined, outcome: undefined, findings: undefined });
   }
 
-  hear({ waitingFor, findings, report }: Partial<StepNews>): void {
+  hear({ waitingFor, findings, conditions, report }: Partial<StepNews>): void {
+    this.conditions = conditions ?? this.conditions;
     if (report) this.current = report;
     Object.assign(this.progress, { waitingFor, findings, counts: this.report.counts });
   }

@@ -3,6 +3,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Client, Connection } from '@temporalio/client';
+import { RoleBindings, Roles, ServiceAccounts, Services } from '../../src/activities/gpu/stack/components.js';
 import { rbacObjects } from '../../src/cli/rbac.js';
 import { Slipway } from '../../src/client.js';
 import { localSettings } from '../../src/connection.js';
@@ -24,6 +25,7 @@ export const GPU_LABEL = { 'nvidia.com/gpu.present': 'true' };
 export class Stack {
   tokens = Object.fromEntries(['admin', 'nobody', ...WORKFLOW_NAMES].map((user) => [user, `token-${randomUUID()}`]));
   runs = [];
+  namespaces = [];
   env = {};
 
   async start({ paced = false, persistent = false, simulated = true, ...planeOptions } = {}) {
@@ -50,10 +52,11 @@ export class Stack {
   }
 
   async grant(namespace) {
+    this.namespaces.push(namespace);
     const roles = WORKFLOW_NAMES.flatMap((workflow) =>
       rbacObjects([workflow], {
         name: kebabCase(workflow),
-        namespaces: [namespace],
+        namespaces: this.namespaces,
         subjects: [{ kind: 'User', name: workflow }],
       }),
     );
@@ -64,7 +67,7 @@ export class Stack {
   async namespace(name, labels = {}) {
     await this.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name, labels } });
     await this.grant(name);
-    await until(() => this.kube.find(k.defineKind('v1', 'ServiceAccount'), { namespace: name, name: 'default' }));
+    await until(() => this.kube.find(ServiceAccounts, { namespace: name, name: 'default' }));
   }
 
   /** Writes an object as some other tool would. */
@@ -201,7 +204,10 @@ export class Stack {
       ),
     );
     this.proxy.reset();
-    const ours = { kind: k.ConfigMaps, labelSelector: 'app.kubernetes.io/managed-by=slipway' };
+    const ours = [k.ConfigMaps, Services, ServiceAccounts, Roles, RoleBindings].map((kind) => ({
+      kind,
+      labelSelector: 'app.kubernetes.io/managed-by=slipway',
+    }));
     const standard = [
       k.DaemonSets,
       k.ControllerRevisions,
@@ -213,8 +219,8 @@ export class Stack {
     this.kubelet?.forgetNodes();
     await until(async () => {
       let found = 0;
-      for (const query of [...[...kinds, ...standard].map((kind) => ({ kind })), ours]) {
-        const objects = await this.kube.list(query);
+      for (const query of [...[...kinds, ...standard].map((kind) => ({ kind })), ...ours]) {
+        const objects = await this.kube.list({ ...query, optional: true });
         found += objects.length;
         await Promise.all(
           objects.map((object) => this.kube.delete(query.kind, object, { gracePeriodSeconds: this.kubelet && 0 })),

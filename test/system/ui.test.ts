@@ -33,6 +33,7 @@ const shoot = (name) => page.screenshot({ path: `${ROOT}test-results/${name}.png
 const sees = (text) => page.getByText(text).locator('visible=true').first().waitFor();
 const click = (name, role = 'button') => page.getByRole(role, { name }).locator('visible=true').first().click();
 const confirm = () => page.getByTestId('confirm-modal-button').locator('visible=true').click();
+const openSelect = (id) => page.getByRole('dialog').getByTestId(id).click({ force: true });
 const latestStatus = async (run) => (await stack.client.workflow.getHandle(run.id).describe()).status.name;
 
 async function failedRun(input = {}) {
@@ -46,14 +47,23 @@ async function failedRun(input = {}) {
 
 it('shows what blocks a run, and cancels it', async () => {
   await stack.addControlPlaneNode('gpu-1', { noHandler: true });
-  const run = await stack.begin('bringUp', {}, { id: 'bring-up-gpu-1' });
+  const run = await stack.begin(
+    'bringUp',
+    { cluster: { kubeconfig: stack.file('gpu-1.yaml', JSON.stringify(stack.config())) } },
+    { id: 'bring-up-gpu-1' },
+  );
   await blocked(run, 'RuntimeHandlerMissing');
   await page.goto(run.url);
   await sees('Deploy the device plugin');
   await sees('Waiting: RuntimeHandlerMissing');
   await shoot('timeline');
   await page.goto(run.url.replace(/timeline$/, 'user-metadata'));
-  await sees(/RuntimeHandlerMissing on gpu-1.*Install the NVIDIA Container Toolkit/);
+  // The UI renders Markdown in frames.
+  const rendered = async () =>
+    (await Promise.all(page.frames().map((frame) => frame.innerText('body').catch(() => '')))).join();
+  await expect
+    .poll(rendered)
+    .toMatch(/Waiting: nvidia.com\/gpu[^]*RuntimeHandlerMissing on gpu-1: .*Install the NVIDIA Container Toolkit/);
   await shoot('details');
 
   await click('Request Cancellation');
@@ -66,7 +76,7 @@ it('shows why a run failed, and resets it to success after its deadline', async 
   await sees(/deployDevicePlugin failed: Gave up after 4s.*Install the NVIDIA Container Toolkit/);
   await shoot('failed');
   await click('Reset');
-  await page.getByTestId('workflow-reset-event-id-select').click();
+  await openSelect('workflow-reset-event-id-select');
   await page.getByRole('option').locator('visible=true').first().click();
   await confirm();
   await expect.poll(() => latestStatus(run)).toBe('COMPLETED');
@@ -76,8 +86,9 @@ it('starts a workflow like a failed one', async () => {
   const run = await failedRun();
   await click('More Actions');
   await click('Start Workflow Like This One', 'menuitem');
+  await page.waitForURL(/start-workflow/);
   await sees('kubeconfig');
-  await page.getByTestId('start-workflow-button').click();
+  await page.getByRole('button', { name: 'Start Workflow', exact: true }).click();
   await expect.poll(() => latestStatus(run)).toBe('COMPLETED');
 });
 
@@ -87,7 +98,7 @@ it('retries a paused run by signal', async () => {
   await shoot('paused');
   await click('More Actions');
   await click('Send a Signal', 'menuitem');
-  await page.getByTestId('signal-select').click();
+  await openSelect('signal-select');
   await click('retry', 'option');
   await confirm();
   expect((await run.result()).devicePlugin.gpus).toBe(4);

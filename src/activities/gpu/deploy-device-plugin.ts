@@ -24,11 +24,11 @@ import type { Step } from '../step/step.js';
 import { converge, createIfAbsent, deleteObjects, ensureNamespace, retryConflicts, subjectOf } from '../step/writes.js';
 import { type GpuNode, waitForGpus } from './gpu-wait.js';
 import { gpusOf } from './inventory.js';
-import { type Identity, pluginDaemonSet } from './manifest.js';
+import { pluginDaemonSet } from './manifest.js';
 import { findRival, locatePlugin } from './ownership.js';
 import { describePlugin, ownerOf, pluginContainer, podSpecOf } from './plugins.js';
 import { CONFIG_LABEL, configMapFor, sharingOf, timeSlicingOf, UNKNOWN_SHARING } from './sharing.js';
-import { addToRecord, readRecord, UPGRADE_ANNOTATION, withRecord } from './upgrade-record.js';
+import { addToRecord, readRecord, UPGRADE_ANNOTATION, withoutRecord, withRecord } from './upgrade-record.js';
 
 const input = z
   .strictObject({ ...target, ...devicePluginOptions, tolerateTaints: taintPatterns.optional() })
@@ -108,8 +108,8 @@ export function configsOf(step: Step, { name, namespace }: DaemonSet['metadata']
 }
 
 /** Hands the DaemonSet back to its controller. The record goes last, since it is what brings a retry here. */
-async function finishUpgrade(step: Step, plugin: DaemonSet): Promise<void> {
-  const identity = { name: nameOf(plugin), namespace: plugin.metadata.namespace } as Identity;
+export async function finishUpgrade(step: Step, plugin: DaemonSet): Promise<void> {
+  const identity = plugin.metadata;
   const slicing = timeSlicingOf(plugin.spec.template);
   const inUse = slicing && nameOf(configMapFor(slicing, identity));
   const unused = (await configsOf(step, plugin.metadata)).filter((config) => nameOf(config) !== inUse);
@@ -118,7 +118,7 @@ async function finishUpgrade(step: Step, plugin: DaemonSet): Promise<void> {
     const live = await step.kube.find(DaemonSets, identity);
     // Another run may have begun the next upgrade, and then the record is its own.
     if (!live || canonical(live.spec.template) !== canonical(plugin.spec.template)) return;
-    await converge(step, DaemonSets, pluginDaemonSet(identity, {}, live), live, [UPGRADE_ANNOTATION]);
+    await converge(step, DaemonSets, withoutRecord(live), live, [UPGRADE_ANNOTATION]);
   });
 }
 

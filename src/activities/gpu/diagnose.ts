@@ -60,7 +60,7 @@ export interface NodeVerdict {
   diagnosis?: Diagnosis | undefined;
 }
 
-function timeOf({ series, lastTimestamp, eventTime, metadata }: Event): number {
+export function timeOf({ series, lastTimestamp, eventTime, metadata }: Event): number {
   return Date.parse(series?.lastObservedTime ?? lastTimestamp ?? eventTime ?? metadata.creationTimestamp ?? '');
 }
 

@@ -35,7 +35,7 @@ import { devicesOwed, SETTLE_MS, standingGpus } from './standing.js';
 import { addToRecord, readRecord, UPGRADE_ANNOTATION, type UpgradeRecord, withRecord } from './upgrade-record.js';
 
 /** Several watches feed a verdict, and one may lag. A fault must last this long to end the step. */
-const CONFIRM_MS = 2000;
+export const CONFIRM_MS = 2000;
 const RECHECK_MS = 250;
 /** Where no label tells GPU nodes from CPU nodes, idle pods are restarted only in a cluster this small. */
 const MOST_BLIND_RESTARTS = 10;
@@ -75,7 +75,7 @@ function queriesFor(plugin: DaemonSet) {
 type Cluster = Seen<ReturnType<typeof queriesFor>>;
 
 /** One attempt's wait for a plugin's GPUs. For our own plugin it also replaces old pods, node by node. */
-class GpuWait {
+export class GpuWait {
   private readonly logs: PluginLogs;
   private readonly revisions: Revisions;
   private readonly restarts: IdleRestarts;
@@ -87,7 +87,11 @@ class GpuWait {
   private record: UpgradeRecord | undefined;
   private hopelessSince: number | undefined;
 
-  constructor(
+  static async begin(step: Step, goal: GpuGoal): Promise<GpuWait> {
+    return new GpuWait(step, goal, await step.kube.list(draQuery));
+  }
+
+  private constructor(
     private readonly step: Step,
     private readonly goal: GpuGoal,
     private readonly resourceSlices: Seen<{ slices: typeof draQuery }>['slices'],
@@ -135,8 +139,9 @@ class GpuWait {
     const isEverywhere = ({ diagnosis }: NodeVerdict) => diagnosis && (CAUSES[diagnosis.code] as Cause).everywhere;
     const { minNodes } = this.goal;
     const tooFewLeft = known.size >= minNodes && done.length + lacking.length - hopeless.length < minNodes;
-    this.giveUpIf(hopeless.length > 0 && (down.length > 0 || tooFewLeft || hopeless.some(isEverywhere)), blocker, down);
-    return { ...blocker, recheckMs: blocking.length > 0 ? RECHECK_MS : undefined };
+    const isHopeless = hopeless.length > 0 && (down.length > 0 || tooFewLeft || hopeless.some(isEverywhere));
+    const failure = this.failureIf(isHopeless, blocker, down);
+    return { ...blocker, failure, recheckMs: blocking.length > 0 ? RECHECK_MS : undefined };
   }
 
   private livePlugin({ daemonSets }: Cluster): DaemonSet {
@@ -275,14 +280,13 @@ class GpuWait {
     };
   }
 
-  private giveUpIf(isHopeless: boolean, blocker: Blocker, down: Seat[]): void {
+  private failureIf(isHopeless: boolean, blocker: Blocker, down: Seat[]): Failure | undefined {
     this.hopelessSince = isHopeless ? (this.hopelessSince ?? Date.now()) : undefined;
-    if (this.hopelessSince === undefined || Date.now() - this.hopelessSince < CONFIRM_MS) return;
-    this.step.waitingFor(blocker);
+    if (this.hopelessSince === undefined || Date.now() - this.hopelessSince < CONFIRM_MS) return undefined;
     const findings = (blocker.findings ?? []).filter(({ waitingHelps }) => !waitingHelps).slice(0, 3);
     const causes = findings.map(formatFinding).join('. ');
     const message = down.length > 0 ? `${causes}. ${stoppedAdvice(this.goal.plugin)}` : causes;
-    throw new Failure('Unhealthy', findings[0]?.code ?? 'Unknown', message);
+    return new Failure('Unhealthy', findings[0]?.code ?? 'Unknown', message);
   }
 }
 
@@ -295,6 +299,6 @@ function stoppedAdvice({ metadata }: DaemonSet): string {
 
 /** Waits until enough nodes have allocatable GPUs from this plugin, and returns those nodes. */
 export async function waitForGpus(step: Step, goal: GpuGoal): Promise<GpuNode[]> {
-  const wait = new GpuWait(step, goal, await step.kube.list(draQuery));
+  const wait = await GpuWait.begin(step, goal);
   return waitUntil(step, queriesFor(goal.plugin), (cluster, wake) => wait.judge(cluster, wake));
 }

@@ -52,3 +52,8 @@ export function withRecord(daemonSet: DaemonSet, nodes: UpgradeRecord): DaemonSe
   const updateStrategy = { ...spec.updateStrategy, type: 'OnDelete' };
   return { metadata: { ...metadata, annotations }, spec: { ...spec, updateStrategy } };
 }
+
+export function withoutRecord({ metadata: { name, namespace, labels }, spec }: DaemonSet): DaemonSet {
+  const updateStrategy = { ...spec.updateStrategy, type: 'RollingUpdate' };
+  return { metadata: { name, namespace, labels }, spec: { ...spec, updateStrategy } };
+}

@@ -19,21 +19,21 @@ function flatten(value: unknown, path: string, lines: string[]): void {
 }
 
 /** The fields that a writer decides, without the server's own bookkeeping. */
-function content(object: KubeObject & { status?: unknown }): object {
+export function contentOf(object: KubeObject & { status?: unknown }): object {
   const { apiVersion, kind, status, metadata, ...body } = object;
   const annotations = { ...metadata.annotations, [CONTROLLERS_OWN]: undefined };
   return { metadata: { labels: { ...metadata.labels }, annotations }, ...body };
 }
 
 export function isSame(one: KubeObject, other: KubeObject): boolean {
-  return canonical(content(one)) === canonical(content(other));
+  return canonical(contentOf(one)) === canonical(contentOf(other));
 }
 
 /** The fields that differ, as "- path: old" and "+ path: new". */
 export function diffObjects(before: KubeObject | undefined, after: KubeObject): string[] {
   const [old, next] = [before, after].map((object) => {
     const lines: string[] = [];
-    if (object) flatten(content(object), '', lines);
+    if (object) flatten(contentOf(object), '', lines);
     return new Set(lines);
   }) as [Set<string>, Set<string>];
   const pathOf = (line: string) => line.slice(2, line.indexOf(': '));

@@ -4,7 +4,7 @@ import { canonical } from '../../contracts/text.js';
 
 /** A step that ends sooner than this sends no signal at all. */
 const SHORTEST_GAP_MS = 300;
-const PROMPT_SIGNALS = 40;
+export const PROMPT_SIGNALS = 40;
 const SIGNAL_TIMEOUT_MS = 2000;
 
 export interface SignalCount {

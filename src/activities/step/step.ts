@@ -1,5 +1,6 @@
 import type { Context } from '@temporalio/activity';
 import type { Cluster } from '../../contracts/cluster.js';
+import type { Condition } from '../../contracts/conditions.js';
 import { formatMs, toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { type Finding, formatFinding } from '../../contracts/findings.js';
@@ -10,7 +11,7 @@ import type { AccessPolicy } from '../../credentials/policy.js';
 import { connect } from '../../kube/access.js';
 import type { Kube } from '../../kube/kube.js';
 import { Ledger, type SavedLedger } from './ledger.js';
-import { Reporter, type SignalCount } from './reporter.js';
+import { PROMPT_SIGNALS, Reporter, type SignalCount } from './reporter.js';
 
 const HEARTBEAT_MS = 450;
 const CHECKPOINT_TIMEOUT_MS = 3000;
@@ -50,6 +51,8 @@ export class Step {
   readonly timeoutMs: number;
   /** Aborts at the deadline, on a cancel, and when the attempt ends. */
   readonly signal: AbortSignal;
+  /** Published with the step's news. */
+  conditions: Condition[] | undefined;
 
   private readonly carried: Carried;
   private readonly controller = new AbortController();
@@ -101,6 +104,11 @@ export class Step {
 
   get remainingMs(): number {
     return this.carried.deadline - Date.now();
+  }
+
+  /** Whether its news now reach the run only slowly. */
+  get isThrottled(): boolean {
+    return this.carried.signals >= PROMPT_SIGNALS;
   }
 
   /** A value that outlives this attempt. Call `checkpoint` before an action that relies on it. */
@@ -178,6 +186,7 @@ export class Step {
     return {
       ...(waitingFor ? { waitingFor: clip(waitingFor, 1000) } : {}),
       ...(findings?.length ? { findings } : {}),
+      ...(this.conditions ? { conditions: this.conditions } : {}),
       report: this.ledger.report(),
     };
   }

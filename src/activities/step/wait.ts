@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Failure } from '../../contracts/failures.js';
 import type { Query } from '../../kube/kube.js';
 import { Mirror } from '../../kube/mirror.js';
 import type { Kind, KubeObject } from '../../kube/objects.js';
@@ -6,8 +7,8 @@ import type { Blocker, Step } from './step.js';
 
 const RETRY_MS = 200;
 
-/** `recheckMs` is for what no watch announces: a log line, or time passing. */
-export type Verdict<T> = { done: T } | (Blocker & { recheckMs?: number | undefined });
+/** `recheckMs` is for what no watch announces: a log line, or time passing. With a `failure`, the wait gives up. */
+export type Verdict<T> = { done: T } | (Blocker & { recheckMs?: number | undefined; failure?: Failure | undefined });
 
 type Queries = Record<string, Omit<Query<never>, 'kind'> & { kind: Kind<KubeObject> }>;
 export type Seen<Q extends Queries> = { [Name in keyof Q]: NonNullable<Q[Name]['kind']['object']>[] };
@@ -67,6 +68,7 @@ export async function waitUntil<Q extends Queries, V extends Verdict<unknown>>(
           return verdict.done;
         }
         if (verdict) step.waitingFor(verdict);
+        if (verdict?.failure) throw verdict.failure;
         recheckMs = verdict?.recheckMs;
       } catch (error) {
         await sleep(step.endure(error).retryAfterMs ?? RETRY_MS, undefined, { signal: step.signal });

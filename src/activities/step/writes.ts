@@ -83,6 +83,25 @@ export async function ensureNamespace(step: Step, name: string): Promise<void> {
   await createIfAbsent(step, Namespaces, { metadata: { name, labels } });
 }
 
+function overlay<T extends KubeObject>(desired: T, live: T, dropAnnotations: readonly string[]): T {
+  const labels = { ...live.metadata.labels, ...desired.metadata.labels };
+  const kept = Object.entries(live.metadata.annotations ?? {}).filter(([key]) => !dropAnnotations.includes(key));
+  const annotations = { ...Object.fromEntries(kept), ...desired.metadata.annotations };
+  return { ...live, ...desired, metadata: { ...live.metadata, labels, annotations } };
+}
+
+/** What the server would store of `desired`, with its defaults filled in. */
+export async function preview<T extends KubeObject>(
+  step: Step,
+  kind: Kind<T>,
+  desired: T,
+  live: T,
+  dropAnnotations: readonly string[] = [],
+): Promise<T> {
+  const whole = overlay(desired, live, dropAnnotations);
+  return isSame(live, whole) ? live : step.kube.replace(kind, whole, { dryRun: true });
+}
+
 /**
  * Makes an object of ours equal to `desired`, writing only if the server would store something else.
  * Others' labels and annotations stay, except those in `dropAnnotations`.
@@ -97,11 +116,8 @@ export async function converge<T extends KubeObject>(
   if (!live) return createObject(step, kind, desired, 'apply');
 
   const { kube } = step;
-  const labels = { ...live.metadata.labels, ...desired.metadata.labels };
-  const kept = Object.entries(live.metadata.annotations ?? {}).filter(([key]) => !dropAnnotations.includes(key));
-  const annotations = { ...Object.fromEntries(kept), ...desired.metadata.annotations };
-  const whole = { ...live, ...desired, metadata: { ...live.metadata, labels, annotations } };
-  const outcome = isSame(live, whole) ? live : await kube.replace(kind, whole, { dryRun: true });
+  const whole = overlay(desired, live, dropAnnotations);
+  const outcome = await preview(step, kind, desired, live, dropAnnotations);
   if (isSame(live, outcome)) {
     step.ledger.record({ action: 'unchanged', ...subjectOf(kind, live) });
     return live;

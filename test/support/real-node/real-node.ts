@@ -1,4 +1,4 @@
-import { execFileSync, spawn } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, openSync, readFileSync, readlinkSync, renameSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
@@ -12,7 +12,8 @@ const INIT = fileURLToPath(new URL('init.sh', import.meta.url));
 export const BRIDGE = process.env.SLIPWAY_TEST_BRIDGE;
 
 const namespaceOf = (pid, kind) => readlinkSync(`/proc/${pid}/ns/${kind}`);
-let nextHost = 10;
+// Test files share the bridge, so each has a range of addresses of its own.
+let nextHost = 10 * (1 + Number(process.env.VITEST_WORKER_ID));
 
 function containerdConfig({ noHandler, registry }) {
   const cri = 'plugins."io.containerd.grpc.v1.cri"';
@@ -128,6 +129,15 @@ export class RealNode {
     const file = this.path('/var/lib/kubelet/device-plugins/machine.json');
     writeFileSync(`${file}.new`, JSON.stringify(machine));
     renameSync(`${file}.new`, file);
+  }
+
+  killContainers() {
+    const ctr = ['--address', this.path('/run/containerd/containerd.sock'), '--namespace', 'k8s.io', 'tasks'];
+    for (const id of execFileSync('ctr', [...ctr, 'list', '--quiet'], { encoding: 'utf8' })
+      .trim()
+      .split('\n')) {
+      spawnSync('ctr', [...ctr, 'kill', '--signal', 'KILL', id]);
+    }
   }
 
   /** Pulls the plug. */

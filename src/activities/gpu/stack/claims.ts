@@ -1,0 +1,116 @@
+import { Failure } from '../../../contracts/failures.js';
+import { canonical, few } from '../../../contracts/text.js';
+import { parseJson } from '../../../kube/answers.js';
+import type { Kube } from '../../../kube/kube.js';
+import {
+  type ConfigMap,
+  ConfigMaps,
+  controllerOf,
+  type DaemonSet,
+  nameOf,
+  type Node,
+  OURS,
+} from '../../../kube/objects.js';
+import { selectsNode } from '../../../kube/scheduling.js';
+import type { Step } from '../../step/step.js';
+import { retryConflicts } from '../../step/writes.js';
+import { describePlugin, isPlugin, podSpecOf } from '../plugins.js';
+import { STACK_LABEL } from './components.js';
+import { unreadable } from './record.js';
+import { selects, type StackSpec } from './spec.js';
+
+/**
+ * One ConfigMap lists every config, earliest first, with the selectors that it holds. A write to it is guarded by its
+ * version, so of two configs that claim a node at once, exactly one sees the other.
+ */
+const CLAIMS = { namespace: 'kube-system', name: 'slipway-gpu-stacks' };
+
+export const claimsQuery = {
+  kind: ConfigMaps,
+  namespace: CLAIMS.namespace,
+  fieldSelector: `metadata.name=${CLAIMS.name}`,
+};
+
+/** A config that was refused has no selectors: it blocks nobody, and its record can still be found. */
+export type Claim = Pick<StackSpec, 'name' | 'namespace' | 'selectors'>;
+
+export function parseClaims(object: ConfigMap | undefined): Claim[] {
+  if (!object) return [];
+  const claims = parseJson(`{"claims":${object.data?.claims}}`)?.claims;
+  if (object.data?.version !== '1' || !Array.isArray(claims)) throw unreadable(object);
+  return claims as Claim[];
+}
+
+export async function readClaims(kube: Kube): Promise<Claim[]> {
+  return parseClaims(await kube.find(ConfigMaps, CLAIMS));
+}
+
+function changeClaims(step: Step, change: (claims: Claim[]) => Claim[]): Promise<void> {
+  return retryConflicts(step, async () => {
+    const live = await step.kube.find(ConfigMaps, CLAIMS);
+    const before = parseClaims(live);
+    const claims = canonical(change(before));
+    if (step.dryRun || claims === canonical(before)) return;
+    const object = { metadata: live?.metadata ?? { ...CLAIMS, labels: OURS }, data: { version: '1', claims } };
+    await (live ? step.kube.replace(ConfigMaps, object) : step.kube.create(ConfigMaps, object));
+  });
+}
+
+export function holds(claims: readonly Claim[], { name, selectors }: Claim): boolean {
+  return claims.some((claim) => claim.name === name && canonical(claim.selectors) === canonical(selectors));
+}
+
+/** The first config that had one of this config's nodes before it did. New selectors go to the back of the line. */
+export function findOverlap(claims: readonly Claim[], spec: Claim, nodes: readonly Node[]): string | undefined {
+  const position = holds(claims, spec) ? claims.findIndex(({ name }) => name === spec.name) : claims.length;
+  const wanted = nodes.filter((node) => selects(spec, node));
+  for (const other of claims.slice(0, position).filter(({ name }) => name !== spec.name)) {
+    const shared = wanted.filter((node) => selects(other, node)).map(nameOf);
+    if (shared.length > 0)
+      return `The GPU config ${other.name} already has ${few(shared)}. Narrow nodeSelector, or remove that config`;
+  }
+  return undefined;
+}
+
+/** Claims the config's nodes, or returns why it cannot. A refusal leaves what the config held before. */
+export async function claim(
+  step: Step,
+  { name, namespace, selectors }: Claim,
+  nodes: readonly Node[],
+): Promise<string | undefined> {
+  const wanted = { name, namespace, selectors };
+  let overlap: string | undefined;
+  await changeClaims(step, (claims) => {
+    const earlier = claims.find((other) => other.name === name);
+    if (earlier && earlier.namespace !== namespace) {
+      const message = `The GPU config ${name} is in the namespace ${earlier.namespace}. To move it, run removeGpuStack first`;
+      throw new Failure('Conflict', 'StackElsewhere', message);
+    }
+    overlap = findOverlap(claims, wanted, nodes);
+    if (holds(claims, wanted) || (overlap && earlier)) return claims;
+    return [...claims.filter((other) => other !== earlier), overlap ? { ...wanted, selectors: [] } : wanted];
+  });
+  return overlap;
+}
+
+export function release(step: Step, name: string): Promise<void> {
+  return changeClaims(step, (claims) => claims.filter((other) => other.name !== name));
+}
+
+/** The GPU Operator, or a plugin outside every config, that already serves one of this config's nodes. */
+export function findOutsider(
+  spec: StackSpec,
+  daemonSets: readonly DaemonSet[],
+  nodes: readonly Node[],
+): string | undefined {
+  const wanted = nodes.filter((node) => selects(spec, node));
+  for (const other of daemonSets) {
+    const isRival = controllerOf(other)?.kind === 'ClusterPolicy' || (spec.devicePlugin && isPlugin(other));
+    if (!isRival || other.metadata.labels?.[STACK_LABEL] || other.metadata.name === `${spec.name}-device-plugin`)
+      continue;
+    const shared = wanted.filter((node) => selectsNode(podSpecOf(other), node)).map(nameOf);
+    if (shared.length > 0)
+      return `${describePlugin(other)}, already serves ${few(shared)}. Remove it, or narrow nodeSelector`;
+  }
+  return undefined;
+}

@@ -1,0 +1,118 @@
+import { z } from 'zod';
+import { target } from '../../../contracts/cluster.js';
+import { formatMs } from '../../../contracts/duration.js';
+import { Failure } from '../../../contracts/failures.js';
+import { stackOptions } from '../../../contracts/gpu-stack.js';
+import { taintPatterns } from '../../../contracts/taints.js';
+import { canonical } from '../../../contracts/text.js';
+import { DaemonSets, Nodes } from '../../../kube/objects.js';
+import { defineActivity } from '../../step/define.js';
+import type { Step } from '../../step/step.js';
+import { waitUntil } from '../../step/wait.js';
+import { ensureNamespace, retryConflicts } from '../../step/writes.js';
+import { refuseWhileInUse } from '../remove-device-plugin.js';
+import { claim, findOutsider, readClaims } from './claims.js';
+import { Modules } from './components.js';
+import { CONFLICT, type Outcome, Reconciler, stackQueries } from './reconciler.js';
+import { findRecord, saveSpec, saveStanding, type StackRecord, toConditions } from './record.js';
+import { resolveSpec, selects, type StackSpec } from './spec.js';
+import { present } from './status.js';
+
+const RECHECK_MS = 250;
+/** The last moments are kept for recording why time ran out. */
+const RECORDING_MS = 700;
+
+const input = z.strictObject({ ...target, ...stackOptions, tolerateTaints: taintPatterns.optional() });
+
+async function requireKmm(step: Step, { namespace }: StackSpec): Promise<void> {
+  if ((await step.kube.snapshot({ kind: Modules, namespace, optional: true })).version !== undefined) return;
+  const message =
+    'A driver image needs Kernel Module Management (KMM), which is not installed. Install it, or leave driver out to use a preinstalled one';
+  throw new Failure('Unsupported', 'KmmMissing', message);
+}
+
+/** KMM unloads the old driver when its Module changes or goes. */
+async function guardDriver(step: Step, before: StackSpec | undefined, after: StackSpec): Promise<void> {
+  if (!before?.driver) return;
+  const isChanged = canonical(before.driver) !== canonical(after.driver);
+  await refuseWhileInUse(step, (node) => selects(before, node) && (isChanged || !selects(after, node)));
+}
+
+/** Checks all that can be checked, claims the nodes, and records the spec. No component is written before this. */
+async function admit(step: Step, options: z.infer<typeof input>): Promise<StackRecord> {
+  const { kube } = step;
+  const [claims, nodes, daemonSets] = await Promise.all([
+    readClaims(kube),
+    kube.list({ kind: Nodes }),
+    kube.list({ kind: DaemonSets }),
+  ]);
+  const earlier = claims.find(({ name }) => name === options.name);
+  const spec = resolveSpec(options, options.namespace ?? earlier?.namespace ?? 'kube-system', nodes, process.env);
+  const live = await findRecord(kube, spec);
+  if (live?.isRemoving)
+    throw new Failure(
+      'Conflict',
+      'StackRemoving',
+      `${spec.name} is being removed. Finish that with removeGpuStack first`,
+    );
+  if (spec.driver) await requireKmm(step, spec);
+  if (!options.allowInUse) await guardDriver(step, live?.spec, spec);
+
+  const outsider = findOutsider(spec, daemonSets, nodes);
+  const conflict = outsider ?? (await claim(step, spec, nodes));
+  if (!live && !outsider) await ensureNamespace(step, spec.namespace);
+  if (!conflict) return saveSpec(step, spec, live);
+
+  // A config that runs keeps its record when a change to it is refused.
+  const standing = { state: 'Errored', reason: CONFLICT, message: conflict } as const;
+  step.conditions = toConditions(standing, []);
+  if (!outsider && !earlier?.selectors.length) await saveStanding(step, await saveSpec(step, spec, live), standing);
+  throw new Failure('Conflict', CONFLICT, conflict);
+}
+
+function toFailure({ reason = 'Unknown', message, refusal }: Outcome): Failure {
+  return new Failure(
+    reason === CONFLICT ? 'Conflict' : refusal?.type === 'Conflict' ? 'Conflict' : 'Unhealthy',
+    reason,
+    `${reason}: ${message}`,
+  );
+}
+
+export const deployGpuStack = defineActivity(input, async (step, options) => {
+  let record = await retryConflicts(step, () => admit(step, options));
+  const { spec } = record;
+  const reconciler = new Reconciler(step, spec);
+
+  await waitUntil(step, stackQueries(spec), async (scene, wake) => {
+    const outcome = await reconciler.pass(spec, scene, wake).catch((error: unknown) => {
+      if (!(error instanceof Failure) || error.reason !== 'RecordChanged') throw error;
+      throw new Failure('Conflict', error.reason, `Another run changed or removed ${spec.name} during this one`);
+    });
+    const isLate = outcome.state === 'Progressing' && !step.dryRun && step.remainingMs < RECORDING_MS;
+    const message = `${isLate ? `Gave up after ${formatMs(step.timeoutMs)} of waiting` : 'Waiting'} for ${outcome.message}`;
+    const standing: Outcome =
+      outcome.state !== 'Progressing' || step.dryRun
+        ? outcome
+        : isLate && outcome.blame
+          ? { state: 'Errored', reason: outcome.blame, message }
+          : { state: 'Progressing', message };
+    record = await retryConflicts(step, async (isRetry) => {
+      const current = isRetry ? await findRecord(step.kube, spec) : record;
+      const isOurs = current && !current.isRemoving && canonical(current.spec) === canonical(spec);
+      if (!isOurs)
+        throw new Failure('Conflict', 'RecordChanged', `Another run changed or removed ${spec.name} during this one`);
+      return saveStanding(step, current, standing);
+    });
+
+    const blocker = { waitingFor: outcome.message, findings: outcome.findings };
+    if (outcome.state === 'Errored') return { ...blocker, failure: toFailure(outcome) };
+    if (isLate)
+      return {
+        ...blocker,
+        failure: new Failure('TimedOut', outcome.blame ?? 'Deadline', `${message}. Check that, or raise timeout`),
+      };
+    return outcome.state === 'Ready' || step.dryRun ? { done: undefined } : { ...blocker, recheckMs: RECHECK_MS };
+  });
+  step.ledger.confirmDeletes();
+  return present(record);
+});

@@ -1,0 +1,113 @@
+import type { Finding } from '../../../contracts/findings.js';
+import { formatTaint } from '../../../contracts/taints.js';
+import { clip, few, groupBy } from '../../../contracts/text.js';
+import {
+  controllerOf,
+  type DaemonSet,
+  type Event,
+  isPodReady,
+  nameOf,
+  type Node,
+  type Pod,
+} from '../../../kube/objects.js';
+import { isControlledTaint, taintsBlockingDaemon } from '../../../kube/scheduling.js';
+import { diagnosePod } from '../diagnose-pod.js';
+import { timeOf } from '../diagnose.js';
+import { podsByNode, podSpecOf } from '../plugins.js';
+import type { StackAddress } from './components.js';
+
+/** Why a component is not ready. */
+export interface Lag {
+  message: string;
+  isHopeless: boolean;
+  findings?: Finding[] | undefined;
+}
+
+export interface PodEvidence {
+  pods: readonly Pod[];
+  events: readonly Event[];
+  /** Older events are no reason to give up. */
+  freshSince: number;
+}
+
+export function podsOf({ metadata }: DaemonSet, pods: readonly Pod[]): Pod[] {
+  return pods.filter((pod) => controllerOf(pod)?.uid === metadata.uid);
+}
+
+/** Whether each of these nodes runs a Ready pod of the DaemonSet's current revision. */
+export function judgeDaemonSet(
+  daemonSet: DaemonSet,
+  nodes: readonly Node[],
+  isCurrent: (pod: Pod) => boolean,
+  { pods, events, freshSince }: PodEvidence,
+): Lag | undefined {
+  const byNode = podsByNode(podsOf(daemonSet, pods));
+  const eventsOf = groupBy(
+    events.toSorted((a, b) => timeOf(a) - timeOf(b)),
+    ({ involvedObject }) => involvedObject.uid ?? '',
+  );
+  const isFresh = (event: Event) => timeOf(event) >= freshSince;
+  const refusal = eventsOf.get(daemonSet.metadata.uid ?? '')?.findLast(({ reason }) => reason === 'FailedCreate');
+
+  function lagOn(node: Node): Lag | undefined {
+    const pod = byNode.get(nameOf(node));
+    if (!pod) {
+      const taints = taintsBlockingDaemon(podSpecOf(daemonSet), node);
+      if (taints[0])
+        return {
+          message: `${formatTaint(taints[0])} keeps it off; add that to tolerations`,
+          isHopeless: !taints.every(isControlledTaint),
+        };
+      const isHopeless = refusal !== undefined && isFresh(refusal) && /PodSecurity|quota/.test(refusal.message ?? '');
+      return {
+        message: refusal?.message?.replace(/pods "[^"]*"/, 'its pod') ?? 'its pod has not been created yet',
+        isHopeless,
+      };
+    }
+    if (!isCurrent(pod)) return { message: 'its old pod waits for its turn', isHopeless: false };
+    if (isPodReady(pod)) return undefined;
+    // No log is read, and `null` says so: a crash then counts by its restarts alone.
+    const facts = {
+      pod,
+      events: eventsOf.get(pod.metadata.uid ?? '') ?? [],
+      log: null,
+      isComing: () => false,
+      isFresh,
+    };
+    const diagnosis = diagnosePod(facts);
+    return {
+      message: diagnosis?.evidence ?? 'its readiness probe has not passed',
+      isHopeless: diagnosis?.waitingHelps === false,
+    };
+  }
+
+  const lags = nodes.flatMap((node) => {
+    const lag = lagOn(node);
+    return lag ? { ...lag, name: nameOf(node) } : [];
+  });
+  const isQueued = ({ message }: Lag) => message.includes('its turn');
+  const [worst] = lags.sort(
+    (a, b) =>
+      Number(b.isHopeless) - Number(a.isHopeless) ||
+      Number(isQueued(a)) - Number(isQueued(b)) ||
+      a.name.localeCompare(b.name),
+  );
+  if (!worst) return undefined;
+  const names = few(
+    lags
+      .filter((lag) => lag.isHopeless === worst.isHopeless && isQueued(lag) === isQueued(worst))
+      .map(({ name }) => name),
+  );
+  return { message: `${nameOf(daemonSet)} on ${names} (${clip(worst.message, 300)})`, isHopeless: worst.isHopeless };
+}
+
+/** A Module has no conditions. KMM labels each node where it has loaded the driver. */
+export function judgeModule({ name, namespace }: StackAddress, nodes: readonly Node[]): Lag | undefined {
+  const label = `kmm.node.kubernetes.io/${namespace}.${name}-driver.ready`;
+  const lacking = nodes.filter(({ metadata }) => metadata.labels?.[label] === undefined).map(nameOf);
+  if (lacking.length === 0) return undefined;
+  return {
+    message: `KMM to load the driver on ${few(lacking)} (its worker pods tell why not; each kernel needs an image)`,
+    isHopeless: false,
+  };
+}

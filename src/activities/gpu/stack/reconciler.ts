@@ -1,0 +1,257 @@
+import { Failure, hasStatus } from '../../../contracts/failures.js';
+import { type Finding, formatFinding } from '../../../contracts/findings.js';
+import { formatRequirements } from '../../../contracts/selectors.js';
+import { canonical, few, plural } from '../../../contracts/text.js';
+import {
+  ConfigMaps,
+  type DaemonSet,
+  DaemonSets,
+  Events,
+  isNodeReady,
+  type KubeObject,
+  nameOf,
+  type Node,
+  Nodes,
+  OURS,
+  Pods,
+  RuntimeClasses,
+} from '../../../kube/objects.js';
+import type { Step } from '../../step/step.js';
+import type { Seen } from '../../step/wait.js';
+import { createIfAbsent } from '../../step/writes.js';
+import { finishUpgrade } from '../deploy-device-plugin.js';
+import { CONFIRM_MS, type GpuGoal, GpuWait } from '../gpu-wait.js';
+import { isObserved, Revisions } from '../revisions.js';
+import { readRecord } from '../upgrade-record.js';
+import { claim, claimsQuery, findOutsider, findOverlap, holds, parseClaims } from './claims.js';
+import {
+  DRIVER_LABEL,
+  livePartsOf,
+  Modules,
+  objectQueries,
+  type Part,
+  reasonOf,
+  RUNTIME_CLASS,
+  ServiceMonitors,
+  STACK_LABEL,
+  type StackAddress,
+} from './components.js';
+import { stackParts, stackPlacement } from './manifests.js';
+import { keepLabel, Pruner } from './pruner.js';
+import { judgeDaemonSet, judgeModule, type Lag, podsOf } from './readiness.js';
+import { findRecord, type Standing } from './record.js';
+import { selects, type StackSpec } from './spec.js';
+import { ToolkitRollout } from './toolkit-rollout.js';
+import { PartWriter } from './writer.js';
+
+const KIND_RECHECK_MS = 10_000;
+export const CONFLICT = 'ConflictingNodeSelector';
+
+export function stackQueries(stack: StackAddress) {
+  const { name, namespace } = stack;
+  return {
+    ...objectQueries(stack),
+    nodes: { kind: Nodes },
+    pods: { kind: Pods, namespace, labelSelector: `${STACK_LABEL}=${name}` },
+    events: { kind: Events, namespace },
+    runtimeClasses: { kind: RuntimeClasses },
+    claims: claimsQuery,
+  };
+}
+
+export type Scene = Seen<ReturnType<typeof stackQueries>>;
+
+export interface Outcome extends Standing {
+  /** The component's reason, also while it only lags. */
+  blame?: string;
+  findings?: Finding[] | undefined;
+  /** The refusal of a write. */
+  refusal?: Failure;
+}
+
+type Placed = Part & { live: KubeObject };
+
+/** One pass makes a cluster equal to a spec as far as it can without waiting. Deploying and reconciling both repeat it. */
+export class Reconciler {
+  private readonly writer: PartWriter;
+  private readonly toolkit: ToolkitRollout;
+  private readonly pruner: Pruner;
+  private readonly revisions = new Map<string, Revisions>();
+  private plugin: { key: string; goal: GpuGoal; wait: GpuWait } | undefined;
+  private monitors = { exist: false, checkedAt: 0 };
+  private hopeless: { reason: string; since: number } | undefined;
+
+  constructor(
+    private readonly step: Step,
+    private readonly stack: StackAddress,
+  ) {
+    this.writer = new PartWriter(step);
+    this.toolkit = new ToolkitRollout(step, stack.name);
+    this.pruner = new Pruner(step, stack, this.toolkit);
+  }
+
+  async pass(spec: StackSpec, scene: Scene, wake: () => void): Promise<Outcome> {
+    const claims = parseClaims(scene.claims[0]);
+    const overlap = holds(claims, spec) ? findOverlap(claims, spec, scene.nodes) : await this.reclaim(spec, scene);
+    const conflict = overlap ?? findOutsider(spec, scene.daemonSets, scene.nodes);
+    if (conflict) return { state: 'Errored', reason: CONFLICT, message: conflict };
+
+    const nodes = scene.nodes.filter((node) => selects(spec, node));
+    const live = livePartsOf(spec, scene);
+    const placed = await this.place(spec, scene, live, nodes);
+    if (!Array.isArray(placed)) return placed;
+
+    const ready = nodes.filter(isNodeReady);
+    const kept = new Set(placed.map(({ component }) => component));
+    // The old settings of a plugin in mid-upgrade go when that is over.
+    const isSurplus = ({ kind, object, component }: Part) =>
+      !placed.some((part) => part.kind === kind && nameOf(part.object) === nameOf(object)) &&
+      !(kind === ConfigMaps && kept.has(component));
+    const pruning = await this.pruner.advance({ ...scene, parts: live.filter(isSurplus), kept });
+
+    for (const part of placed.filter(({ kind }) => kind === DaemonSets || kind === Modules)) {
+      const lag = await this.judge(spec, part, scene, ready, wake);
+      if (lag && !this.step.dryRun) return this.lagging(part, lag);
+    }
+    this.hopeless = undefined;
+    if (this.step.dryRun) return { state: 'Progressing', message: 'A dry run waits for nothing' };
+    if (ready.length < spec.minNodes) return { state: 'Progressing', message: tooFewNodes(spec, ready) };
+    if (pruning) return { state: 'Progressing', message: pruning.message };
+    const away = nodes.filter((node) => !isNodeReady(node)).map(nameOf);
+    return {
+      state: 'Ready',
+      message: `The GPU stack runs on ${plural(ready.length, 'node')}${away.length > 0 ? `; not Ready: ${few(away)}` : ''}`,
+    };
+  }
+
+  /** A watch can lag behind a deploy or a removal, so a write first checks that the record still asks for it. */
+  private async confirm(spec: StackSpec): Promise<void> {
+    const record = this.step.dryRun ? { spec, isRemoving: false } : await findRecord(this.step.kube, this.stack);
+    if (record && !record.isRemoving && canonical(record.spec) === canonical(spec)) return;
+    throw new Failure('Conflict', 'RecordChanged', `The record of ${spec.name} is changing`, { patience: 'full' });
+  }
+
+  private async reclaim(spec: StackSpec, { nodes, claims }: Scene): Promise<string | undefined> {
+    const others = parseClaims(claims[0]);
+    // A deploy claims its new selectors just before it records them.
+    if (others.some(({ name, selectors }) => name === spec.name && selectors.length > 0))
+      return findOverlap(others, spec, nodes);
+    const overlap = findOverlap(others, spec, nodes);
+    if (overlap) return overlap;
+    await this.confirm(spec);
+    return claim(this.step, spec, nodes);
+  }
+
+  /** Writes what is missing or has drifted, and stops at the first object that is refused. */
+  private async place(spec: StackSpec, scene: Scene, live: Part[], nodes: Node[]): Promise<Placed[] | Outcome> {
+    const { step } = this;
+    const needsClass = spec.devicePlugin ?? spec.dcgm ?? spec.dcgmExporter ?? spec.toolkit;
+    if (needsClass && !scene.runtimeClasses.some((one) => nameOf(one) === RUNTIME_CLASS)) {
+      await this.confirm(spec);
+      await createIfAbsent(step, RuntimeClasses, {
+        metadata: { name: RUNTIME_CLASS, labels: OURS },
+        handler: RUNTIME_CLASS,
+      });
+    }
+    const placed: Placed[] = [];
+    for (const part of stackParts(spec, await this.haveMonitors())) {
+      const seen = live.find(({ kind, object }) => kind === part.kind && nameOf(object) === nameOf(part.object));
+      const current = this.writer.current(part, seen?.object);
+      if (!current) await this.confirm(spec);
+      try {
+        const written = current ?? (await this.writer.write(part, nodes));
+        placed.push({ ...part, live: this.writer.current(part, seen?.object) ?? written });
+      } catch (error) {
+        if (
+          !(error instanceof Failure) ||
+          error.patience === 'full' ||
+          error.reason === 'Forbidden' ||
+          hasStatus(error, 401)
+        )
+          throw error;
+        return { state: 'Errored', reason: reasonOf(part), message: error.message, refusal: error };
+      }
+    }
+    if (spec.driver) {
+      const isLabelled = (node: Node) => !stackPlacement(spec).nodeSelector && selects(spec, node);
+      await keepLabel(step, DRIVER_LABEL, spec.name, scene.nodes, isLabelled);
+    }
+    return placed;
+  }
+
+  private async haveMonitors(): Promise<boolean> {
+    if (!this.monitors.exist && Date.now() - this.monitors.checkedAt > KIND_RECHECK_MS) {
+      const { version } = await this.step.kube.snapshot({
+        ...objectQueries(this.stack).serviceMonitors,
+        kind: ServiceMonitors,
+      });
+      this.monitors = { exist: version !== undefined, checkedAt: Date.now() };
+    }
+    return this.monitors.exist;
+  }
+
+  private async judge(
+    spec: StackSpec,
+    part: Placed,
+    scene: Scene,
+    ready: Node[],
+    wake: () => void,
+  ): Promise<Lag | undefined> {
+    if (part.kind === Modules) return judgeModule(spec, ready);
+    const daemonSet = part.live as DaemonSet;
+    const rollOut = (judge: (nodes: readonly Node[]) => Lag | undefined) =>
+      this.toolkit.advance({ ...scene, daemonSet, isWanted: (node) => selects(spec, node), judge });
+    if (this.step.dryRun) return part.component === 'toolkit' ? rollOut(() => undefined) : undefined;
+    if (!isObserved(daemonSet) || !scene.daemonSets.includes(daemonSet)) {
+      return { message: `the DaemonSet controller to see ${nameOf(daemonSet)}`, isHopeless: false };
+    }
+    if (part.component === 'device-plugin')
+      return ready.length > 0 ? this.judgePlugin(spec, daemonSet, scene, ready, wake) : undefined;
+
+    const revisions = this.revisions.get(daemonSet.metadata.uid ?? '') ?? new Revisions(this.step.kube);
+    this.revisions.set(daemonSet.metadata.uid ?? '', revisions);
+    const isCurrent = await revisions.isCurrentOf(daemonSet, podsOf(daemonSet, scene.pods));
+    const judge = (nodes: readonly Node[]) =>
+      judgeDaemonSet(daemonSet, nodes, isCurrent, { ...scene, freshSince: this.step.startedAt - 1000 });
+    return part.component === 'toolkit' ? rollOut(judge) : judge(ready);
+  }
+
+  /** The same wait, upgrade and diagnosis as deployDevicePlugin's, asked for every Ready node. */
+  private async judgePlugin(
+    spec: StackSpec,
+    plugin: DaemonSet,
+    scene: Scene,
+    ready: Node[],
+    wake: () => void,
+  ): Promise<Lag | undefined> {
+    const key = canonical([plugin.metadata.uid, plugin.metadata.generation, spec.devicePlugin]);
+    if (this.plugin?.key !== key) {
+      const goal = { plugin, isOurs: true, minNodes: 1, gpusPerNode: spec.devicePlugin?.gpusPerNode ?? 1 };
+      this.plugin = { key, goal, wait: await GpuWait.begin(this.step, goal) };
+    }
+    this.plugin.goal.minNodes = ready.length;
+    const verdict = await this.plugin.wait.judge({ ...scene, pods: podsOf(plugin, scene.pods) }, wake);
+    if ('done' in verdict) return readRecord(plugin) && void (await finishUpgrade(this.step, plugin));
+    const causes = verdict.findings?.slice(0, 3).map(formatFinding) ?? [];
+    return {
+      message: [verdict.waitingFor, ...causes].join('. '),
+      isHopeless: verdict.failure !== undefined,
+      findings: verdict.findings,
+    };
+  }
+
+  private lagging(part: Part, { message, isHopeless, findings }: Lag): Outcome {
+    const reason = reasonOf(part);
+    if (!isHopeless || this.hopeless?.reason !== reason)
+      this.hopeless = isHopeless ? { reason, since: Date.now() } : undefined;
+    if (!this.hopeless || Date.now() - this.hopeless.since < CONFIRM_MS)
+      return { state: 'Progressing', blame: reason, message, findings };
+    return { state: 'Errored', reason, message: `Waiting will not bring ${message}`, findings };
+  }
+}
+
+function tooFewNodes({ selectors, minNodes }: StackSpec, ready: Node[]): string {
+  const [only, ...others] = selectors;
+  const choice = only && others.length === 0 ? formatRequirements(only) : 'a GPU label';
+  return `${plural(minNodes, 'Ready node')} with ${choice} (${ready.length} so far)`;
+}

@@ -1,0 +1,45 @@
+import { z } from 'zod';
+import { target } from '../../../contracts/cluster.js';
+import { removeStackOptions } from '../../../contracts/gpu-stack.js';
+import { ConfigMaps } from '../../../kube/objects.js';
+import { defineActivity } from '../../step/define.js';
+import { waitUntil } from '../../step/wait.js';
+import { deleteObjects } from '../../step/writes.js';
+import { refuseWhileInUse, removeRuntimeClasses } from '../remove-device-plugin.js';
+import { readClaims, release } from './claims.js';
+import { type Component, livePartsOf, metadataOf, objectQueries, STACK_LABEL } from './components.js';
+import { Pruner } from './pruner.js';
+import { stackQueries } from './reconciler.js';
+import { selects } from './spec.js';
+import { ToolkitRollout } from './toolkit-rollout.js';
+
+const RECHECK_MS = 250;
+
+/** The claim goes last. It outlives the record, so a retry finds the config, as does a removal after a record was deleted by hand. */
+export const removeGpuStack = defineActivity(
+  z.strictObject({ ...target, ...removeStackOptions }),
+  async (step, { name, allowInUse }) => {
+    const { kube, dryRun } = step;
+    const stack = (await readClaims(kube)).find((claim) => claim.name === name);
+    step.ledger.confirmDeletes();
+    if (!stack) return { summary: `The cluster has no GPU config ${name}` };
+    if (!allowInUse) await refuseWhileInUse(step, (node) => selects(stack, node));
+
+    const address = metadataOf(stack, 'record');
+    const record = await kube.find(ConfigMaps, address);
+    if (record && record.data?.removing !== 'true')
+      await kube.patch(ConfigMaps, address, { data: { removing: 'true' } }, { dryRun });
+
+    const pruner = new Pruner(step, stack, new ToolkitRollout(step, name));
+    const { nodes, pods } = stackQueries(stack);
+    await waitUntil(step, { ...objectQueries(stack), nodes, pods }, async (scene) => {
+      const lag = await pruner.advance({ ...scene, parts: livePartsOf(stack, scene), kept: new Set<Component>() });
+      return lag ? { waitingFor: lag.message, recheckMs: RECHECK_MS } : { done: undefined };
+    });
+
+    await removeRuntimeClasses(step, ({ metadata }) => metadata.labels?.[STACK_LABEL] === name);
+    await deleteObjects(step, ConfigMaps, record ? [record] : []);
+    await release(step, name);
+    return { summary: `The GPU config ${name} ${dryRun ? 'would be' : 'is'} removed` };
+  },
+);

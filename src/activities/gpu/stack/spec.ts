@@ -1,0 +1,164 @@
+import { Failure } from '../../../contracts/failures.js';
+import { type ImageName, type Images, onMirror, resolveImages } from '../../../contracts/gpu-images.js';
+import type { DISTRIBUTIONS, StackOptions } from '../../../contracts/gpu-stack.js';
+import { splitImage } from '../../../contracts/gpu.js';
+import { toMs } from '../../../contracts/duration.js';
+import { parseSelector, type Requirement, satisfies } from '../../../contracts/selectors.js';
+import { type TaintPattern, toPattern } from '../../../contracts/taints.js';
+import { few } from '../../../contracts/text.js';
+import { nameOf, type Node, type Toleration } from '../../../kube/objects.js';
+import { tolerationOf, toToleration } from '../../../kube/scheduling.js';
+import { GPU_LABELS } from '../inventory.js';
+import { type PluginPlan, STANDARD_TOLERATIONS, uniqueTolerations } from '../manifest.js';
+
+type Distribution = (typeof DISTRIBUTIONS)[number];
+
+export interface ContainerdPaths {
+  config: string;
+  socket: string;
+  dropIn?: string | undefined;
+}
+
+/** A config with nothing left to a default, so that every worker makes the same objects of it. Records store this. */
+export interface StackSpec {
+  name: string;
+  namespace: string;
+  /** A node must satisfy one of them. */
+  selectors: Requirement[][];
+  tolerations: Toleration[];
+  minNodes: number;
+  pullSecrets: string[];
+  /** The images of the checks that order the layers. Without `driver`, the driver is not checked. */
+  validation: { driver?: string | undefined; toolkit: string };
+  driver?: { image: string; version: string; kernelRegexp: string } | undefined;
+  toolkit?: ({ image: string; settleSeconds: number } & ContainerdPaths) | undefined;
+  devicePlugin?: (PluginPlan & { gpusPerNode: number }) | undefined;
+  dcgm?: { image: string } | undefined;
+  dcgmExporter?: { image: string; kubeletRoot: string } | undefined;
+  driverExporter?: { image: string; port: number } | undefined;
+}
+
+/** RKE2's socket is under k3s too. */
+const RANCHER_SOCKET = '/run/k3s/containerd/containerd.sock';
+const CONTAINERD: Record<Distribution, ContainerdPaths> = {
+  kubeadm: {
+    config: '/etc/containerd/config.toml',
+    socket: '/run/containerd/containerd.sock',
+    dropIn: '/etc/containerd/conf.d/99-nvidia.toml',
+  },
+  k3s: { config: '/var/lib/rancher/k3s/agent/etc/containerd/config.toml', socket: RANCHER_SOCKET },
+  rke2: { config: '/var/lib/rancher/rke2/agent/etc/containerd/config.toml', socket: RANCHER_SOCKET },
+};
+
+const GPU_SELECTORS = Object.entries(GPU_LABELS).map(([key, value]): Requirement[] => [
+  value === true ? { key, operator: 'Exists' } : { key, operator: 'In', values: [value] },
+]);
+
+export function selects({ selectors }: Pick<StackSpec, 'selectors'>, node: Node): boolean {
+  return selectors.some((selector) => satisfies(node.metadata.labels, selector));
+}
+
+export function distributionOf(node: Node): string {
+  const { kubeletVersion = '', containerRuntimeVersion = '' } = node.status?.nodeInfo ?? {};
+  return (
+    /^(cri-o|docker)/.exec(containerRuntimeVersion)?.[1] ?? /\+(k3s|rke2|k0s)/.exec(kubeletVersion)?.[1] ?? 'kubeadm'
+  );
+}
+
+function detectPaths(nodes: readonly Node[]): ContainerdPaths {
+  const [only, ...others] = new Set(nodes.map(distributionOf));
+  if (only === undefined) {
+    const message = 'No node has joined yet to tell where containerd is. toolkit.distribution can say it';
+    throw new Failure('NotFound', 'NoNodes', message, { patience: 'full' });
+  }
+  if (others.length === 0 && only in CONTAINERD) return CONTAINERD[only as Distribution];
+  const found = few(nodes.map((node) => `${nameOf(node)} (${distributionOf(node)})`));
+  const message = `No one set of containerd paths fits ${found}. Narrow nodeSelector, give the paths under toolkit, or set toolkit: false`;
+  throw new Failure('Unsupported', 'UnknownContainerd', message);
+}
+
+function resolveToolkit(given: Exclude<StackOptions['toolkit'], false | undefined>, nodes: readonly Node[]) {
+  const {
+    distribution,
+    containerdConfig: config,
+    containerdSocket: socket,
+    containerdDropIn: dropIn,
+    settle = '20s',
+  } = given;
+  const known = distribution ? CONTAINERD[distribution] : config && socket ? { config, socket } : detectPaths(nodes);
+  const paths = {
+    config: config ?? known.config,
+    socket: socket ?? known.socket,
+    dropIn: dropIn ?? (config ? undefined : known.dropIn),
+  };
+  return { ...paths, settleSeconds: Math.ceil(toMs(settle) / 1000) };
+}
+
+const badField = (message: string) => new Failure('InvalidInput', 'BadField', message);
+
+/** KMM's webhook refuses a Module whose name and namespace are longer than this together. */
+const LONGEST_MODULE = 40;
+
+export function resolveSpec(
+  options: StackOptions & { tolerateTaints?: (string | TaintPattern)[] | undefined },
+  namespace: string,
+  allNodes: readonly Node[],
+  env: NodeJS.ProcessEnv,
+): StackSpec {
+  const { name, driver = {}, toolkit = {}, devicePlugin = {}, dcgm = {}, dcgmExporter = {}, driverExporter } = options;
+  const { mirror, pullSecrets = [], ...given } = options.images ?? {};
+  const own = Object.entries({ driver, toolkit, devicePlugin, dcgm, dcgmExporter, driverExporter });
+  const overrides = Object.fromEntries(
+    own.flatMap(([key, section]) => (section && section.image ? [[key, section.image]] : [])),
+  ) as Images;
+  const images = resolveImages({ ...given, ...overrides }, env);
+  const imageOf = (key: ImageName) => {
+    if (!images[key]) throw badField(`${key}.image: is required, as the worker has no default for it`);
+    return onMirror(images[key], mirror);
+  };
+
+  const selectors = options.nodeSelector ? [parseSelector(options.nodeSelector)] : GPU_SELECTORS;
+  const chosen = allNodes.filter((node) => selects({ selectors }, node));
+  const { version, kernelRegexp = '^.+$' } = driver || {};
+  if (driver && !version && (driver.image ?? given.driver))
+    throw badField('driver.version: is required with a driver image');
+  if (version && splitImage(imageOf('driver')).pin)
+    throw badField('driver.image: must have no tag; the version and kernel make it');
+  if (version && `${name}-driver${namespace}`.length > LONGEST_MODULE) {
+    throw badField(
+      `name: with a driver image, name and namespace may have ${LONGEST_MODULE - '-driver'.length} characters together`,
+    );
+  }
+
+  const plugin = (settings: Exclude<typeof devicePlugin, false>) => {
+    const reference = imageOf('devicePlugin');
+    const image = settings.version ? `${splitImage(reference).repository}:${settings.version}` : reference;
+    return { failOnInitError: true, gpusPerNode: 1, ...settings, image, version: undefined };
+  };
+  const wantsDriverExporter = driverExporter ?? images.driverExporter;
+  return {
+    name,
+    namespace,
+    selectors,
+    tolerations: uniqueTolerations([
+      ...STANDARD_TOLERATIONS,
+      ...(options.tolerations ?? []).map(toToleration),
+      ...(options.tolerateTaints ?? []).map((taint) => tolerationOf(toPattern(taint))),
+    ]),
+    minNodes: options.minNodes ?? 1,
+    pullSecrets: [...new Set(pullSecrets)],
+    validation: { driver: driver ? imageOf('driverValidation') : undefined, toolkit: imageOf('toolkitValidation') },
+    driver: version ? { image: imageOf('driver'), version, kernelRegexp } : undefined,
+    toolkit: toolkit
+      ? { image: imageOf('toolkit'), ...resolveToolkit(toolkit, chosen.length > 0 ? chosen : allNodes) }
+      : undefined,
+    devicePlugin: devicePlugin ? plugin(devicePlugin) : undefined,
+    dcgm: dcgm ? { image: imageOf('dcgm') } : undefined,
+    dcgmExporter: dcgmExporter
+      ? { image: imageOf('dcgmExporter'), kubeletRoot: dcgmExporter.kubeletRoot ?? '/var/lib/kubelet' }
+      : undefined,
+    driverExporter: wantsDriverExporter
+      ? { image: imageOf('driverExporter'), port: (driverExporter || {}).port ?? 8000 }
+      : undefined,
+  };
+}

@@ -1,0 +1,39 @@
+import { z } from 'zod';
+import { target } from '../../../contracts/cluster.js';
+import { Failure } from '../../../contracts/failures.js';
+import { stackStatusOptions } from '../../../contracts/gpu-stack.js';
+import { few } from '../../../contracts/text.js';
+import type { Kube } from '../../../kube/kube.js';
+import { defineActivity } from '../../step/define.js';
+import { readClaims } from './claims.js';
+import { findRecord, type StackRecord } from './record.js';
+
+export function present({ spec: { name, namespace }, conditions, isRemoving }: StackRecord) {
+  const condition = conditions.find(({ type }) => type === 'Ready');
+  const ready = condition?.status === 'True' && !isRemoving;
+  const summary = isRemoving
+    ? `${name} is being removed`
+    : ready
+      ? condition.message
+      : `${name} is not Ready: ${condition?.message}`;
+  return { summary, name, namespace, ready, conditions };
+}
+
+export async function requireRecord(kube: Kube, name: string): Promise<StackRecord> {
+  const claims = await readClaims(kube);
+  const claim = claims.find((other) => other.name === name);
+  const record = claim && (await findRecord(kube, claim));
+  if (record) return record;
+  const others = claims.filter((other) => other !== claim).map((other) => other.name);
+  const hint = others.length > 0 ? `The cluster has ${few(others)}` : 'deployGpuStack makes one';
+  throw new Failure('NotFound', 'StackNotFound', `The GPU config ${name} has no record. ${hint}`);
+}
+
+export const gpuStackStatus = defineActivity(
+  z.strictObject({ ...target, ...stackStatusOptions }),
+  async (step, { name }) => {
+    const record = await requireRecord(step.kube, name);
+    step.conditions = record.conditions;
+    return present(record);
+  },
+);

@@ -1,0 +1,87 @@
+import { expect, it } from 'vitest';
+import { stackParts } from '../../src/activities/gpu/stack/manifests.js';
+import { resolveSpec } from '../../src/activities/gpu/stack/spec.js';
+import { catalogue } from '../../src/contracts/catalogue.js';
+import { validate } from '../../src/contracts/validate.js';
+import { slipway } from '../support/processes.js';
+
+const node = (kubeletVersion, containerRuntimeVersion = 'containerd://2.1') => ({
+  metadata: { name: 'a', labels: { 'nvidia.com/gpu.present': 'true' } },
+  status: { nodeInfo: { kubeletVersion, containerRuntimeVersion } },
+});
+
+function specOf(input = {}, nodes = [node('v1.34.3')], env = {}) {
+  const options = validate(catalogue.deployGpuStack.input, { cluster: { kubeconfig: '/k' }, name: 'gpu', ...input });
+  return resolveSpec(options, 'kube-system', nodes, env);
+}
+const imagesOf = (spec) => [
+  ...new Set([...JSON.stringify(stackParts(spec, false)).matchAll(/mage":"([^"]+)/g)].map(([, image]) => image)),
+];
+
+it.each([
+  ['v1.34.3', '/etc/containerd', '/run/containerd'],
+  ['v1.34.3+k3s1', '/var/lib/rancher/k3s/agent/etc/containerd', '/run/k3s/containerd'],
+  ['v1.34.3+rke2r1', '/var/lib/rancher/rke2/agent/etc/containerd', '/run/k3s/containerd'],
+])("finds containerd's paths on %s", (version, configDir, socketDir) => {
+  const { object } = stackParts(specOf({}, [node(version)]), false).find(({ component }) => component === 'toolkit');
+  const { volumes, containers } = object.spec.template.spec;
+  const hostPathOf = (at) =>
+    volumes.find(({ name }) => name === containers[0].volumeMounts.find(({ mountPath }) => mountPath === at).name)
+      .hostPath.path;
+  expect(['/runtime/config-dir/', '/runtime/sock-dir/'].map(hostPathOf)).toEqual([configDir, socketDir]);
+  expect(containers[0].env).toContainEqual({ name: 'RUNTIME_CONFIG', value: '/runtime/config-dir/config.toml' });
+});
+
+it.each([
+  [
+    { toolkit: { containerdConfig: '/var/lib/rancher/config.toml.tmpl' } },
+    undefined,
+    /containerdConfig: must not be a .tmpl/,
+  ],
+  [{ toolkit: { containerdSocket: '/run/../etc' } }, undefined, /containerdSocket: must be an absolute path/],
+  [{}, [node('v1.34.3'), node('v1.34.3+k3s1')], /No one set of containerd paths/],
+  [{}, [node('v1.34.3', 'cri-o://1.34')], /a \(cri-o\)/],
+  [{ driver: { image: 'a/b' } }, undefined, /driver.version: is required/],
+  [{ driver: { version: '580.1' } }, undefined, /driver.image: is required/],
+  [{ driver: { image: 'a/b', version: '1' }, name: 'a'.repeat(23) }, undefined, /33 characters together/],
+  [{ driverExporter: {} }, undefined, /driverExporter.image: is required/],
+])('refuses %j', (input, nodes, words) => expect(() => specOf(input, nodes)).toThrow(words));
+
+it("takes images from the input, else the worker's settings, else its pins, and moves all to a mirror", () => {
+  const env = {
+    DCGM_IMAGE: 'env.example/dcgm:1',
+    DEVICE_PLUGIN_IMAGE: 'env.example/plugin:1',
+    DRIVER_NVIDIA_EXPORTER_IMAGE: 'library/exporter:1',
+    DRIVER_NVIDIA_IMAGE_BASENAME: 'env.example/kmod',
+  };
+  const input = {
+    driver: { version: '580.1' },
+    images: { devicePlugin: 'input.example/plugin:2', mirror: 'mirror.example/gpu' },
+  };
+  expect(
+    imagesOf(specOf(input, undefined, env))
+      .map((image) => image.replace('mirror.example/gpu/', ''))
+      .sort(),
+  ).toEqual([
+    'dcgm:1',
+    'kmod:580.1-${KERNEL_FULL_VERSION}',
+    'library/exporter:1',
+    'nvidia/gpu-operator:v26.7.0',
+    'nvidia/k8s/container-toolkit:v1.20.0',
+    'nvidia/k8s/dcgm-exporter:4.6.0-4.8.3-distroless',
+    'plugin:2',
+  ]);
+  expect(imagesOf(specOf(input, undefined, env)).filter((image) => !image.startsWith('mirror.example/gpu/'))).toEqual(
+    [],
+  );
+  expect(() => specOf({}, undefined, { DCGM_IMAGE: 'not an image' })).toThrow('DCGM_IMAGE: must be an image');
+});
+
+it('lists every default image for an air-gapped site', async () => {
+  const { stdout } = await slipway(['images', '--mirror', 'mirror.example']).done;
+  const targets = stdout
+    .trim()
+    .split('\n')
+    .map((line) => line.split(' ')[1]);
+  expect(targets).toEqual(expect.arrayContaining(imagesOf(specOf({ images: { mirror: 'mirror.example' } }))));
+});
