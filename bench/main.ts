@@ -4,8 +4,10 @@ import { table } from '../src/cli/output.js';
 import { Stack } from '../test/support/stack.js';
 import { diagnosis } from './diagnosis.js';
 import { reaction, recovery, startUp } from './latency.js';
+import { median } from './measure.js';
+import { drain, repair } from './nodes.js';
 
-const GROUPS = { startUp, reaction, recovery, diagnosis };
+const GROUPS = { startUp, reaction, recovery, diagnosis, repair, drain };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(GROUPS);
 const unknown = chosen.filter((name) => !(name in GROUPS));
 if (unknown.length > 0) throw new Error(`No group ${unknown}. They are ${Object.keys(GROUPS).join(', ')}`);
@@ -13,7 +15,6 @@ if (unknown.length > 0) throw new Error(`No group ${unknown}. They are ${Object.
 const rows = [];
 function report(work, samples, target, { unit = 's', peer = [], peerName = '' } = {}) {
   const format = (value) => `${value.toFixed(unit === 's' ? 2 : 0)} ${unit}`;
-  const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
   const worst = Math.max(...samples);
   const beside = peer.length > 0 ? `${format(median(peer))} (${peerName})` : '';
   rows.push([

@@ -16,3 +16,5 @@ export async function repeat(times, measure) {
 
 export const residentMb = (pid) =>
   Number(execFileSync('ps', ['-o', 'rss=', '-p', String(pid)], { encoding: 'utf8' })) / 1024;
+
+export const median = (samples) => samples.toSorted((a, b) => a - b)[Math.floor(samples.length / 2)];

@@ -47,6 +47,26 @@ const SCENARIOS = {
     await stack.run('removeGpuStack', { name: STACK.name });
     return run;
   },
+  taint: plainly('taint', { nodes: ['cp'], taints: ['a:NoSchedule'] }),
+  label: plainly('label', { nodes: ['cp'], set: { a: 'b' } }),
+  cordon: plainly('cordon', { nodes: ['cp'] }),
+  uncordon: plainly('uncordon', { nodes: ['cp'] }),
+  drain: plainly('drain', { nodes: ['cp'] }),
+  async 'drain-cancelled'() {
+    await stack.addNode('a', { stopDelayMs: 60_000 });
+    await stack.addPod('slow', 'a');
+    await until(async () => (await stack.pods())[0].status.phase === 'Running');
+    const run = await stack.begin('drain', { nodes: ['a'], allowUnmanaged: true });
+    await blocked(run, 'stopping');
+    await run.cancel();
+    return run;
+  },
+  async clearNode() {
+    await stack.addNode('a');
+    await stack.kubelet.setUp('a', false);
+    return stack.begin('clearNode', { node: 'a', poweredOff: true });
+  },
+  purgeNode: async () => (await stack.addNode('a'), stack.begin('purgeNode', { node: 'a', drain: {} })),
   untaint: plainly('untaint'),
   'untaint-failed': () => stack.begin('untaint', { timeout: '1s' }),
 };

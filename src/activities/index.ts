@@ -8,7 +8,12 @@ import { keepGpuStack } from './gpu/stack/reconcile.js';
 import { removeGpuStack } from './gpu/stack/remove.js';
 import { gpuStackStatus } from './gpu/stack/status.js';
 import { verifyGpu } from './gpu/verify-gpu.js';
+import { clearNode } from './nodes/clear.js';
+import { drain, liftCordons } from './nodes/drain.js';
+import { cordon, label, taint, uncordon } from './nodes/marks.js';
+import { checkPurge, deleteNode, editKubeadmConfig, removeEtcdMember, snapshotEtcd } from './nodes/purge/steps.js';
 import { untaint } from './nodes/untaint.js';
+import { releaseLock } from './step/lock.js';
 import { removeTaskPods } from './step/task-pods.js';
 
 export type { AccessPolicy };
@@ -25,6 +30,19 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     gpuStackStatus: gpuStackStatus(policy),
     removeGpuStack: removeGpuStack(policy),
     untaint: untaint(policy),
+    taint: taint(policy),
+    label: label(policy),
+    cordon: cordon(policy),
+    uncordon: uncordon(policy),
+    slipwayDrain: drain(policy),
+    slipwayLiftCordons: liftCordons(policy),
+    slipwayClearNode: clearNode(policy),
+    slipwayCheckPurge: checkPurge(policy),
+    slipwaySnapshotEtcd: snapshotEtcd(policy),
+    slipwayRemoveEtcdMember: removeEtcdMember(policy),
+    slipwayEditKubeadmConfig: editKubeadmConfig(policy),
+    slipwayDeleteNode: deleteNode(policy),
+    slipwayReleaseLock: releaseLock(policy),
     slipwayKeepGpuStack: keepGpuStack(policy),
     slipwayRemoveTaskPods: removeTaskPods(policy),
   };

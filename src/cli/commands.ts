@@ -116,7 +116,7 @@ export function addToolCommands(program: Command): void {
     .action(async (names: string[], flags: { name: string }) => (await load()).rbac(names, flags));
   program
     .command('images')
-    .description("List the images that the GPU workflows use by default, as this environment's settings have them")
+    .description("List the images that the workflows use by default, as this environment's settings have them")
     .option('--mirror <registry>', 'Print each with its name on this mirror, ready for a copy tool')
     .action(async (flags: object) => (await load()).images(flags));
   program

@@ -6,7 +6,7 @@ type Schema = z.core.JSONSchema.JSONSchema;
 /** A field of a workflow's input. A section is an object of more fields. */
 export interface Field {
   path: string[];
-  kind: 'section' | 'switch' | 'number' | 'text' | 'list';
+  kind: 'section' | 'switch' | 'number' | 'text' | 'list' | 'map';
   /** What stands for its value in help. */
   placeholder: string;
   description: string;
@@ -25,6 +25,7 @@ function kindOf({ type, properties }: Schema): Field['kind'] {
   if (properties) return 'section';
   if (type === 'integer' || type === 'number') return 'number';
   if (type === 'array') return 'list';
+  if (type === 'object') return 'map';
   return type === 'boolean' ? 'switch' : 'text';
 }
 

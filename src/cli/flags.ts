@@ -20,9 +20,10 @@ export function optionsOf(field: Field): Option[] {
   const help = standard === undefined ? description : `${description} (default: ${JSON.stringify(standard)})`;
   const options = [];
   if (kind === 'switch' || (kind === 'section' && canBeFalse)) options.push(new Option(`--${flag}`, help));
-  else if (kind !== 'section') options.push(new Option(`--${flag} <${placeholder}>`, help));
+  else if (kind !== 'section')
+    options.push(new Option(`--${flag} <${kind === 'map' ? 'key=value,…' : placeholder}>`, help));
   else if (canBeNull) options.push(new Option(`--${flag}`, help).hideHelp());
-  if (kind === 'list') options[0]?.argParser(collect(field));
+  if (kind === 'list' || kind === 'map') options[0]?.argParser(collect(field));
   if (canBeFalse) {
     const isWorthShowing = kind !== 'switch' || canBeNull || standard === true;
     options.push(new Option(`--no-${flag}`, `Set ${path.join('.')} to false`).hideHelp(!isWorthShowing));
@@ -33,6 +34,9 @@ export function optionsOf(field: Field): Option[] {
 /** What the flag gave, as the input wants it. Text that is no number stays, for validation to name its field. */
 export function valueOf(field: Field, flags: Record<string, unknown>): unknown {
   const given = flags[new Option(`--${flagOf(field)}`).attributeName()];
+  if (field.kind === 'map' && Array.isArray(given)) {
+    return Object.fromEntries(given.map((pair: string) => /^([^=]*)=(.*)$/s.exec(pair)?.slice(1) ?? [pair, null]));
+  }
   if (field.kind === 'section') return given === true ? {} : given;
   return field.kind === 'number' && typeof given === 'string' && /^-?\d+(\.\d+)?$/.test(given) ? Number(given) : given;
 }

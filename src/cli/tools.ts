@@ -2,6 +2,7 @@ import { writeFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
 import { z } from 'zod';
 import { jsonSchemaOf, WORKFLOW_NAMES, type WorkflowName } from '../contracts/catalogue.js';
+import { HOST_TASK_IMAGE } from '../contracts/disruption.js';
 import { codeOf, Failure } from '../contracts/failures.js';
 import { mirror, onMirror, resolveImages } from '../contracts/gpu-images.js';
 import { PLUGIN_DEFAULTS, VERIFY_IMAGE } from '../contracts/gpu.js';
@@ -53,7 +54,9 @@ export function images(flags: object): void {
   // The driver's is only the stem of a name: each kernel has an image of its own.
   const { driver, ...stack } = resolveImages({}, process.env);
   const { repository, version } = PLUGIN_DEFAULTS;
-  for (const image of new Set([...Object.values(stack), `${repository}:${version}`, VERIFY_IMAGE].sort())) {
+  for (const image of new Set(
+    [...Object.values(stack), `${repository}:${version}`, VERIFY_IMAGE, HOST_TASK_IMAGE].sort(),
+  )) {
     print(registry ? `${image} ${onMirror(image, registry)}` : image);
   }
 }

@@ -7,7 +7,14 @@ import {
 } from '@temporalio/client';
 import { toRunFailure } from '../contracts/failure-chain.js';
 import { Failure } from '../contracts/failures.js';
-import { type Progress, PROGRESS_MEMO, PROGRESS_QUERY, RETRY_SIGNAL, type StepNews } from '../contracts/progress.js';
+import {
+  type Progress,
+  PROGRESS_MEMO,
+  PROGRESS_QUERY,
+  RETRY_SIGNAL,
+  stepIdOf,
+  type StepNews,
+} from '../contracts/progress.js';
 import { emptyReport } from '../contracts/report.js';
 import { canonical } from '../contracts/text.js';
 import { RunCancelledError, RunFailedError } from './errors.js';
@@ -33,7 +40,7 @@ const isOutage = (error: unknown): error is Failure => error instanceof Failure 
 function withHeartbeats(progress: Progress, { raw }: WorkflowExecutionDescription): Progress {
   const steps = progress.steps.map((step) => ({ ...step }));
   for (const { activityType, heartbeatDetails } of raw.pendingActivities ?? []) {
-    const id = activityType?.name ?? '';
+    const id = stepIdOf(activityType?.name ?? '');
     const payload = heartbeatDetails?.payloads?.[0];
     if (progress.steps.length === 0) steps.push({ id, title: id, state: 'running' });
     const [step, twin] = steps.filter((other) => other.id === id && other.state === 'running');

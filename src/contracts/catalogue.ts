@@ -4,6 +4,7 @@ import { bringUpFindings, bringUpOptions, oneGpuSection } from './bring-up.js';
 import { runOptions } from './cluster.js';
 import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
+import * as upkeep from './node-upkeep.js';
 import * as nodes from './nodes.js';
 import { report } from './report.js';
 import type { Right } from './rights.js';
@@ -102,6 +103,58 @@ export const catalogue = {
     result: result(nodes.untaintFindings.shape),
     rights: nodes.nodeEditRights,
     examples: ['', '--taints example.com/starting:NoSchedule --only-gpu-ready'],
+  },
+  taint: {
+    description: 'Add and remove taints, as kubectl does',
+    input: input(nodes.taintOptions).check(oneNodeChoice, nodes.requiredNodeChoice),
+    result: result(nodes.editFindings.shape),
+    rights: nodes.nodeEditRights,
+    examples: [
+      '--node-selector pool=gpu --taints nvidia.com/gpu=present:NoSchedule',
+      '--nodes gpu-1 --taints dedicated-',
+    ],
+  },
+  label: {
+    description: 'Set and remove labels of nodes',
+    input: input(nodes.labelOptions).check(oneNodeChoice, nodes.requiredNodeChoice, nodes.oneLabelChange),
+    result: result(nodes.editFindings.shape),
+    rights: nodes.nodeEditRights,
+    examples: ['--nodes gpu-1,gpu-2 --set pool=gpu --remove spare'],
+  },
+  cordon: {
+    description: 'Keep new pods off nodes',
+    input: input(nodes.chosenNodes).check(oneNodeChoice, nodes.requiredNodeChoice),
+    result: result(nodes.editFindings.shape),
+    rights: nodes.nodeEditRights,
+    examples: ['--nodes gpu-1'],
+  },
+  uncordon: {
+    description: 'Let nodes take pods again',
+    input: input(nodes.chosenNodes).check(oneNodeChoice, nodes.requiredNodeChoice),
+    result: result(nodes.editFindings.shape),
+    rights: nodes.nodeEditRights,
+    examples: ['--nodes gpu-1'],
+  },
+  drain: {
+    description: 'Cordon nodes and evict their pods, within their disruption budgets',
+    input: input(upkeep.drainOptions).check(oneNodeChoice, nodes.requiredNodeChoice),
+    result: result(upkeep.drainFindings.shape),
+    rights: upkeep.drainRights,
+    examples: ['--nodes gpu-1 --delete-empty-dir-data', '--node-selector pool=old --max-parallel 2 --wait-for-volumes'],
+  },
+  clearNode: {
+    description: 'Force-delete the pods that are stuck in Terminating on a dead node',
+    input: input(upkeep.clearOptions),
+    result: result(upkeep.clearFindings.shape),
+    rights: upkeep.clearRights,
+    examples: ['--node gpu-1', '--node gpu-1 --powered-off'],
+  },
+  purgeNode: {
+    description: 'Remove a lost node for good: its etcd member, its kubeadm entry and its Node',
+    input: input(upkeep.purgeOptions),
+    result: result(upkeep.purgeFindings.shape),
+    rights: upkeep.purgeRights,
+    examples: ['--node cp-3 --dry-run', '--node gpu-1 --drain'],
   },
 } satisfies Record<string, Entry>;
 

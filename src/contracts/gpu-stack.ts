@@ -4,7 +4,7 @@ import { condition } from './conditions.js';
 import { duration } from './duration.js';
 import { stackImages } from './gpu-images.js';
 import { allowInUse, devicePluginRights, image, oneVersion, pluginSettings } from './gpu.js';
-import { dnsLabel } from './names.js';
+import { dnsLabel, hostPath } from './names.js';
 import { APPLY, type Right, WATCH } from './rights.js';
 import { nodeSelector } from './selectors.js';
 import { tolerations } from './taints.js';
@@ -17,11 +17,6 @@ const name = z
     'must be up to 30 lower-case letters, digits and "-", starting with a letter',
   )
   .describe('Name of the config, unique in the cluster');
-
-const hostPath = z
-  .string()
-  .max(500)
-  .regex(/^(\/[\w@+-][\w.@+-]*){2,}$/, 'must be an absolute path');
 
 const containerdFile = hostPath.refine(
   (path) => !path.endsWith('.tmpl'),

@@ -30,6 +30,11 @@ export const dnsLabel = z
   .max(63, { abort: true })
   .regex(new RegExp(`^${DNS_LABEL}$`), 'must be a DNS label: lower-case letters, digits and "-"');
 
+export const hostPath = z
+  .string()
+  .max(500)
+  .regex(/^(\/[\w@+-][\w.@+-]*){2,}$/, 'must be an absolute path, at least two folders deep');
+
 /** A string that `parse` accepts. What `parse` throws becomes the field's error. */
 export function parsedBy(parse: (text: string) => unknown) {
   return z

@@ -15,7 +15,7 @@ export type RunState = 'running' | 'paused' | 'completed' | 'failed' | 'cancelle
 export type StepState = RunState | 'pending' | 'skipped';
 
 export interface StepProgress {
-  /** Stable: the name of the step's activity. */
+  /** Stable. */
   id: string;
   /** The node or object, where a run takes the same step several times. */
   target?: string;
@@ -56,6 +56,8 @@ export interface StepNews {
   waitingFor?: string;
   findings?: Finding[];
   conditions?: Condition[];
+  /** Whether it may have left something temporary: the lock, a task pod or a cordon. */
+  owesCleanUp?: boolean;
   report: Report;
 }
 
@@ -67,6 +69,10 @@ export interface FailureDetails extends StepNews {
 /** An activity's second argument, when one of Slipway's own workflows wants its news. */
 export interface StepLink {
   token: string;
+  /** The id of the topmost workflow above the run, which holds the cluster lock. */
+  rootId?: string;
+  /** The run's id before any reset. */
+  firstRunId?: string;
 }
 
 /** What every activity returns beside its own findings. */
@@ -75,5 +81,11 @@ export interface StepResult extends Report {
   summary: string;
   /** Set when the step chose to do nothing; `summary` says why. */
   skipped?: boolean;
+  owesCleanUp?: boolean;
   conditions?: Condition[];
+}
+
+/** Activities that are not public have a prefix, so that they clash with no one's. Their steps' ids do not. */
+export function stepIdOf(activity: string): string {
+  return activity.replace(/^slipway(.)/, (_, first: string) => first.toLowerCase());
 }

@@ -11,7 +11,7 @@ export interface Requirement {
 
 export type Selector = string | Record<string, string>;
 
-const EMPTY = 'must not be empty; leave it out to mean every node';
+const EMPTY = 'must not be empty';
 const OPERATORS: Record<string, string> = { '=': 'In', '==': 'In', '!=': 'NotIn', '>': 'Gt', '<': 'Lt' };
 
 function readTerm(term: string): Requirement {

@@ -79,3 +79,33 @@ export const toleration = z
   );
 
 export const tolerations = z.array(z.union([parsedBy(parseTaint), toleration])).max(100);
+
+/** Sorts kubectl's arguments into additions and removals. An object is an addition. */
+export function splitTaints(taints: readonly (string | TaintPattern)[]): {
+  add: TaintPattern[];
+  remove: TaintPattern[];
+} {
+  const parsed = taints.map((taint) => (typeof taint === 'string' ? parseTaint(taint) : { ...taint, remove: false }));
+  const pick = (wanted: boolean) => parsed.flatMap(({ remove, ...taint }) => (remove === wanted ? taint : []));
+  return { add: pick(false), remove: pick(true) };
+}
+
+function contradictionIn(taints: readonly (string | TaintPattern)[]): string | undefined {
+  const { add, remove } = splitTaints(taints);
+  for (const taint of add) {
+    const text = formatTaint(taint);
+    if (!taint.effect)
+      return `${text} needs an effect: write ${text}:NoSchedule to add it, or ${taint.key}- to remove it`;
+    if (add.some((other) => other !== taint && matchesTaint(other, taint))) return `${text} is added twice`;
+    if (remove.some((pattern) => matchesTaint(pattern, taint))) return `${text} is both added and removed`;
+  }
+  return undefined;
+}
+
+export const taintChanges = taintPatterns.superRefine(
+  (taints, context) => {
+    const message = contradictionIn(taints);
+    if (message) context.addIssue({ code: 'custom', message });
+  },
+  { when: ({ issues }) => issues.length === 0 },
+);

@@ -131,10 +131,14 @@ export class Kube {
   async delete<T extends KubeObject>(
     kind: Kind<T>,
     { metadata }: T,
-    { dryRun, gracePeriodSeconds }: WriteOptions & { gracePeriodSeconds?: number } = {},
+    {
+      dryRun,
+      gracePeriodSeconds,
+      ifUnchanged,
+    }: WriteOptions & { gracePeriodSeconds?: number; ifUnchanged?: true } = {},
   ): Promise<boolean> {
     const body = {
-      preconditions: { uid: metadata.uid },
+      preconditions: { uid: metadata.uid, resourceVersion: ifUnchanged && metadata.resourceVersion },
       propagationPolicy: 'Background',
       gracePeriodSeconds,
       dryRun: dryRun ? ['All'] : undefined,

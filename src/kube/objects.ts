@@ -27,6 +27,7 @@ export type RuntimeClass = Stored<k8s.V1RuntimeClass>;
 export type ConfigMap = Stored<k8s.V1ConfigMap>;
 export type Secret = Stored<k8s.V1Secret>;
 export type Event = Stored<k8s.CoreV1Event>;
+export type Budget = Stored<k8s.V1PodDisruptionBudget>;
 export type Lease = Stored<k8s.V1Lease>;
 export type ResourceSlice = Stored<k8s.V1ResourceSlice>;
 export type PodSpec = Wire<k8s.V1PodSpec>;
@@ -58,6 +59,7 @@ export const Events = defineKind<Event>('v1', 'Event');
 export const DaemonSets = defineKind<DaemonSet>('apps/v1', 'DaemonSet');
 export const ControllerRevisions = defineKind<ControllerRevision>('apps/v1', 'ControllerRevision');
 export const RuntimeClasses = defineKind<RuntimeClass>('node.k8s.io/v1', 'RuntimeClass');
+export const Budgets = defineKind<Budget>('policy/v1', 'PodDisruptionBudget');
 export const Leases = defineKind<Lease>('coordination.k8s.io/v1', 'Lease');
 export const ResourceSlices = defineKind<ResourceSlice>('resource.k8s.io/v1', 'ResourceSlice');
 

@@ -80,6 +80,8 @@ export class SimulatedKubelet {
   /** Plays a host that dies or returns. The verdict that the controller would reach after a minute is set at once. */
   async setUp(name: string, isUp: boolean): Promise<void> {
     Object.assign(this.hosts.get(name) ?? {}, { isUp });
+    const lease = await this.kube.find(Leases, { namespace: 'kube-node-lease', name });
+    if (lease) await this.kube.delete(Leases, lease);
     await this.kube.patch(Nodes, { name }, { status: { conditions: [readyCondition(isUp)] } }, STATUS);
   }
 

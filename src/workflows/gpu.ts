@@ -1,9 +1,9 @@
+import { REMOVE_TASK_PODS } from './clean-up.js';
 import { defineWorkflow } from './define.js';
 import type { OptionsOf, ResultOf, Run } from './run.js';
 
 export const DEPLOY_PLUGIN = { activity: 'deployDevicePlugin', title: 'Deploy the device plugin' } as const;
 export const VERIFY = { activity: 'verifyGpu', title: 'Run a test pod on each GPU node' } as const;
-export const REMOVE_TASK_PODS = { activity: 'slipwayRemoveTaskPods', title: 'Remove the task pods' } as const;
 
 export function verify(
   run: Run,

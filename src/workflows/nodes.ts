@@ -1,5 +1,70 @@
+import { isCancellation } from '@temporalio/workflow';
+import { REMOVE_TASK_PODS, withLock } from './clean-up.js';
 import { defineWorkflow } from './define.js';
+import type { OptionsOf, ResultOf, Run } from './run.js';
 
 export const UNTAINT = { activity: 'untaint', title: 'Remove taints' } as const;
+const DRAIN = { activity: 'slipwayDrain', title: 'Cordon and drain' } as const;
+const LIFT_CORDONS = { activity: 'slipwayLiftCordons', title: 'Lift the cordons that this run set' } as const;
+const CHECK = { activity: 'slipwayCheckPurge', title: 'Check that the purge is safe' } as const;
+const SNAPSHOT = { activity: 'slipwaySnapshotEtcd', title: 'Leave an etcd snapshot on a surviving node' } as const;
+const REMOVE_MEMBER = { activity: 'slipwayRemoveEtcdMember', title: 'Remove the etcd member' } as const;
+const EDIT_CONFIG = { activity: 'slipwayEditKubeadmConfig', title: 'Remove the node from kubeadm-config' } as const;
+const DELETE_NODE = { activity: 'slipwayDeleteNode', title: 'Delete the Node' } as const;
 
 export const untaint = defineWorkflow('untaint', (run, options) => run.step(UNTAINT, options));
+export const taint = defineWorkflow('taint', (run, options) =>
+  run.step({ activity: 'taint', title: 'Change taints' }, options),
+);
+export const label = defineWorkflow('label', (run, options) =>
+  run.step({ activity: 'label', title: 'Change labels' }, options),
+);
+export const cordon = defineWorkflow('cordon', (run, options) =>
+  run.step({ activity: 'cordon', title: 'Cordon' }, options),
+);
+export const uncordon = defineWorkflow('uncordon', (run, options) =>
+  run.step({ activity: 'uncordon', title: 'Uncordon' }, options),
+);
+
+/** A failure leaves the cordon, as kubectl does: pods must not return to a node that someone wants empty. */
+async function drainNodes(run: Run, options: OptionsOf<'slipwayDrain'>): Promise<ResultOf<'slipwayDrain'>> {
+  try {
+    return await run.step(DRAIN, options);
+  } catch (error) {
+    if (isCancellation(error) && run.owesCleanUp) await run.cleanUp(LIFT_CORDONS, {});
+    throw error;
+  }
+}
+
+export const drain = defineWorkflow('drain', (run, options) => withLock(run, () => drainNodes(run, options)));
+
+export const clearNode = defineWorkflow('clearNode', (run, options) =>
+  withLock(run, () => run.step({ activity: 'slipwayClearNode', title: 'Force-delete the stuck pods' }, options)),
+);
+
+export const purgeNode = defineWorkflow('purgeNode', async (run, options) => {
+  run.plan(CHECK);
+  const { identity, etcd, hasWork, isAlive, hasConfigEntry, summary } = await run.step(CHECK, options);
+  if (!hasWork) return { summary };
+  const drainFirst = isAlive && options.drain;
+  const isKubeadm = etcd.kind === 'kubeadm';
+  run.plan(
+    ...(drainFirst ? [DRAIN] : []),
+    ...(isKubeadm ? [SNAPSHOT] : []),
+    REMOVE_MEMBER,
+    ...(hasConfigEntry ? [EDIT_CONFIG] : []),
+    DELETE_NODE,
+  );
+
+  const purge = { ...options, identity };
+  const removeTaskPods = () =>
+    run.cleanUp(REMOVE_TASK_PODS, { namespace: options.hostTask.namespace, timeout: options.timeout });
+  return withLock(run, async () => {
+    if (drainFirst) await drainNodes(run, { ...drainFirst, nodes: [options.node] });
+    const saved = isKubeadm ? await run.step(SNAPSHOT, purge, removeTaskPods) : undefined;
+    if (etcd.kind === 'none') run.skip(REMOVE_MEMBER, etcd.why);
+    else await run.step(REMOVE_MEMBER, purge);
+    if (hasConfigEntry) await run.step(EDIT_CONFIG, purge);
+    return { ...(await run.step(DELETE_NODE, purge)), etcdMember: identity.memberId, snapshot: saved?.snapshot };
+  });
+});

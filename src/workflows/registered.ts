@@ -3,4 +3,4 @@ export { waitForApi } from './api.js';
 export { bringUp } from './bring-up.js';
 export { deployGpuStack, gpuStackStatus, reconcileGpuStack, removeGpuStack } from './gpu-stack.js';
 export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from './gpu.js';
-export { untaint } from './nodes.js';
+export { clearNode, cordon, drain, label, purgeNode, taint, uncordon, untaint } from './nodes.js';

@@ -9,6 +9,7 @@ import {
   setCurrentDetails,
   setHandler,
   uuid4,
+  workflowInfo,
 } from '@temporalio/workflow';
 import type { Activities } from '../activities/index.js';
 import type { Cluster } from '../contracts/cluster.js';
@@ -21,6 +22,7 @@ import {
   type RunFailure,
   type RunState,
   STEP_NEWS_SIGNAL,
+  stepIdOf,
   type StepLink,
   type StepNews,
   type StepResult,
@@ -59,6 +61,8 @@ export function toApplicationFailure({ type, message, ...details }: RunFailure):
 /** Runs steps and keeps the record of them that the `progress` query, the UI and the result all read. */
 export class Run {
   options: RunOptions = { cluster: {} };
+  /** Whether a step may have left something temporary behind. */
+  owesCleanUp = false;
   private state: RunState = 'running';
   private failure: RunFailure | undefined;
   private pausedUntil: string | undefined;
@@ -90,12 +94,16 @@ export class Run {
       record.begin(token);
       this.publish();
       try {
-        const result = await this.call(spec, options, { token });
+        const result = await this.call(spec, options, token);
+        this.owesCleanUp ||= (result as StepResult).owesCleanUp ?? false;
         this.complete(spec, result);
         return result;
       } catch (error) {
         const failure = isCancellation(error) ? undefined : toRunFailure(error);
-        record.end(failure ? 'failed' : 'cancelled', failure?.message, detailsOf(error));
+        const news = detailsOf(error);
+        // A step that was cancelled between two attempts tells nothing.
+        this.owesCleanUp ||= news.owesCleanUp ?? !news.report;
+        record.end(failure ? 'failed' : 'cancelled', failure?.message, news);
         this.publish();
         if (cleanUp) await cleanUp();
         if (!failure) throw error;
@@ -111,7 +119,7 @@ export class Run {
     record.begin(token);
     this.publish();
     try {
-      this.complete(spec, await CancellationScope.nonCancellable(() => this.call(spec, options, { token })));
+      this.complete(spec, await CancellationScope.nonCancellable(() => this.call(spec, options, token)));
     } catch (error) {
       const { message } = toRunFailure(error);
       record.end('failed', message, detailsOf(error));
@@ -127,8 +135,8 @@ export class Run {
   fail(spec: StepSpec, failure: RunFailure): ApplicationFailure {
     Object.assign(this.recordOf(spec).progress, { state: 'failed', outcome: failure.message });
     const where = spec.target ? ` on ${spec.target}` : '';
-    const message = `${spec.activity} failed${where}: ${failure.message}`;
-    return toApplicationFailure({ ...failure, step: spec.activity, message });
+    const message = `${stepIdOf(spec.activity)} failed${where}: ${failure.message}`;
+    return toApplicationFailure({ ...failure, step: stepIdOf(spec.activity), message });
   }
 
   end(state: RunState, failure?: RunFailure): void {
@@ -156,7 +164,9 @@ export class Run {
     };
   }
 
-  private call<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>, link: StepLink) {
+  private call<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>, token: string) {
+    const { root, workflowId, firstExecutionRunId } = workflowInfo();
+    const link: StepLink = { token, rootId: root?.workflowId ?? workflowId, firstRunId: firstExecutionRunId };
     const { cluster, dryRun } = this.options;
     const activityOptions = { ...ACTIVITY_OPTIONS, summary: toSummary(spec.title) };
     return scheduleActivity<ResultOf<Name>>(spec.activity, [{ cluster, dryRun, ...options }, link], activityOptions);
@@ -174,7 +184,7 @@ export class Run {
     if (skipped && counts.skipped === 0) {
       const report = emptyReport();
       report.counts.skipped++;
-      report.changes.push({ action: 'skipped', kind: 'Step', name: spec.activity, detail: summary });
+      report.changes.push({ action: 'skipped', kind: 'Step', name: stepIdOf(spec.activity), detail: summary });
       record.add(report);
     }
     this.publish();
@@ -206,7 +216,7 @@ export class Run {
   }
 
   private recordOf(spec: StepSpec): StepRecord {
-    const record = this.records.get(spec) ?? new StepRecord(spec.activity, spec.title, spec.target);
+    const record = this.records.get(spec) ?? new StepRecord(stepIdOf(spec.activity), spec.title, spec.target);
     this.records.set(spec, record);
     return record;
   }

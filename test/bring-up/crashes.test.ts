@@ -1,16 +1,12 @@
-import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, it } from 'vitest';
 import { killLaunched, slipway } from '../support/processes.js';
-import { hang, writeTo } from '../support/proxy.js';
+import { hang, swallowAnswer, writeTo } from '../support/proxy.js';
 import { blocked, failureOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
 const stack = useStack({ worker: false });
 afterEach(killLaunched);
-
-/** The server applies the write, and the worker never hears of it. */
-const swallowAnswer = async ({ forward }) => buffer(await forward());
 
 describe.each(['SIGKILL', 'SIGTERM'])('%s of the worker', (signal) => {
   it('in each step loses nothing', async () => {

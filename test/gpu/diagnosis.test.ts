@@ -195,7 +195,7 @@ describe('verifyGpu', () => {
   it('removes its pods on a cancel', async () => {
     await ready({ a: { slowGpuWork: true } });
     const run = await stack.begin('verifyGpu');
-    await blocked(run, 'the test is running');
+    await blocked(run, 'its pod is running');
     expect(await testPods()).toHaveLength(1);
     await run.cancel();
     expect([(await failureOf(run)).name, await testPods()]).toEqual(['RunCancelledError', []]);

@@ -2,8 +2,10 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { Agent, createServer, request } from 'node:https';
 import { buffer } from 'node:stream/consumers';
+import { connect } from 'node:tls';
 
-export const isWrite = ({ method, url }) => method !== 'GET' && !url.includes('dryRun=All');
+export const isWrite = ({ method, url }) =>
+  method === 'EXEC' ? url.includes('=remove') : method !== 'GET' && !url.includes('dryRun=All');
 export const writeTo = (part) => (seen) => isWrite(seen) && `${seen.url} ${seen.body}`.includes(part);
 
 /** Faults. Each gets the request, the response, and `forward`, which sends the request on to the real server. */
@@ -17,6 +19,8 @@ export const loseAnswer = async ({ response, forward }) => {
   await buffer(await forward());
   response.destroy();
 };
+/** The server does the work, and the worker never hears of it. */
+export const swallowAnswer = ({ forward, pass }) => (forward ? forward().then(buffer) : pass({ deaf: true }));
 export const before =
   (action) =>
   async ({ pass }) => {
@@ -26,7 +30,8 @@ export const before =
 
 /** Sits in front of the real API server, records what passes, and injects faults. */
 export async function startProxy(plane) {
-  const agent = new Agent({ keepAlive: true, ca: readFileSync(plane.pki('ca.crt')) });
+  const ca = readFileSync(plane.pki('ca.crt'));
+  const agent = new Agent({ keepAlive: true, ca });
   const tls = { cert: readFileSync(plane.pki('apiserver.crt')), key: readFileSync(plane.pki('apiserver.key')) };
   const proxy = {
     requests: [],
@@ -53,7 +58,6 @@ export async function startProxy(plane) {
     const { method, headersDistinct, headers } = incoming;
     const body = await buffer(incoming);
     const seen = { method, url: incoming.url, headers, body: body.toString() };
-    proxy.requests.push(seen);
     async function forward() {
       const { host, ...sent } = headersDistinct;
       const path = seen.url.replace(/^\/k8s\/clusters\/[^/]+/, '');
@@ -67,13 +71,31 @@ export async function startProxy(plane) {
       response.writeHead(upstream.statusCode, upstream.headers).flushHeaders();
       upstream.on('error', () => response.destroy()).pipe(response);
     }
-    const rule = proxy.rules.find(({ matches, hits, times }) => hits < times && matches(seen));
-    if (!rule) return pass();
+    await handle({ seen, response, forward, pass });
+  }
+
+  async function handle(exchange) {
+    proxy.requests.push(exchange.seen);
+    const rule = proxy.rules.find(({ matches, hits, times }) => hits < times && matches(exchange.seen));
+    if (!rule) return exchange.pass();
     rule.hits++;
-    await rule.fault({ seen, response, forward, pass });
+    await rule.fault(exchange);
   }
 
   const server = createServer(tls, (incoming, response) => serve(incoming, response).catch(() => response.destroy()));
+  // An exec is a WebSocket. A fault gets `pass`, and the socket as its response.
+  server.on('upgrade', ({ method, url, headers, rawHeaders }, socket) => {
+    const seen = { method: 'EXEC', url, headers, body: '' };
+    function pass({ deaf = false } = {}) {
+      const upstream = connect({ host: plane.host, port: plane.port, ca }).on('error', () => socket.destroy());
+      const lines = rawHeaders.map((word, index) => word + (index % 2 ? '\r\n' : ': '));
+      upstream.write(`${method} ${url} HTTP/1.1\r\n${lines.join('')}\r\n`);
+      socket.on('error', () => upstream.destroy());
+      if (deaf) return once(upstream.resume(), 'data');
+      socket.pipe(upstream).pipe(socket);
+    }
+    handle({ seen, response: socket, pass }).catch(() => socket.destroy());
+  });
   await once(server.listen(0, plane.host), 'listening');
   proxy.url = `https://${plane.host}:${server.address().port}`;
   return proxy;

@@ -63,7 +63,7 @@ export function schedulingTrouble(pod: Pod): string | undefined {
 export function judgePending(pod: Pod, events: Event[]): { detail: string; isHopeless: boolean } {
   const facts = { pod, events, log: undefined, isComing: () => false, isFresh: () => true };
   const diagnosis = pod.status?.phase === 'Running' ? undefined : diagnosePod(facts);
-  const detail = schedulingTrouble(pod) ?? diagnosis?.evidence ?? 'the test is running';
+  const detail = schedulingTrouble(pod) ?? diagnosis?.evidence ?? 'its pod is running';
   return { detail: clip(detail, 300), isHopeless: diagnosis?.waitingHelps === false };
 }
 

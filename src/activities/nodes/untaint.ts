@@ -2,10 +2,9 @@ import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { explicitTaintsForGpuReady, untaintOptions } from '../../contracts/nodes.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
-import { CONTROL_PLANE_TAINTS, formatTaint, type TaintPattern, toPattern } from '../../contracts/taints.js';
+import { CONTROL_PLANE_TAINTS, type TaintPattern, toPattern } from '../../contracts/taints.js';
 import { few, plural } from '../../contracts/text.js';
 import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { isControlledTaint } from '../../kube/scheduling.js';
 import { gpusOf, nodeMark } from '../gpu/inventory.js';
 import { defineActivity } from '../step/define.js';
 import type { Step } from '../step/step.js';
@@ -14,7 +13,7 @@ import { subjectOf } from '../step/writes.js';
 import { describeChoice, missingNodes, nodeQuery } from './choose.js';
 import { editNodes } from './edit.js';
 import { isWorker } from './roles.js';
-import { planUntaint, surveyTaints } from './taint-plan.js';
+import { planTaints, surveyTaints, warnOfReturningTaints } from './taint-plan.js';
 
 /** A kubelet reports new devices within ten seconds, so nodes that started together follow within this. */
 const STRAGGLER_MS = 12_000;
@@ -41,11 +40,11 @@ async function untaintGpuReady(step: Step, choice: Input, patterns: TaintPattern
 
   return waitUntil(step, { nodes: nodeQuery(choice) }, async ({ nodes }) => {
     const fresh = nodes.filter((node) => hasPassed(node) && !edited.has(nameOf(node)));
-    for (const node of await editNodes(step, fresh, (node) => planUntaint(node, patterns))) {
+    for (const node of await editNodes(step, fresh, (node) => planTaints(node, { remove: patterns }))) {
       edited.set(nameOf(node), node);
       lastPassAt = Date.now();
     }
-    const held = nodes.filter((node) => !edited.has(nameOf(node)) && planUntaint(node, patterns));
+    const held = nodes.filter((node) => !edited.has(nameOf(node)) && planTaints(node, { remove: patterns }));
     const patienceMs = verified ? 0 : Math.min(lastPassAt + STRAGGLER_MS - Date.now(), step.remainingMs - 1000);
     if (!step.dryRun && (edited.size === 0 || (held.length > 0 && patienceMs > 0))) {
       return {
@@ -65,10 +64,7 @@ function conclude(step: Step, choice: Input, nodes: Node[], patterns: TaintPatte
   for (const name of missing) step.ledger.record({ action: 'skipped', kind: 'Node', name, detail: 'no such node' });
   if (missing.length > 0) step.ledger.warn(`The cluster has no node named ${few(missing)}`);
 
-  const returning = patterns.filter((pattern) => isControlledTaint(pattern)).map(formatTaint);
-  if (returning.length > 0) {
-    step.ledger.warn(`A controller manages ${few(returning)}, and will put it back while its cause lasts`);
-  }
+  warnOfReturningTaints(step, patterns);
   const survey = surveyTaints(nodes);
   for (const { taint, nodes: names, nodeCount } of survey.remainingTaints.slice(0, 5)) {
     step.ledger.warn(`${taint} still keeps pods off ${nodeCount > names.length ? `${nodeCount} nodes` : few(names)}`);
@@ -93,5 +89,10 @@ export const untaint = defineActivity(input, async (step, choice) => {
       'To remove them, give an untaint section ("untaint": {}, or --untaint)';
     return { ...surveyTaints(nodes), summary, skipped: true };
   }
-  return conclude(step, choice, await editNodes(step, nodes, (node) => planUntaint(node, patterns)), patterns);
+  return conclude(
+    step,
+    choice,
+    await editNodes(step, nodes, (node) => planTaints(node, { remove: patterns })),
+    patterns,
+  );
 });

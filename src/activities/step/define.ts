@@ -76,7 +76,9 @@ export function defineActivity<Schema extends z.ZodType<StepInput>, Result exten
 
     const step = new Step(Context.current(), input, policy, link);
     try {
-      return { ...(await work(step, input)), ...step.ledger.report() };
+      const result = await work(step, input);
+      const { report, owesCleanUp } = step.news();
+      return { ...result, ...report, ...(owesCleanUp ? { owesCleanUp } : {}) };
     } catch (error) {
       const ending = conclude(step, error);
       step.heartbeat();

@@ -44,10 +44,13 @@ export class Ledger {
 
   /** Takes back an intent whose write turned out to be someone else's. */
   withdraw(subject: Subject): void {
-    const entry = this.writes.get(idOf(subject));
-    if (entry?.[2] !== 0) return;
-    this.writes.delete(entry[0]);
-    if (entry[3]) this.listed--;
+    if (this.writes.get(idOf(subject))?.[2] === 0) this.forget(subject);
+  }
+
+  /** Takes back a write that did not have its effect. */
+  forget(subject: Subject): void {
+    if (this.writes.get(idOf(subject))?.[3]) this.listed--;
+    this.writes.delete(idOf(subject));
   }
 
   record(change: Change): void {

@@ -7,6 +7,7 @@ import { type Finding, formatFinding } from '../../contracts/findings.js';
 import type { StepLink, StepNews } from '../../contracts/progress.js';
 import type { Change } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
+import { digest } from '../../credentials/documents.js';
 import type { AccessPolicy } from '../../credentials/policy.js';
 import { connect } from '../../kube/access.js';
 import type { Kube } from '../../kube/kube.js';
@@ -40,6 +41,7 @@ interface Carried extends SignalCount {
   deadline: number;
   ledger?: SavedLedger;
   trouble?: { reason: string; since: number } | undefined;
+  owesCleanUp?: boolean;
   memory: Record<string, unknown>;
 }
 
@@ -66,7 +68,7 @@ export class Step {
     readonly context: Context,
     readonly input: StepInput,
     readonly policy: AccessPolicy,
-    link: StepLink | undefined,
+    private readonly link: StepLink | undefined,
   ) {
     const { attempt, scheduledTimestampMs, heartbeatDetails } = context.info as Omit<
       Context['info'],
@@ -104,6 +106,26 @@ export class Step {
 
   get remainingMs(): number {
     return this.carried.deadline - Date.now();
+  }
+
+  get rootId(): string {
+    return this.link?.rootId ?? this.context.info.workflowExecution?.workflowId ?? '';
+  }
+
+  /** Tells this run, across its resets, from every other. */
+  get runMark(): string {
+    return digest(this.link?.firstRunId ?? this.context.info.workflowExecution?.runId);
+  }
+
+  /** A client that neither a cancel nor the deadline stops, for one short action that must not be left half done. */
+  uninterruptible(): Kube {
+    return connect(this.input.cluster, this.policy, new AbortController().signal);
+  }
+
+  /** Call it before making anything temporary, so that the workflow cleans up even if this attempt dies. */
+  async owesCleanUp(): Promise<void> {
+    this.carried.owesCleanUp = true;
+    await this.checkpoint();
   }
 
   /** Whether its news now reach the run only slowly. */
@@ -187,6 +209,7 @@ export class Step {
       ...(waitingFor ? { waitingFor: clip(waitingFor, 1000) } : {}),
       ...(findings?.length ? { findings } : {}),
       ...(this.conditions ? { conditions: this.conditions } : {}),
+      ...(this.carried.owesCleanUp ? { owesCleanUp: true } : {}),
       report: this.ledger.report(),
     };
   }

@@ -4,7 +4,8 @@ import { hasStatus } from '../../contracts/failures.js';
 import { dnsLabel } from '../../contracts/names.js';
 import { few, plural } from '../../contracts/text.js';
 import { digest } from '../../credentials/documents.js';
-import { fullName, OURS, type Pod, Pods, type PodSpec } from '../../kube/objects.js';
+import type { Query } from '../../kube/kube.js';
+import { fullName, isFinished, OURS, type Pod, Pods, type PodSpec } from '../../kube/objects.js';
 import { defineActivity } from './define.js';
 import type { Step } from './step.js';
 import { waitUntil } from './wait.js';
@@ -13,18 +14,17 @@ import { inParallel } from './writes.js';
 /** Marks the pods of one workflow id, so that a later run of it finds what a terminated one left. */
 const WORKFLOW_LABEL = 'slipway.dev/workflow';
 const STEP_LABEL = 'slipway.dev/step';
+const MUST_FINISH_LABEL = 'slipway.dev/must-finish';
 
-export function workflowMark(workflowId: string | undefined): string {
-  return digest(workflowId ?? '');
+const workflowIdOf = ({ context }: Step) => context.info.workflowExecution?.workflowId ?? '';
+
+function marks(step: Step) {
+  const { workflowExecution: run, activityId } = step.context.info;
+  return { [WORKFLOW_LABEL]: digest(workflowIdOf(step)), [STEP_LABEL]: digest([run?.runId, activityId]) };
 }
 
-function marks({ context: { info } }: Step) {
-  const { workflowExecution: run, activityId } = info;
-  return { [WORKFLOW_LABEL]: workflowMark(run?.workflowId), [STEP_LABEL]: digest([run?.runId, activityId]) };
-}
-
-export function taskPodSelector(mark: string): string {
-  return `${WORKFLOW_LABEL}=${mark}`;
+export function taskPodSelector(...workflowIds: string[]): string {
+  return `${WORKFLOW_LABEL} in (${workflowIds.map((id) => digest(id)).join(',')})`;
 }
 
 /** The short-lived pods of this step. Their names come from the run, so a retry adopts them. */
@@ -42,8 +42,12 @@ export class TaskPods {
     return `slipway-${task}-${digest([marks(this.step), identity])}`;
   }
 
-  async start(name: string, spec: PodSpec, { dryRun = false } = {}): Promise<void> {
-    const metadata = { name, namespace: this.namespace, labels: { ...OURS, ...marks(this.step) } };
+  async start(name: string, spec: PodSpec, { dryRun = false, mustFinish = false } = {}): Promise<void> {
+    const metadata = {
+      name,
+      namespace: this.namespace,
+      labels: { ...OURS, ...marks(this.step), ...(mustFinish && { [MUST_FINISH_LABEL]: 'true' }) },
+    };
     const limits = {
       restartPolicy: 'Never',
       automountServiceAccountToken: false,
@@ -65,12 +69,12 @@ export class TaskPods {
 
   /** Removes what earlier runs of this workflow id left: a terminate or a reset runs no clean-up. */
   async removeLeftovers(): Promise<void> {
-    const own = marks(this.step);
-    const labelSelector = `${taskPodSelector(own[WORKFLOW_LABEL])},${STEP_LABEL}!=${own[STEP_LABEL]}`;
-    const pods = await this.step.kube.list({ ...this.query, labelSelector });
-    await this.remove(
-      pods.filter(({ metadata }) => Date.parse(metadata.creationTimestamp ?? '') < this.step.startedAt),
-    );
+    const labelSelector = `${taskPodSelector(workflowIdOf(this.step))},${STEP_LABEL}!=${marks(this.step)[STEP_LABEL]}`;
+    const keep = ({ metadata }: Pod) => Date.parse(metadata.creationTimestamp ?? '') < this.step.startedAt;
+    const query = { ...this.query, labelSelector, keep };
+    const pods = await this.step.kube.list(query);
+    // One on a dead node would never go, so only a task at work is waited for.
+    await (pods.some(isMidTask) ? clearPods(this.step, query) : this.remove(pods));
   }
 }
 
@@ -79,16 +83,34 @@ function removePods(step: Step, pods: readonly Pod[]): Promise<void> {
   return inParallel(present, (pod) => step.kube.delete(Pods, pod));
 }
 
+/** A task that changes a host is left to finish once any of its containers has started. */
+function isMidTask(pod: Pod): boolean {
+  const statuses = [...(pod.status?.initContainerStatuses ?? []), ...(pod.status?.containerStatuses ?? [])];
+  const hasBegun =
+    statuses.some(({ state }) => state?.running) || statuses.some(({ state }) => state?.terminated?.exitCode === 0);
+  const isStuck = statuses.some(({ state }) => /Image/.test(state?.waiting?.reason ?? ''));
+  return pod.metadata.labels?.[MUST_FINISH_LABEL] !== undefined && hasBegun && !isStuck && !isFinished(pod);
+}
+
+function clearPods(step: Step, query: Query<Pod>): Promise<undefined> {
+  return waitUntil(step, { pods: query }, async ({ pods }) => {
+    if (pods.length === 0) return { done: undefined };
+    const working = pods.filter(isMidTask);
+    await removePods(
+      step,
+      pods.filter((pod) => !working.includes(pod)),
+    );
+    const names = (list: Pod[]) => few(list.map(({ metadata }) => fullName(metadata)));
+    if (working.length > 0) return { waitingFor: `the host task ${names(working)}, which has begun, to finish` };
+    return { waitingFor: `${plural(pods.length, 'task pod')} to go: ${names(pods)}`, advice: 'Delete them by hand' };
+  });
+}
+
 /** Clean-up after a step that failed or was cancelled, perhaps while no attempt of it ran. */
 export const removeTaskPods = defineActivity(
   z.strictObject({ ...target, namespace: dnsLabel, timeout: timeout('20s') }),
-  (step, { namespace }) => {
-    const labelSelector = taskPodSelector(marks(step)[WORKFLOW_LABEL]);
-    return waitUntil(step, { pods: { kind: Pods, namespace, labelSelector } }, async ({ pods }) => {
-      if (pods.length === 0) return { done: { summary: 'No task pod is left' } };
-      await removePods(step, pods);
-      const names = few(pods.map(({ metadata }) => fullName(metadata)));
-      return { waitingFor: `${plural(pods.length, 'task pod')} to go: ${names}`, advice: 'Delete them by hand' };
-    });
+  async (step, { namespace }) => {
+    await clearPods(step, { kind: Pods, namespace, labelSelector: taskPodSelector(workflowIdOf(step)) });
+    return { summary: 'No task pod is left' };
   },
 );

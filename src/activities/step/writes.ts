@@ -39,7 +39,7 @@ export async function retryConflicts<T>(step: Step, work: (isRetry: boolean) => 
   }
 }
 
-async function recordWrite<T>(step: Step, change: Change, write: () => Promise<T>): Promise<T> {
+export async function recordWrite<T>(step: Step, change: Change, write: () => Promise<T>): Promise<T> {
   await step.intend([change]);
   try {
     const result = await write();

@@ -50,6 +50,7 @@ function kubeletConfig(stack, taints) {
     staticPodPath: '/etc/kubernetes/manifests',
     clusterDNS: ['127.0.0.1'],
     nodeStatusUpdateFrequency: '2s',
+    nodeLeaseDurationSeconds: 8,
     registerWithTaints: taints,
   };
 }

@@ -1,0 +1,100 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { toMs } from '../../contracts/duration.js';
+import { Failure } from '../../contracts/failures.js';
+import { clearOptions } from '../../contracts/node-upkeep.js';
+import { MOST_LISTED } from '../../contracts/report.js';
+import { few, plural } from '../../contracts/text.js';
+import { fullName, type Node, type Pod, Pods } from '../../kube/objects.js';
+import { defineActivity } from '../step/define.js';
+import { holdLock } from '../step/lock.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { deleteObjects, subjectOf } from '../step/writes.js';
+import { chooseNodes } from './choose.js';
+import { podsOn } from './drain.js';
+import { editNodes } from './edit.js';
+import { findSignOfLife } from './liveness.js';
+import { planTaints } from './taint-plan.js';
+
+const OUT_OF_SERVICE = { key: 'node.kubernetes.io/out-of-service', value: 'nodeshutdown', effect: 'NoExecute' };
+const FORCE = { gracePeriodSeconds: 0, detail: 'force-deleted from a dead node' };
+/** A pod is waited for only if it becomes stuck this long before the deadline. */
+const MARGIN_MS = 5000;
+
+async function requireDead({ kube }: Step, name: string): Promise<Node> {
+  const [node] = (await chooseNodes(kube, { nodes: [name] })) as [Node];
+  const sign = await findSignOfLife(kube, node);
+  if (!sign) return node;
+  throw new Failure('Unsafe', 'NodeAlive', `${name} is alive (${sign}), so its pods may still run. Drain it instead`);
+}
+
+const planTaint = (node: Node) =>
+  node.spec?.taints?.some(({ key }) => key === OUT_OF_SERVICE.key)
+    ? undefined
+    : planTaints(node, { add: [OUT_OF_SERVICE] });
+
+/** Forcing has done all it can for such a pod. */
+const isHeld = ({ metadata }: Pod) => metadata.deletionGracePeriodSeconds === 0 && Boolean(metadata.finalizers?.length);
+
+function report(step: Step, name: string, left: Pod[]) {
+  const held = left.filter(({ metadata }) => metadata.finalizers?.length);
+  for (const pod of left) {
+    const detail = held.includes(pod)
+      ? `held by the finalizers ${few(pod.metadata.finalizers ?? [])}`
+      : 'its grace period has not run out';
+    // It was forced, but it is not gone.
+    step.ledger.forget(subjectOf(Pods, pod));
+    step.ledger.record({ action: 'skipped', ...subjectOf(Pods, pod), detail });
+  }
+  const finalizers = held.map(({ metadata }) => ({ pod: fullName(metadata), finalizers: metadata.finalizers ?? [] }));
+  if (held.length > 0)
+    step.ledger.warn(`Finalizers keep ${few(finalizers.map(({ pod }) => pod))}. Their controllers must remove them`);
+  const summary = `Cleared ${plural(step.ledger.report().counts.deleted, 'pod')} from ${name}${left.length > 0 ? `; ${left.length} left` : ''}`;
+  return { summary, finalizers: finalizers.slice(0, MOST_LISTED) };
+}
+
+export const clearNode = defineActivity(
+  z.strictObject({ ...target, ...clearOptions }),
+  async (step, { node: name, poweredOff, stuckFor }) => {
+    const query = { ...podsOn([name]), keep: ({ metadata }: Pod) => metadata.deletionTimestamp !== undefined };
+    // Nothing runs on a machine that is off, so there is no grace to wait out.
+    const stuckInMs = ({ metadata }: Pod) =>
+      poweredOff ? 0 : Date.parse(metadata.deletionTimestamp ?? '') + toMs(stuckFor) - Date.now();
+    const isInReach = (pod: Pod) => !isHeld(pod) && stuckInMs(pod) < Math.max(1, step.remainingMs - MARGIN_MS);
+
+    const node = await requireDead(step, name);
+    const listed = await step.kube.list(query);
+    if (listed.some(isInReach) || (poweredOff && planTaint(node))) await holdLock(step, 'clear');
+    if (poweredOff) {
+      await editNodes(step, [await requireDead(step, name)], planTaint);
+      step.ledger.warn(
+        `Remove the taint ${OUT_OF_SERVICE.key} from ${name} once the machine has been power-cycled: nothing else will`,
+      );
+    }
+    if (step.dryRun) {
+      await deleteObjects(step, Pods, listed.filter(isInReach), FORCE);
+      return report(
+        step,
+        name,
+        listed.filter((pod) => !isInReach(pod) || pod.metadata.finalizers?.length),
+      );
+    }
+
+    const forced = new Set<string | undefined>();
+    const left = await waitUntil(step, { pods: query }, async ({ pods }) => {
+      const open = pods.filter(isInReach);
+      const stuck = open.filter((pod) => stuckInMs(pod) <= 0 && !forced.has(pod.metadata.uid));
+      if (stuck.length > 0) {
+        await holdLock(step, 'clear');
+        await requireDead(step, name);
+        await deleteObjects(step, Pods, stuck, FORCE);
+        for (const { metadata } of stuck) forced.add(metadata.uid);
+      }
+      const names = few(open.map(({ metadata }) => fullName(metadata)));
+      return open.length > 0 ? { waitingFor: `${names} to be stuck for ${stuckFor}`, recheckMs: 500 } : { done: pods };
+    });
+    step.ledger.confirmDeletes();
+    return report(step, name, left);
+  },
+);

@@ -1,0 +1,70 @@
+import { toMs } from '../../contracts/duration.js';
+import { Failure } from '../../contracts/failures.js';
+import type { DrainSettings } from '../../contracts/node-upkeep.js';
+import { parseSelector, satisfies } from '../../contracts/selectors.js';
+import { few, groupBy } from '../../contracts/text.js';
+import { type Budget, controllerOf, type DaemonSet, fullName, isFinished, type Pod } from '../../kube/objects.js';
+
+const OBJECTIONS = {
+  daemonSet: 'belong to a DaemonSet (ignoreDaemonSets leaves them)',
+  orphan: 'belong to a DaemonSet that is gone (allowUnmanaged evicts them)',
+  emptyDir: 'have emptyDir data (deleteEmptyDirData gives it up)',
+  unmanaged: 'have no controller to replace them (allowUnmanaged evicts them)',
+};
+
+export type Fate = 'evict' | 'leave' | keyof typeof OBJECTIONS;
+
+/** kubectl's filters, in kubectl's order: the first that leaves or forbids a pod settles it. */
+export function classifier(settings: DrainSettings, daemonSets: readonly DaemonSet[], now: number): (pod: Pod) => Fate {
+  const existing = new Set(daemonSets.map(({ metadata }) => fullName(metadata)));
+  const selector = parseSelector(settings.podSelector ?? {});
+  const skipAfterMs = settings.skipWaitForDeleteTimeout ? toMs(settings.skipWaitForDeleteTimeout) : Infinity;
+  return (pod) => {
+    const { labels, annotations, namespace, deletionTimestamp } = pod.metadata;
+    if (!satisfies(labels, selector) || now - Date.parse(deletionTimestamp ?? '') > skipAfterMs) return 'leave';
+    const controller = controllerOf(pod);
+    const isActive = !isFinished(pod);
+    if (isActive && controller?.kind === 'DaemonSet' && controller.apiVersion.startsWith('apps/')) {
+      if (existing.has(fullName({ namespace, name: controller.name })))
+        return settings.ignoreDaemonSets ? 'leave' : 'daemonSet';
+      if (!settings.allowUnmanaged) return 'orphan';
+    }
+    if (annotations?.['kubernetes.io/config.mirror'] !== undefined) return 'leave';
+    if (isActive && !settings.deleteEmptyDirData && pod.spec?.volumes?.some(({ emptyDir }) => emptyDir))
+      return 'emptyDir';
+    return isActive && !controller && !settings.allowUnmanaged ? 'unmanaged' : 'evict';
+  };
+}
+
+/** The failure for the pods that forbid a drain, if there are any. */
+export function objectionTo(pods: readonly Pod[], fateOf: (pod: Pod) => Fate): Failure | undefined {
+  const groups = [...groupBy(pods, fateOf)]
+    .filter(([fate]) => fate in OBJECTIONS)
+    .sort(([a], [b]) => a.localeCompare(b));
+  const parts = groups.map(
+    ([fate, same]) =>
+      `pods that ${OBJECTIONS[fate as keyof typeof OBJECTIONS]}: ${few(
+        same.map(({ metadata }) => fullName(metadata)),
+        5,
+      )}`,
+  );
+  return parts.length > 0
+    ? new Failure('Unsafe', 'PodsForbidDrain', `The drain is forbidden by ${parts.join('; and by ')}`)
+    : undefined;
+}
+
+export function budgetsOf({ metadata }: Pod, budgets: readonly Budget[]): Budget[] {
+  return budgets.filter(({ metadata: { namespace }, spec }) => {
+    const { matchLabels = {}, matchExpressions = [] } = spec?.selector ?? {};
+    return (
+      namespace === metadata.namespace &&
+      spec?.selector &&
+      satisfies(metadata.labels, [...parseSelector(matchLabels), ...matchExpressions])
+    );
+  });
+}
+
+export function describeBudget({ metadata, status }: Budget): string {
+  const { disruptionsAllowed = 0, currentHealthy = 0, desiredHealthy = 0 } = status ?? {};
+  return `the budget ${fullName(metadata)} allows ${disruptionsAllowed} disruptions, with ${currentHealthy} healthy and ${desiredHealthy} needed`;
+}

@@ -1,0 +1,13 @@
+import type { Run } from './run.js';
+
+const RELEASE_LOCK = { activity: 'slipwayReleaseLock', title: 'Release the cluster lock' } as const;
+export const REMOVE_TASK_PODS = { activity: 'slipwayRemoveTaskPods', title: 'Remove the task pods' } as const;
+
+/** Runs disruptive work, whose steps take the cluster lock as they need it, and releases that however the work ends. */
+export async function withLock<T>(run: Run, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } finally {
+    if (run.owesCleanUp) await run.cleanUp(RELEASE_LOCK, {});
+  }
+}
