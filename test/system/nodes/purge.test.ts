@@ -6,6 +6,7 @@ import { isPodReady, Leases, Nodes } from '../../../src/kube/objects.js';
 import { findProgram } from '../../../src/local/programs.js';
 import { baseArchive, buildArchive, BUSYBOX } from '../../support/real-node/images.js';
 import { BRIDGE, RealNode } from '../../support/real-node/real-node.js';
+import { until } from '../../support/processes.js';
 import { swallowAnswer, writeTo } from '../../support/proxy.js';
 import { CONTROL_PLANE, Stack, textOf } from '../../support/stack.js';
 import { addWorkload, podsOn } from '../../support/workloads.js';
@@ -77,14 +78,10 @@ async function startMember(name, peers, state) {
     etc: { ...etc, 'kubernetes/manifests/etcd.json': etcdManifest(name, peers, state) },
   });
   await stack.kube.patch(Nodes, { name }, { metadata: { labels: { [CONTROL_PLANE]: '' } } });
-  await expect
-    .poll(async () => (await stack.pods()).some((pod) => pod.metadata.name === `etcd-${name}` && isPodReady(pod)), {
-      timeout: 90_000,
-    })
-    .toBe(true);
-  await expect
-    .poll(() => etcdctl('endpoint', 'health', `--endpoints=${url(name, 2379)}`) + 'up', { timeout: 60_000 })
-    .toContain('up');
+  const isUp = async () => (await stack.pods()).some((pod) => pod.metadata.name === `etcd-${name}` && isPodReady(pod));
+  await until(isUp, `the etcd pod of ${name}`, 90_000, 200);
+  const isHealthy = async () => etcdctl('endpoint', 'health', `--endpoints=${url(name, 2379)}`) !== undefined;
+  await until(() => isHealthy().catch(() => false), `the member ${name}`, 90_000, 200);
 }
 
 /** The verdict that the node controller would reach a minute later is set at once. */
