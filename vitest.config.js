@@ -11,7 +11,7 @@ const project = (name, include, exclude, testTimeout) => ({
 export default defineConfig({
   test: {
     // Most files run a control plane of their own, and spend their time waiting for it.
-    maxWorkers: 2,
+    maxWorkers: 3,
     projects: [
       project('default', 'test/**/*.test.ts', ['test/system/**'], 120_000),
       project('system', 'test/system/*.test.ts', [], 400_000),

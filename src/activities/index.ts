@@ -11,7 +11,14 @@ import { verifyGpu } from './gpu/verify-gpu.js';
 import { clearNode } from './nodes/clear.js';
 import { drain, liftCordons } from './nodes/drain.js';
 import { cordon, label, taint, uncordon } from './nodes/marks.js';
-import { checkPurge, deleteNode, editKubeadmConfig, removeEtcdMember, snapshotEtcd } from './nodes/purge/steps.js';
+import {
+  checkPurge,
+  deleteNode,
+  editKubeadmConfig,
+  recheckPurge,
+  removeEtcdMember,
+  snapshotEtcd,
+} from './nodes/purge/steps.js';
 import { untaint } from './nodes/untaint.js';
 import { releaseLock } from './step/lock.js';
 import { removeTaskPods } from './step/task-pods.js';
@@ -38,6 +45,7 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     slipwayLiftCordons: liftCordons(policy),
     slipwayClearNode: clearNode(policy),
     slipwayCheckPurge: checkPurge(policy),
+    slipwayRecheckPurge: recheckPurge(policy),
     slipwaySnapshotEtcd: snapshotEtcd(policy),
     slipwayRemoveEtcdMember: removeEtcdMember(policy),
     slipwayEditKubeadmConfig: editKubeadmConfig(policy),

@@ -1,5 +1,6 @@
 import type { Slipway } from '../client.js';
 import { localSettings, type TemporalSettings, temporalSettings } from '../connection.js';
+import type { Cluster } from '../contracts/cluster.js';
 import { digest } from '../credentials/documents.js';
 import { splitPaths } from '../credentials/kubeconfig-files.js';
 import { policyFromEnv } from '../credentials/policy.js';
@@ -17,20 +18,20 @@ export interface Backend {
   settings: TemporalSettings;
   isEmbedded: boolean;
   /** Serves a queue from this process until the command ends. */
-  serve: (taskQueue: string, kubeconfig: string | undefined) => Promise<void>;
+  serve: (taskQueue: string, cluster: Cluster) => Promise<void>;
 }
 
-async function startLocalWorker(settings: TemporalSettings, kubeconfig: string | undefined) {
+async function startLocalWorker(settings: TemporalSettings, { kubeconfig = '', context }: Cluster) {
   const [{ installRuntime }, { WorkerService }] = await Promise.all([
     import('../worker/runtime.js'),
     import('../worker/serve.js'),
   ]);
   installRuntime({});
-  // Others can reach this queue, so it opens only the kubeconfig of its own run.
+  // Others can reach this queue, so it opens only the kubeconfig and context of its own run.
   const given = policyFromEnv();
   const policy = given.allowedDirs
     ? given
-    : { ...given, allowedDirs: [], trustedKubeconfigs: splitPaths(kubeconfig ?? '') };
+    : { ...given, allowedDirs: [], trustedKubeconfig: { paths: splitPaths(kubeconfig), context } };
   const service = new WorkerService(settings, policy);
   const running = service.run();
   return () => (service.stop(), running);
@@ -46,8 +47,8 @@ export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Pro
   let stopWorker: (() => Promise<void>) | undefined;
   try {
     const slipway = await Slipway.connect(settings);
-    const serve: Backend['serve'] = async (taskQueue, kubeconfig) => {
-      stopWorker = await startLocalWorker({ ...settings, taskQueue }, kubeconfig);
+    const serve: Backend['serve'] = async (taskQueue, cluster) => {
+      stopWorker = await startLocalWorker({ ...settings, taskQueue }, cluster);
     };
     return await use({ slipway, settings, isEmbedded: embedded !== undefined, serve });
   } finally {

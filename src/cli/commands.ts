@@ -74,7 +74,12 @@ export function addRunCommands(program: Command): void {
       .argument('<id>', 'Workflow id')
       .option('--json', JSON_HELP);
     if (verb === 'cancel' || verb === 'retry') command.option('--detach', 'Do not wait');
-    if (verb !== 'status') command.option('--local-worker', 'Serve a run that was started with --local-worker');
+    if (verb !== 'status') {
+      command
+        .option('--local-worker', 'Serve a run that was started with --local-worker')
+        .option('--kubeconfig <path>', 'With that: the kubeconfig that the run may open')
+        .option('--context <name>', 'Its context');
+    }
     command.action(async (id: string, flags: object) => (await load())[verb](id, flags));
   }
   program

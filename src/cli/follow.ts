@@ -9,6 +9,8 @@ export interface FollowOptions {
   json?: boolean | undefined;
   /** Whether this process is the run's only worker, so that nobody would carry on after a detach. */
   servesItself?: boolean;
+  /** Ctrl-C then never cancels. */
+  onlyWatches?: boolean;
   /** For `cancel`, which has then done its job. */
   expectsCancel?: boolean;
   view?: View;
@@ -23,13 +25,17 @@ export function createView(): View {
 }
 
 /** Resolves with an exit code when a signal means "leave now". */
-function onSignals(run: Run, view: View, servesItself: boolean): { left: Promise<number>; stop: () => void } {
+function onSignals(
+  run: Run,
+  view: View,
+  { servesItself, onlyWatches }: FollowOptions,
+): { left: Promise<number>; stop: () => void } {
   let leave: (code: number) => void = () => {};
   const left = new Promise<number>((resolve) => (leave = resolve));
   let hasCancelled = false;
 
   function handle(signal: NodeJS.Signals): void {
-    if (signal === 'SIGINT' && servesItself && !hasCancelled) {
+    if (signal === 'SIGINT' && servesItself && !onlyWatches && !hasCancelled) {
       hasCancelled = true;
       view.note('Cancelling the run, and cleaning up. Ctrl-C again leaves without waiting');
       return void run.cancel().catch(() => view.note('The cancel did not reach Temporal'));
@@ -67,8 +73,8 @@ async function conclude(
 
 /** Shows a run until it ends, prints its result, and returns the exit code. */
 export async function follow(run: Run, options: FollowOptions): Promise<number> {
-  const { view = createView(), servesItself = false } = options;
-  const signals = onSignals(run, view, servesItself);
+  const { view = createView() } = options;
+  const signals = onSignals(run, view, options);
   let last: RunStatus | undefined;
   async function show(): Promise<void> {
     for await (last of run.progress()) view.update(last);

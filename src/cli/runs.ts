@@ -12,6 +12,8 @@ interface Flags {
   json?: boolean;
   detach?: boolean;
   localWorker?: boolean;
+  kubeconfig?: string;
+  context?: string;
 }
 
 /** Attaches to a run, and serves it if no standing worker would. On a shared server that takes the user's word. */
@@ -20,9 +22,13 @@ async function attach(backend: Backend, id: string, flags: Flags): Promise<{ run
   const { taskQueue, input } = await run.launch();
   if (flags.localWorker && !isLocalQueue(taskQueue)) throw badInput(`${id} was not started with --local-worker`);
   const servesItself = isLocalQueue(taskQueue) && (backend.isEmbedded || Boolean(flags.localWorker));
+  if (flags.localWorker && !backend.isEmbedded && !flags.kubeconfig)
+    throw badInput('--local-worker needs --kubeconfig, to name the file that the run may open');
   if (servesItself && flags.detach)
     throw badInput(`--detach needs a worker that stays, and ${id} has only this command`);
-  if (servesItself) await backend.serve(taskQueue, (input as { cluster?: Cluster } | undefined)?.cluster?.kubeconfig);
+  // On a shared server anyone may have written the input, so only the user names the kubeconfig to open.
+  const cluster = backend.isEmbedded ? ((input as { cluster?: Cluster } | undefined)?.cluster ?? {}) : flags;
+  if (servesItself) await backend.serve(taskQueue, cluster);
   else if (isLocalQueue(taskQueue))
     say('This run is served by the job that started it. If that is gone, add --local-worker');
   return { run, servesItself };
@@ -46,9 +52,9 @@ export function status(id: string, { json }: Flags): Promise<void> {
 
 export function watch(id: string, flags: Flags): Promise<void> {
   return withBackend(async (backend) => {
-    const { run } = await attach(backend, id, flags);
+    const { run, servesItself } = await attach(backend, id, flags);
     announce(run, 'Watching');
-    process.exitCode = await follow(run, { json: flags.json });
+    process.exitCode = await follow(run, { json: flags.json, servesItself, onlyWatches: true });
   });
 }
 
@@ -57,9 +63,10 @@ export function cancel(id: string, flags: Flags): Promise<void> {
     // Before any worker starts, so that the run does no more work than its clean-up.
     const wasOpen = await (await backend.slipway.attach(id)).cancel();
     if (!wasOpen) return say(`The run ${id} has already ended`);
-    const { run } = await attach(backend, id, flags);
+    const { run, servesItself } = await attach(backend, id, flags);
     announce(run, 'Cancelling');
-    if (!flags.detach) process.exitCode = await follow(run, { json: flags.json, expectsCancel: true });
+    if (!flags.detach)
+      process.exitCode = await follow(run, { json: flags.json, servesItself, onlyWatches: true, expectsCancel: true });
   });
 }
 

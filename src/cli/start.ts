@@ -34,17 +34,13 @@ function checkFlags({ id, detach, waitForWorker }: StartFlags, servesItself: boo
   }
 }
 
-/**
- * Refuses a broken kubeconfig at once, and names its context in the input: a "kubectl config use-context" between two
- * steps must not move the run to another cluster. A file that is not there yet is waited for.
- */
-async function pinContext(cluster: Cluster): Promise<void> {
-  if (!cluster.kubeconfig) return;
-  cluster.kubeconfig = splitPaths(cluster.kubeconfig).join(delimiter);
+/** The context that the run will use. A broken kubeconfig is refused at once, and one that is not there yet is waited for. */
+async function contextOf({ kubeconfig, context }: Cluster): Promise<string | undefined> {
   try {
-    cluster.context = (await loadKubeconfigFiles(cluster.kubeconfig, cluster.context, {})).context;
+    return kubeconfig ? (await loadKubeconfigFiles(kubeconfig, context, {})).context : context;
   } catch (error) {
     if (!(error instanceof Failure) || error.type === 'InvalidInput') throw error;
+    return context;
   }
 }
 
@@ -66,16 +62,19 @@ export async function start(workflow: WorkflowName, flags: StartFlags): Promise<
   const { input, isLocalPath } = await buildInput(workflow, flags);
   const keys = flags.sealTo ?? listSetting(process.env.SLIPWAY_SEAL_TO, /[\s,]+/);
   const sealTo = isLocalPath && !servesItself ? keys : undefined;
-  const { defaultId } = await prepare(workflow, input, sealTo);
+  // Bad input is refused before any server is started or asked.
+  await prepare(workflow, input, sealTo);
   const cluster = input.cluster as Cluster;
-  if (servesItself) await pinContext(cluster);
+  // A rerun may start in another directory.
+  if (servesItself && cluster.kubeconfig) cluster.kubeconfig = splitPaths(cluster.kubeconfig).join(delimiter);
+  const context = servesItself ? await contextOf(cluster) : undefined;
 
   await withBackend(async (backend) => {
-    const id = flags.id ?? defaultId;
+    const id = flags.id ?? (await backend.slipway.idOf(workflow, input as Input<WorkflowName>));
     const taskQueue = servesItself ? localQueue(id) : undefined;
     if (!taskQueue) await awaitWorker(backend, flags);
     const run = await backend.slipway.start(workflow, input as Input<WorkflowName>, { id, taskQueue, sealTo });
-    if (taskQueue) await backend.serve(taskQueue, cluster.kubeconfig);
+    if (taskQueue) await backend.serve(taskQueue, { ...cluster, context });
     announce(run, run.joined ? 'Joined' : 'Started');
     if (!flags.detach) process.exitCode = await follow(run, { json: flags.json, servesItself });
     else if (flags.json) printJson({ id, url: run.url, joined: run.joined });

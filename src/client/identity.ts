@@ -18,6 +18,8 @@ interface AnyInput extends NodeChoice {
 
 export interface Prepared {
   defaultId: string;
+  /** The id of a run that was started before its kubeconfig existed. */
+  idWithoutFile: string;
   /** Equal for equal inputs, though no two sealings of a kubeconfig are. */
   fingerprint: string;
   /** What to send. */
@@ -68,11 +70,17 @@ export async function prepare(
     node,
     name,
   ];
+  function idOf(label: string, where: unknown): string {
+    const words = [kebabCase(workflow), label.replace(/[^\w.-]+/g, '-').slice(0, 40), ...(dryRun ? ['dry-run'] : [])];
+    return `${words.join('-')}-${digest([workflow, cluster.name ?? where, chosen, dryRun ?? false], 10)}`;
+  }
   const label = labelOf(cluster, server);
-  const words = [kebabCase(workflow), label.replace(/[^\w.-]+/g, '-').slice(0, 40), ...(dryRun ? ['dry-run'] : [])];
-  const defaultId = `${words.join('-')}-${digest([workflow, cluster.name ?? place, chosen, dryRun ?? false], 10)}`;
-  if (!selection || sealTo.length === 0)
-    return { defaultId, label, input: given, fingerprint: fingerprintOf(workflow, given) };
+  const names = {
+    label,
+    defaultId: idOf(label, place),
+    idWithoutFile: idOf(labelOf(cluster, cluster.server), cluster),
+  };
+  if (!selection || sealTo.length === 0) return { ...names, input: given, fingerprint: fingerprintOf(workflow, given) };
 
   // A rerun job has the same cluster under another path, and often with a fresh credential.
   const { kubeconfig, context, ...rest } = cluster;
@@ -81,5 +89,5 @@ export async function prepare(
     cluster: { ...rest, kubeconfig: digest(place, 32) },
   });
   const sealed = await seal(toKubeconfig(selection), sealTo);
-  return { defaultId, label, fingerprint, input: { ...(given as object), cluster: { ...rest, sealed } } };
+  return { ...names, fingerprint, input: { ...(given as object), cluster: { ...rest, sealed } } };
 }

@@ -60,11 +60,24 @@ export class Slipway {
     if (!isWorkflowName(workflow)) {
       throw new Failure('InvalidInput', 'UnknownWorkflow', `The workflow must be one of ${WORKFLOW_NAMES.join(', ')}`);
     }
-    const { defaultId, label, ...prepared } = await prepare(workflow, input, options.sealTo);
-    const { id = defaultId, taskQueue = this.temporal.settings.taskQueue } = options;
+    const { label, ...prepared } = await prepare(workflow, input, options.sealTo);
+    const { id = await this.idOf(workflow, input), taskQueue = this.temporal.settings.taskQueue } = options;
     const summary = `${workflow} on ${clip(label.replace(/[^\w.-]+/g, ' '), 100)}`;
     const { runId, joined } = await startOrJoin(this.temporal, { ...prepared, id, workflow, taskQueue, summary });
     return new Run(this.temporal, id, runId, joined);
+  }
+
+  /** The id that `start` uses by default. */
+  async idOf<Name extends WorkflowName>(workflow: Name, input: Input<Name>): Promise<string> {
+    const { defaultId, idWithoutFile } = await prepare(workflow, input);
+    if (defaultId === idWithoutFile) return defaultId;
+    try {
+      const earlier = await this.temporal.call((client) => client.workflow.getHandle(idWithoutFile).describe());
+      return earlier.status.name === 'RUNNING' ? idWithoutFile : defaultId;
+    } catch (error) {
+      if (error instanceof Failure && error.reason === 'RunNotFound') return defaultId;
+      throw error;
+    }
   }
 
   /** The latest run of this id, open or closed. */

@@ -84,7 +84,7 @@ export const stackOptions = {
     'The driver exporter; off unless it has an image',
   ),
   images: stackImages.optional(),
-  allowInUse: allowInUse.describe('Change or remove the driver although pods use the GPUs'),
+  allowInUse: allowInUse.describe('Change or remove the driver or the toolkit although pods use the GPUs'),
   timeout: timeout('10m', 'How long to wait; for the toolkit and a plugin upgrade, for each node'),
 };
 
@@ -138,6 +138,7 @@ export const stackRights: Right[] = [
   ...onObjects([...APPLY, 'update']),
   { resource: 'configmaps', verbs: [...WATCH, 'create'], namespace: 'kube-system' },
   { resource: 'events', verbs: ['create'], namespace: 'own' },
+  { resource: 'kmm.sigs.x-k8s.io:nodemodulesconfigs', verbs: WATCH },
 ];
 
 export const removeStackRights: Right[] = [

@@ -58,6 +58,8 @@ export interface StepNews {
   conditions?: Condition[];
   /** Whether it may have left something temporary: the lock, a task pod or a cordon. */
   owesCleanUp?: boolean;
+  /** The kubeconfig's context that it used. Later steps keep to it. */
+  context?: string;
   report: Report;
 }
 
@@ -81,6 +83,7 @@ export interface StepResult extends Report {
   summary: string;
   /** Set when the step chose to do nothing; `summary` says why. */
   skipped?: boolean;
+  context?: string;
   owesCleanUp?: boolean;
   conditions?: Condition[];
 }

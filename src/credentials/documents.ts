@@ -6,19 +6,20 @@ import { parseAllDocuments } from 'yaml';
 import { codeOf, Failure } from '../contracts/failures.js';
 import { canonical } from '../contracts/text.js';
 
-export const MOST_FILE_BYTES = 4 * 1024 * 1024;
+const MOST_FILE_BYTES = 4 * 1024 * 1024;
 
 /** A short, stable fingerprint of a JSON value. */
 export function digest(value: unknown, length = 12): string {
   return createHash('sha256').update(canonical(value)).digest('hex').slice(0, length);
 }
 
-export async function readAll(stream: Readable, what: string): Promise<Buffer> {
+export async function readAll(stream: Readable, what: string, mostBytes = MOST_FILE_BYTES): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of stream as AsyncIterable<Buffer>) {
     size += chunk.length;
-    if (size > MOST_FILE_BYTES) throw new Failure('InvalidInput', 'FileTooLarge', `${what} is larger than 4 MiB`);
+    if (size > mostBytes)
+      throw new Failure('InvalidInput', 'FileTooLarge', `${what} is larger than ${mostBytes / 2 ** 20} MiB`);
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);

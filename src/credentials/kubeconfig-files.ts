@@ -2,7 +2,7 @@ import { delimiter, dirname, resolve } from 'node:path';
 import { Failure } from '../contracts/failures.js';
 import { decodeText, readSmallFile } from './documents.js';
 import { badKubeconfig, type Kubeconfig, parseKubeconfig, selectContext, type Selection } from './kubeconfig.js';
-import { type AccessPolicy, confine } from './policy.js';
+import { type AccessPolicy, confine, forbidden } from './policy.js';
 
 export function splitPaths(list: string): string[] {
   return [...new Set(list.split(delimiter).flatMap((path) => (path ? resolve(path) : [])))];
@@ -15,7 +15,8 @@ export async function loadKubeconfigFiles(
   given: AccessPolicy,
 ): Promise<Selection> {
   const paths = splitPaths(list);
-  const policy = paths.every((path) => given.trustedKubeconfigs?.includes(path)) ? {} : given;
+  const trusted = paths.join() === given.trustedKubeconfig?.paths.join() ? given.trustedKubeconfig : undefined;
+  const policy = trusted ? {} : given;
   const files: Kubeconfig[] = [];
   let missing: Failure | undefined;
   for (const path of paths) {
@@ -29,7 +30,12 @@ export async function loadKubeconfigFiles(
     }
   }
   if (missing && files.length === 0) throw missing;
-  return inlineFiles(selectContext(files, context, `The kubeconfig ${list}`), policy);
+  const select = (name: string | undefined) => selectContext(files, name, `The kubeconfig ${list}`);
+  const selection = select(context ?? trusted?.context);
+  if (trusted && selection.context !== select(trusted.context).context) {
+    throw forbidden('another context of that kubeconfig', 'run the command with that --context');
+  }
+  return inlineFiles(selection, policy);
 }
 
 export function namesFiles({ cluster, user }: Selection): boolean {

@@ -15,6 +15,7 @@ import { Session } from './session.js';
 const SERVICE_ACCOUNT_DIR = '/var/run/secrets/kubernetes.io/serviceaccount';
 /** Cluster API and Rancher keep a kubeconfig under this key. */
 const DEFAULT_SECRET_KEY = 'value';
+const MOST_SUPPLIED_BYTES = 64 * 1024;
 
 async function ownEndpoint({ serviceAccountDir = SERVICE_ACCOUNT_DIR }: AccessPolicy): Promise<Endpoint> {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = '443' } = process.env;
@@ -69,7 +70,11 @@ export async function resolveSecret(
 /** A kubeconfig that a caller supplies could run programs and read files on the worker, so both are off by default. */
 async function loadSupplied(cluster: Cluster, policy: AccessPolicy, signal: AbortSignal): Promise<Selection> {
   const what = cluster.secret ? `The kubeconfig in the Secret ${fullName(cluster.secret)}` : 'The sealed kubeconfig';
-  const file = parseKubeconfig(await resolveSecret(cluster, policy, signal), what, process.cwd());
+  const bytes = await resolveSecret(cluster, policy, signal);
+  // Parsing blocks the worker, and with it every other run's heartbeats.
+  if (bytes.length > MOST_SUPPLIED_BYTES)
+    throw new Failure('InvalidInput', 'FileTooLarge', `${what} is larger than 64 KiB`);
+  const file = parseKubeconfig(bytes, what, process.cwd());
   const selection = selectContext([file], cluster.context, what);
   if (selection.user.exec && !policy.allowKubeconfigExec) {
     throw forbidden('exec in a sealed or Secret kubeconfig', 'set SLIPWAY_ALLOW_KUBECONFIG_EXEC=true');
@@ -80,25 +85,30 @@ async function loadSupplied(cluster: Cluster, policy: AccessPolicy, signal: Abor
   return inlineFiles(selection, policy);
 }
 
+export interface ConnectOptions {
+  /** Keeps the context that was first chosen: a "kubectl config use-context" must not move a run to another cluster. */
+  pin?: { context?: string | undefined };
+  onWarning?: (warning: string) => void;
+}
+
 /** A client for a cluster. Nothing is read before the first request, and credentials are read again as they age. */
 export function connect(
   cluster: Cluster,
   policy: AccessPolicy,
   signal: AbortSignal,
-  onWarning?: (warning: string) => void,
+  { pin = {}, onWarning }: ConnectOptions = {},
 ): Kube {
-  let { context } = cluster;
-
   async function resolve(): Promise<Endpoint> {
     if (cluster.inCluster) {
       if (!policy.allowInCluster) throw forbidden('inCluster', 'set SLIPWAY_ALLOW_IN_CLUSTER=true');
       return ownEndpoint(policy);
     }
+    const context = cluster.context ?? pin.context;
     const selection = cluster.kubeconfig
       ? await loadKubeconfigFiles(cluster.kubeconfig, context, policy)
       : await loadSupplied({ ...cluster, context }, policy, signal);
-    // Someone's "kubectl config use-context" must not move a running step to another cluster.
-    context = selection.context;
+    // A sealed one cannot change, and its names stay out of the history with the rest of it.
+    if (!cluster.sealed) pin.context = selection.context;
     return toEndpoint(selection, cluster.server);
   }
 

@@ -16,6 +16,11 @@ export class ApiFailure extends Failure {
   said = '';
 }
 
+/** Only the API server's own word counts: an ingress in front of it says 404 too. */
+export function isAbsent(error: unknown): boolean {
+  return error instanceof ApiFailure && error.status === 404 && error.said !== '';
+}
+
 type Verdict = [type: FailureType, reason: string, patience: Patience, words: string];
 
 const WRONG_CA: Verdict = [

@@ -1,5 +1,5 @@
 import { Failure, hasStatus } from '../contracts/failures.js';
-import { notKubernetes, parseJson } from './answers.js';
+import { isAbsent, notKubernetes, parseJson } from './answers.js';
 import { type Address, FIELD_MANAGER, fullName, type Kind, type KubeObject, type Node, Pods } from './objects.js';
 import type { Request, Session } from './session.js';
 
@@ -62,7 +62,7 @@ export class Kube {
     try {
       return await this.json<T>({ path: objectPath(kind, address), action: `get ${kind.kind} ${fullName(address)}` });
     } catch (error) {
-      if (hasStatus(error, 404)) return undefined;
+      if (isAbsent(error)) return undefined;
       throw error;
     }
   }
@@ -147,7 +147,7 @@ export class Kube {
       await this.write('delete', kind, metadata, { method: 'DELETE', body }, { dryRun });
       return true;
     } catch (error) {
-      if (hasStatus(error, 404, 409)) return false;
+      if (isAbsent(error) || hasStatus(error, 409)) return false;
       throw error;
     }
   }

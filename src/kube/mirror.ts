@@ -9,6 +9,8 @@ import { fullName, type KubeObject, type Status } from './objects.js';
 const WATCH_SECONDS = 15;
 const SILENCE_MS = (WATCH_SECONDS + 3) * 1000;
 const RECONNECT_MS = 250;
+/** etcd stores no object above 1.5 MiB. */
+const LONGEST_EVENT = 8 * 1024 * 1024;
 const ABSENT_KIND_RECHECK_MS = 10_000;
 
 /** A copy of some objects that list-and-watch keeps current, through restarts, expired versions and dead sockets. */
@@ -85,6 +87,7 @@ export class Mirror<T extends KubeObject> {
     for await (const chunk of response.setEncoding('utf8') as AsyncIterable<string>) {
       const lines = (partial + chunk).split('\n');
       partial = lines.pop() ?? '';
+      if (partial.length > LONGEST_EVENT) throw notKubernetes(this.kube.session.server);
       for (const line of lines) this.receive(line);
     }
   }

@@ -1,11 +1,11 @@
 import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
-import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import { formatMs } from '../contracts/duration.js';
 import { Failure, hasStatus } from '../contracts/failures.js';
+import { readAll } from '../credentials/documents.js';
 import { type Answer, answerFailure, ApiFailure, networkFailure } from './answers.js';
 import { displayServer, type Endpoint } from './endpoint.js';
 import { send } from './transport.js';
@@ -16,6 +16,8 @@ const ENDPOINT_LIFE_MS = 30_000;
 /** A write in flight at a cancel gets this long to answer, so that the report can include it. */
 const WRITE_GRACE_MS = 700;
 const MOST_THROTTLED_TRIES = 5;
+/** Far above a real page of a list. A caller may name any server. */
+const MOST_ANSWER_BYTES = 128 * 1024 * 1024;
 
 export interface Request {
   method?: string;
@@ -47,8 +49,11 @@ export function withQuery({ path, query = {} }: Pick<Request, 'path' | 'query'>)
 
 async function readAnswer(response: IncomingMessage): Promise<Answer> {
   const { statusCode: status = 0, headers } = response;
-  const bytes = await buffer(response);
-  const plain = headers['content-encoding'] === 'gzip' ? await promisify(gunzip)(bytes) : bytes;
+  const bytes = await readAll(response, "The API server's answer", MOST_ANSWER_BYTES);
+  const plain =
+    headers['content-encoding'] === 'gzip'
+      ? await promisify(gunzip)(bytes, { maxOutputLength: MOST_ANSWER_BYTES })
+      : bytes;
   return { status, headers, text: plain.toString() };
 }
 

@@ -16,18 +16,19 @@ export const bringUp = defineWorkflow('bringUp', async (run, input) => {
   else if (input.devicePlugin === false) run.skip(DEPLOY_PLUGIN, 'Turned off by devicePlugin: false');
   else devicePlugin = await run.step(DEPLOY_PLUGIN, { ...input.devicePlugin, tolerateTaints });
 
-  const verified = input.verify
-    ? await verify(run, { ...input.verify, tolerateTaints, deferFailure: onlyGpuReady })
-    : undefined;
+  let verified;
+  do {
+    if (input.verify) verified = await verify(run, { ...input.verify, tolerateTaints, deferFailure: onlyGpuReady });
 
-  if (input.untaint === false) run.skip(UNTAINT, 'Turned off by untaint: false');
-  else if (input.untaint)
-    untaint = await run.step(UNTAINT, { ...input.untaint, verifiedNodes: verified?.verifiedNodes });
-  else untaint = await run.step(UNTAINT, { onlyWithoutWorkers: true });
+    if (input.untaint === false) run.skip(UNTAINT, 'Turned off by untaint: false');
+    else if (input.untaint)
+      untaint = await run.step(UNTAINT, { ...input.untaint, verifiedNodes: verified?.verifiedNodes });
+    else untaint = await run.step(UNTAINT, { onlyWithoutWorkers: true });
 
-  // The nodes that passed are open by now, but the others still make this run a failure.
-  if (verified?.failure)
-    throw run.fail(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
+    // The nodes that passed are open by now, but the others still make this run a failure.
+    if (verified?.failure)
+      await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
+  } while (verified?.failure);
 
   const found = [devicePlugin, gpuStack, verified, untaint].flatMap((step) =>
     step && !('skipped' in step && step.skipped) ? step.summary : [],

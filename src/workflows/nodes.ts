@@ -1,12 +1,13 @@
 import { isCancellation } from '@temporalio/workflow';
 import { REMOVE_TASK_PODS, withLock } from './clean-up.js';
 import { defineWorkflow } from './define.js';
-import type { OptionsOf, ResultOf, Run } from './run.js';
+import type { Run } from './run.js';
 
 export const UNTAINT = { activity: 'untaint', title: 'Remove taints' } as const;
 const DRAIN = { activity: 'slipwayDrain', title: 'Cordon and drain' } as const;
 const LIFT_CORDONS = { activity: 'slipwayLiftCordons', title: 'Lift the cordons that this run set' } as const;
 const CHECK = { activity: 'slipwayCheckPurge', title: 'Check that the purge is safe' } as const;
+const RECHECK = { activity: 'slipwayRecheckPurge', title: 'Take the cluster lock, and check again' } as const;
 const SNAPSHOT = { activity: 'slipwaySnapshotEtcd', title: 'Leave an etcd snapshot on a surviving node' } as const;
 const REMOVE_MEMBER = { activity: 'slipwayRemoveEtcdMember', title: 'Remove the etcd member' } as const;
 const EDIT_CONFIG = { activity: 'slipwayEditKubeadmConfig', title: 'Remove the node from kubeadm-config' } as const;
@@ -27,16 +28,18 @@ export const uncordon = defineWorkflow('uncordon', (run, options) =>
 );
 
 /** A failure leaves the cordon, as kubectl does: pods must not return to a node that someone wants empty. */
-async function drainNodes(run: Run, options: OptionsOf<'slipwayDrain'>): Promise<ResultOf<'slipwayDrain'>> {
+async function uncordoningOnCancel<T>(run: Run, work: () => Promise<T>): Promise<T> {
   try {
-    return await run.step(DRAIN, options);
+    return await work();
   } catch (error) {
     if (isCancellation(error) && run.owesCleanUp) await run.cleanUp(LIFT_CORDONS, {});
     throw error;
   }
 }
 
-export const drain = defineWorkflow('drain', (run, options) => withLock(run, () => drainNodes(run, options)));
+export const drain = defineWorkflow('drain', (run, options) =>
+  withLock(run, () => uncordoningOnCancel(run, () => run.step(DRAIN, options))),
+);
 
 export const clearNode = defineWorkflow('clearNode', (run, options) =>
   withLock(run, () => run.step({ activity: 'slipwayClearNode', title: 'Force-delete the stuck pods' }, options)),
@@ -49,7 +52,7 @@ export const purgeNode = defineWorkflow('purgeNode', async (run, options) => {
   const drainFirst = isAlive && options.drain;
   const isKubeadm = etcd.kind === 'kubeadm';
   run.plan(
-    ...(drainFirst ? [DRAIN] : []),
+    ...(drainFirst ? [RECHECK, DRAIN] : []),
     ...(isKubeadm ? [SNAPSHOT] : []),
     REMOVE_MEMBER,
     ...(hasConfigEntry ? [EDIT_CONFIG] : []),
@@ -60,8 +63,14 @@ export const purgeNode = defineWorkflow('purgeNode', async (run, options) => {
   const removeTaskPods = () =>
     run.cleanUp(REMOVE_TASK_PODS, { namespace: options.hostTask.namespace, timeout: options.timeout });
   return withLock(run, async () => {
-    if (drainFirst) await drainNodes(run, { ...drainFirst, nodes: [options.node] });
-    const saved = isKubeadm ? await run.step(SNAPSHOT, purge, removeTaskPods) : undefined;
+    // Up to here a cancel can put all back as it was.
+    const saved = await uncordoningOnCancel(run, async () => {
+      if (drainFirst) {
+        await run.step(RECHECK, purge);
+        await run.step(DRAIN, { ...drainFirst, nodes: [options.node], keepMarks: true });
+      }
+      return isKubeadm ? run.step(SNAPSHOT, purge, removeTaskPods) : undefined;
+    });
     if (etcd.kind === 'none') run.skip(REMOVE_MEMBER, etcd.why);
     else await run.step(REMOVE_MEMBER, purge);
     if (hasConfigEntry) await run.step(EDIT_CONFIG, purge);

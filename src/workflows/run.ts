@@ -1,6 +1,7 @@
 import {
   ApplicationFailure,
   CancellationScope,
+  CancelledFailure,
   condition,
   defineQuery,
   defineSignal,
@@ -95,19 +96,21 @@ export class Run {
       this.publish();
       try {
         const result = await this.call(spec, options, token);
-        this.owesCleanUp ||= (result as StepResult).owesCleanUp ?? false;
+        this.learn(result as StepResult);
         this.complete(spec, result);
         return result;
       } catch (error) {
-        const failure = isCancellation(error) ? undefined : toRunFailure(error);
+        // Once a cancel is asked for, Temporal ends an attempt that died or threw with that failure, not with a cancel.
+        const isCancelled = isCancellation(error) || CancellationScope.current().consideredCancelled;
+        const failure = isCancelled ? undefined : toRunFailure(error);
         const news = detailsOf(error);
-        // A step that was cancelled between two attempts tells nothing.
-        this.owesCleanUp ||= news.owesCleanUp ?? !news.report;
+        // A step that ended between two attempts tells nothing.
+        this.learn({ owesCleanUp: !news.report, ...news });
         record.end(failure ? 'failed' : 'cancelled', failure?.message, news);
         this.publish();
         if (cleanUp) await cleanUp();
-        if (!failure) throw error;
-        if (!(await this.pause(record))) throw this.fail(spec, failure);
+        if (!failure) throw new CancelledFailure('Cancelled');
+        await this.failUnlessRetried(spec, failure);
       }
     }
   }
@@ -131,12 +134,17 @@ export class Run {
     this.complete(spec, { ...emptyReport(), summary: why, skipped: true });
   }
 
-  /** Marks a step as failed, and returns the failure that ends the run. */
-  fail(spec: StepSpec, failure: RunFailure): ApplicationFailure {
-    Object.assign(this.recordOf(spec).progress, { state: 'failed', outcome: failure.message });
-    const where = spec.target ? ` on ${spec.target}` : '';
-    const message = `${stepIdOf(spec.activity)} failed${where}: ${failure.message}`;
-    return toApplicationFailure({ ...failure, step: stepIdOf(spec.activity), message });
+  /** Ends the run with a step's failure, unless it may pause and someone sends `retry` in time. */
+  async failUnlessRetried(spec: StepSpec, failure: RunFailure): Promise<void> {
+    const record = this.recordOf(spec);
+    Object.assign(record.progress, { state: 'failed', outcome: failure.message });
+    if (await this.pause(record)) return;
+    const { id, target } = record.progress;
+    throw toApplicationFailure({
+      ...failure,
+      step: id,
+      message: `${id} failed${target ? ` on ${target}` : ''}: ${failure.message}`,
+    });
   }
 
   end(state: RunState, failure?: RunFailure): void {
@@ -204,6 +212,11 @@ export class Run {
       this.pausedUntil = undefined;
       progress.state = 'failed';
     }
+  }
+
+  private learn({ owesCleanUp = false, context }: Pick<StepNews, 'owesCleanUp' | 'context'>): void {
+    this.owesCleanUp ||= owesCleanUp;
+    if (context) this.options.cluster = { ...this.options.cluster, context };
   }
 
   private hear(news: (StepNews & StepLink) | undefined): void {

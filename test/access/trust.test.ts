@@ -146,6 +146,21 @@ describe('the worker', () => {
     expect(String(await resolveSecret({ env: 'SLIPWAY_SECRET_TOKEN' }, {}, signal))).toBe('abc');
   });
 
+  it('of a job opens only the context of its own run', async () => {
+    const both = stack.config();
+    both.contexts.push({ ...both.contexts[0], name: 'production' });
+    const kubeconfig = stack.file('both', JSON.stringify(both));
+    const job = slipway(['untaint', '--kubeconfig', kubeconfig, '--local-worker', '--id', 'job'], { env: stack.env });
+    await job.says('to join');
+    const { taskQueue } = await (await stack.slipway.attach('job')).launch();
+    for (const cluster of [{ kubeconfig, context: 'production' }, { kubeconfig: stack.kubeconfigOf('admin') }]) {
+      await expect((await stack.begin('waitForApi', { cluster }, { taskQueue })).result()).rejects.toMatchObject({
+        reason: 'WorkerPolicy',
+      });
+    }
+    await job.kill('SIGINT');
+  });
+
   it("never quotes a file's content", async () => {
     const files = [
       'root:hunter2:0:0',

@@ -132,6 +132,17 @@ describe('bringUp', () => {
     expect(stack.proxy.writes()).toHaveLength(3);
   });
 
+  it('keeps to the context that it began with', async () => {
+    const config = stack.config();
+    const kubeconfig = stack.file('switched', JSON.stringify(config));
+    const machine = await stack.addControlPlaneNode('cp', { isPulling: true });
+    const run = await stack.begin('bringUp', { cluster: { kubeconfig } });
+    await blocked(run, 'Pulling');
+    stack.file('switched', JSON.stringify({ ...config, 'current-context': 'production' }));
+    machine.isPulling = false;
+    expect((await run.result()).untaint.schedulableNodes).toBe(1);
+  });
+
   it('puts no credential into the history or the log', async () => {
     await stack.addControlPlaneNode('cp');
     const { users } = JSON.parse(readFileSync(stack.plane.kubeconfig, 'utf8'));
@@ -247,6 +258,18 @@ describe('onlyGpuReady', () => {
       message: expect.stringContaining('bad (exit code 1: CUDA error'),
     });
     expect([await stack.taintsOf('good'), await stack.taintsOf('bad')]).toEqual([[], [STARTING]]);
+  });
+
+  it('tests a node that is moments late too, and does not wait on a rerun whose GPUs are all busy', async () => {
+    await stack.addNode('first', { taints: [STARTING] });
+    await stack.addNode('late', { taints: [STARTING], reportDelayMs: 2000 });
+    expect((await stack.run('bringUp', { verify: {}, untaint })).untaint.schedulableNodes).toBe(2);
+    for (const name of ['first', 'late'])
+      await stack.addPod(name, name, {
+        container: { resources: { limits: { 'nvidia.com/gpu': 4 } } },
+        restartPolicy: 'Always',
+      });
+    expect((await stack.run('bringUp', { verify: {}, untaint: { ...untaint, timeout: '5s' } })).verify.busy).toBe(2);
   });
 
   it('opens each node as its GPUs appear, and skips one that has none', async () => {

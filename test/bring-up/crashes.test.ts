@@ -1,3 +1,4 @@
+import { renameSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, it } from 'vitest';
 import { killLaunched, slipway } from '../support/processes.js';
@@ -65,6 +66,22 @@ it('looks once more when the deadline passed while no worker ran', async () => {
   expect(await failureOf(unlucky)).toMatchObject({ type: 'TimedOut', message: expect.stringContaining('absent') });
 });
 
+it('ends as cancelled, with its cordon lifted, when the cancel finds the worker dead', async () => {
+  await stack.addNode('a');
+  await stack.addPod('bare', 'a');
+  const eviction = stack.proxy.inject(writeTo('/eviction'), hang);
+  const worker = await stack.startWorker();
+  const run = await stack.begin('drain', { nodes: ['a'], allowUnmanaged: true });
+  await expect.poll(() => eviction.hits).toBe(1);
+  await worker.kill();
+  await run.cancel();
+  await stack.startWorker();
+  expect([(await failureOf(run)).name, (await stack.node('a')).spec.unschedulable]).toEqual([
+    'RunCancelledError',
+    undefined,
+  ]);
+});
+
 it('goes on with an upgrade after a crash, one node at a time', async () => {
   const machines = await Promise.all(['a', 'b'].map((name) => stack.addNode(name)));
   const worker = await stack.startWorker();
@@ -96,9 +113,12 @@ it('rides out a restart of the API server in the middle of a wait', async () => 
 
 it('resumes an embedded run when the killed command is run again', async () => {
   const env = { SLIPWAY_STATE_DIR: `${stack.dir}/state` };
-  const args = ['bring-up', '--kubeconfig', stack.kubeconfigOf('bringUp'), '--json'];
+  // The installer writes the kubeconfig only after the first start.
+  const args = ['bring-up', '--kubeconfig', `${stack.dir}/late.yaml`, '--json'];
   const machine = await stack.addControlPlaneNode('cp', { isPulling: true });
   const first = slipway(args, { env });
+  await first.says('does not exist');
+  renameSync(stack.kubeconfigOf('bringUp'), args[2]);
   await first.says('Pulling');
   await first.kill();
   machine.isPulling = false;

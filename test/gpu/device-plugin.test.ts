@@ -223,6 +223,16 @@ describe('an upgrade', () => {
     expect(await run.result()).toMatchObject({ gpuNodeCount: 3, warnings: [expect.stringMatching(/Not Ready.*dead/)] });
   });
 
+  it('refuses to take a pod that a later taint would keep from coming back', async () => {
+    await installed({ a: {} });
+    await stack.run('taint', { nodes: ['a'], taints: ['dedicated=ml:NoSchedule'] });
+    expect(await stack.failureOf('deployDevicePlugin', { version: 'v0.17.4' })).toMatchObject({
+      type: 'Unsafe',
+      message: expect.stringContaining('dedicated=ml'),
+    });
+    expect((await deploy({ version: 'v0.17.4', tolerations: ['dedicated'] })).gpus).toBe(4);
+  });
+
   it('does not trust the old count at once where logs cannot be read', async () => {
     await installed({ a: { noLogs: true } });
     const run = await stack.begin('deployDevicePlugin', { version: 'v0.17.4' });

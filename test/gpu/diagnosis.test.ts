@@ -192,6 +192,21 @@ describe('verifyGpu', () => {
     expect(await testPods()).toEqual([]);
   });
 
+  it("keeps a node's failure when the node dies, through a retry", async () => {
+    const slow = await stack.addNode('slow');
+    await ready({ dying: { cudaError: 'launch failure' } });
+    await expect.poll(() => stack.gpusOf('slow')).toBe('4');
+    slow.isPulling = true;
+    const worker = await stack.startWorker({ SLIPWAY_TASK_QUEUE: 'own' });
+    const run = await stack.begin('verifyGpu', {}, { taskQueue: 'own' });
+    await blocked(run, 'the GPU test on slow \\(Pulling[^)]*\\)"');
+    await stack.kubelet.setUp('dying', false);
+    await worker.kill('SIGTERM');
+    slow.isPulling = false;
+    await stack.startWorker({ SLIPWAY_TASK_QUEUE: 'own' });
+    expect((await failureOf(run)).message).toContain('dying (exit code 1');
+  });
+
   it('removes its pods on a cancel', async () => {
     await ready({ a: { slowGpuWork: true } });
     const run = await stack.begin('verifyGpu');

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
-import { Modules, ServiceMonitors, Services } from '../../src/activities/gpu/stack/components.js';
+import { Modules, NodeModulesConfigs, ServiceMonitors, Services } from '../../src/activities/gpu/stack/components.js';
 import { ConfigMaps, DaemonSets, Events, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { foreignPlugin, HELM } from '../support/plugins.js';
@@ -9,7 +9,7 @@ import { blocked, failureOf, GPU_LABEL } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
 const stack = useStack({
-  kinds: [Modules, ServiceMonitors],
+  kinds: [Modules, NodeModulesConfigs, ServiceMonitors],
   worker: { DCGM_IMAGE: 'registry.example.com/dcgm:from-worker' },
 });
 const GPU = { name: 'gpu', toolkit: { settle: '1s' } };
@@ -82,6 +82,40 @@ describe('deployGpuStack', () => {
     expect((await stack.node('b')).metadata.labels['slipway.dev/toolkit']).toBe('gpu');
   });
 
+  it('never takes the toolkit past a node that it left not Ready, nor to all nodes after a deletion', async () => {
+    const [first] = await Promise.all([gpuNode('a', { isPulling: true }), gpuNode('b')]);
+    const input = { ...LEAN, ...GPU, devicePlugin: false };
+    const admitted = async () =>
+      (await stack.kube.list({ kind: Nodes, labelSelector: 'slipway.dev/toolkit' })).map(
+        ({ metadata }) => metadata.name,
+      );
+    const run = await stack.begin('deployGpuStack', input);
+    await blocked(run, 'gpu-toolkit on a');
+    await stack.client.workflow.getHandle(run.id).terminate();
+    await stack.kubelet.setUp('a', false);
+    const rerun = await stack.begin('deployGpuStack', input);
+    await blocked(rerun, 'a to be Ready after');
+    expect(await admitted()).toEqual(['a']);
+    first.isPulling = false;
+    await stack.kubelet.setUp('a', true);
+    await rerun.result();
+
+    await stack.kube.delete(DaemonSets, await find(DaemonSets, 'gpu-toolkit'));
+    first.isPulling = true;
+    await blocked(await stack.begin('deployGpuStack', input), 'gpu-toolkit on a');
+    expect(await admitted()).toEqual(['a']);
+  });
+
+  it('that a newer one has superseded fails, and deletes nothing', async () => {
+    await gpuNode('a');
+    const older = await stack.begin('deployGpuStack', { ...GPU, ...LEAN, minNodes: 2 });
+    await blocked(older, '2 Ready nodes');
+    await deploy({ ...LEAN, dcgm: {} });
+    expect([(await failureOf(older)).type, stack.proxy.writes().filter((write) => write.startsWith('DELETE'))]).toEqual(
+      ['Conflict', []],
+    );
+  });
+
   it('upgrades the plugin as deployDevicePlugin does, and prunes what is turned off', async () => {
     await gpuNode('a');
     await deploy({ devicePlugin: { timeSlicing: { replicas: 2 } } });
@@ -122,6 +156,22 @@ describe('deployGpuStack', () => {
     await label('a', { 'kmm.node.kubernetes.io/kube-system.gpu-driver.ready': '' });
     expect((await deploy(input)).ready).toBe(true);
 
+    await installKind(stack, NodeModulesConfigs, undefined, 'Cluster');
+    const modules = [
+      {
+        name: 'gpu-driver',
+        namespace: 'kube-system',
+        config: { containerImage: 'registry.example.com/kmod:580.65.06-6.8.0' },
+      },
+    ];
+    await stack.kube.create(NodeModulesConfigs, { metadata: { name: 'a' }, status: { modules } });
+    await blocked(
+      await stack.begin('deployGpuStack', { ...input, driver: { ...input.driver, version: '590.1' } }),
+      'KMM to load',
+    );
+    await stack.runs.at(-1).cancel();
+
+    await stack.kube.delete(ConfigMaps, await find(ConfigMaps, 'gpu-record'));
     await stack.addPod('training', 'a', { container: { resources: { limits: { 'nvidia.com/gpu': 1 } } } });
     expect(await stack.failureOf('deployGpuStack', { ...GPU, ...LEAN })).toMatchObject({ type: 'Unsafe' });
   });

@@ -62,6 +62,12 @@ describe('untaint', () => {
     expect((await stack.run('untaint')).counts).toMatchObject({ configured: 0, unchanged: 1, skipped: 1 });
   });
 
+  it("takes an ingress's 404 for no vanished node", async () => {
+    await stack.addControlPlaneNode('cp');
+    stack.proxy.inject(writeTo('/nodes/cp'), answer(404, 'default backend - 404'), 1);
+    expect((await stack.run('untaint')).counts).toMatchObject({ configured: 1, skipped: 0 });
+  });
+
   it('waits for a first node, and names those that it never saw', async () => {
     const run = await stack.begin('untaint', { nodes: ['cp', 'typo'] });
     await blocked(run, 'a node named cp, typo to join');
@@ -281,11 +287,19 @@ describe('purgeNode', () => {
     const first = await stack.begin('purgeNode', { node: 's3' });
     await blocked(first, 'rke2 to acknowledge');
     expect((await stack.node('s3')).metadata.annotations[key('remove')]).toBe('true');
+    expect(
+      (await stack.failureOf('purgeNode', { node: 's2', drain: {}, minReadyControlPlaneNodes: 1 })).message,
+    ).toContain('s3 from etcd has been asked for');
+    await deadNode('returning');
+    const third = await stack.begin('purgeNode', { node: 'returning', drain: {} });
+    await blocked(third, 'holds it');
+    await stack.kubelet.setUp('returning', true);
     const second = await stack.begin('purgeNode', { node: 'worker' });
     await blocked(second, `${first.id} holds it for purge`);
     await annotate('s3', { [key('removed-node-name')]: 's3-0a1b2c3d', [key('node-name')]: null });
     expect((await first.result()).etcdMember).toBe('s3-0a1b2c3d');
     await second.result();
+    expect((await failureOf(third)).message).toContain('has come back');
     expect([await stack.node('s3'), await stack.node('worker')]).toEqual([undefined, undefined]);
   });
 });

@@ -3,14 +3,13 @@ import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { devicePluginOptions, oneVersion } from '../../contracts/gpu.js';
 import { MOST_LISTED } from '../../contracts/report.js';
-import { taintPatterns } from '../../contracts/taints.js';
+import { formatTaint, taintPatterns } from '../../contracts/taints.js';
 import { canonical, few, plural } from '../../contracts/text.js';
 import {
   ConfigMaps,
   type DaemonSet,
   DaemonSets,
   fullName,
-  isNodeReady,
   isOurs,
   nameOf,
   type Node,
@@ -18,12 +17,12 @@ import {
   OURS,
   RuntimeClasses,
 } from '../../kube/objects.js';
-import { selectsNode } from '../../kube/scheduling.js';
+import { isControlledTaint, selectsNode, taintsBlockingDaemon } from '../../kube/scheduling.js';
 import { defineActivity } from '../step/define.js';
 import type { Step } from '../step/step.js';
 import { converge, createIfAbsent, deleteObjects, ensureNamespace, retryConflicts, subjectOf } from '../step/writes.js';
 import { type GpuNode, waitForGpus } from './gpu-wait.js';
-import { gpusOf } from './inventory.js';
+import { gpusOf, hasWorkingGpus } from './inventory.js';
 import { pluginDaemonSet } from './manifest.js';
 import { findRival, locatePlugin } from './ownership.js';
 import { describePlugin, ownerOf, pluginContainer, podSpecOf } from './plugins.js';
@@ -44,6 +43,17 @@ interface Provider {
   within: (node: Node) => boolean;
 }
 
+/** A pod outlives a NoSchedule taint that came after it, but no new pod would take its place. */
+function refuseStranding(desired: DaemonSet, nodes: readonly Node[]): void {
+  const taintsOf = (node: Node) =>
+    taintsBlockingDaemon(podSpecOf(desired), node).filter((taint) => !isControlledTaint(taint));
+  const stranded = nodes.filter((node) => hasWorkingGpus(node) && taintsOf(node).length > 0);
+  if (stranded.length === 0) return;
+  const taints = few(stranded.flatMap(taintsOf).map(formatTaint));
+  const message = `${few(stranded.map(nameOf))} would lose their GPUs: ${taints} keeps a new pod off. Add that to tolerations`;
+  throw new Failure('Unsafe', 'UntoleratedTaint', message);
+}
+
 /** Adds the upgrade record wherever an earlier pod's count could pass for the new pod's. */
 export function guardUpgrade(desired: DaemonSet, live: DaemonSet | undefined, nodes: readonly Node[]): DaemonSet {
   const record = readRecord(live);
@@ -51,6 +61,7 @@ export function guardUpgrade(desired: DaemonSet, live: DaemonSet | undefined, no
   if (!record && !isChanging && live?.spec.updateStrategy?.type !== 'OnDelete') return desired;
   if (record && !isChanging) return withRecord(desired, record);
 
+  if (live) refuseStranding(desired, nodes);
   const sharing = live ? { ...sharingOf(live.spec.template), resource: undefined } : UNKNOWN_SHARING;
   const owed = addToRecord(record, nodes, () => sharing);
   return live || Object.keys(owed).length > 0 ? withRecord(desired, owed) : desired;
@@ -140,7 +151,7 @@ function present({ plugin, isOurs }: Provider, gpuNodes: GpuNode[], dryRun: bool
 export const deployDevicePlugin = defineActivity(input, async (step, options) => {
   const provider = await retryConflicts(step, () => provide(step, options));
   if (step.dryRun) {
-    const nodes = provider.nodes.filter((node) => isNodeReady(node) && gpusOf(node) > 0);
+    const nodes = provider.nodes.filter((node) => hasWorkingGpus(node));
     return present(
       provider,
       nodes.map((node) => ({ name: nameOf(node), gpus: gpusOf(node) })),

@@ -201,7 +201,10 @@ export class GpuWait {
 
     const limit = plugin.spec.updateStrategy?.rollingUpdate?.maxUnavailable;
     const plan = planRollout(seats, resolveLimit(limit, seats.filter(({ isOwed }) => isOwed).length));
-    for (const { node } of plan.down.filter(({ oldPod }) => oldPod)) this.inFlight[nodeMark(node)] = true;
+    for (const { node } of plan.down.filter(({ oldPod }) => oldPod)) {
+      if (!this.inFlight[nodeMark(node)]) this.step.renewDeadline();
+      this.inFlight[nodeMark(node)] = true;
+    }
     await deleteObjects(this.step, Pods, plan.replace, { detail: 'replaced by the new revision' });
     for (const { metadata } of plan.replace) this.deleted.add(metadata.uid);
     return plan;

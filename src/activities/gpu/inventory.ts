@@ -1,5 +1,5 @@
 import { digest } from '../../credentials/documents.js';
-import { isFinished, nameOf, type Node, type Pod } from '../../kube/objects.js';
+import { isFinished, isNodeReady, nameOf, type Node, type Pod } from '../../kube/objects.js';
 
 export const GPU = 'nvidia.com/gpu';
 export const SHARED_GPU = `${GPU}.shared`;
@@ -41,6 +41,10 @@ export function countOf(resources: Record<string, string> | undefined, counts = 
 /** Allocatable, since capacity counts unhealthy devices too. */
 export function gpusOf(node: Node, counts = isGpuResource): number {
   return countOf(node.status?.allocatable, counts);
+}
+
+export function hasWorkingGpus(node: Node): boolean {
+  return isNodeReady(node) && gpusOf(node) > 0;
 }
 
 export function advertisedResources(node: Node): string[] {

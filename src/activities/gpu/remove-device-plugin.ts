@@ -32,6 +32,7 @@ import { describePlugin, isPlugin, PLUGIN_NAME, podSpecOf } from './plugins.js';
 
 export async function refuseWhileInUse(step: Step, isAffected: (node: Node) => boolean): Promise<void> {
   const nodes = new Set((await step.kube.list({ kind: Nodes, keep: isAffected })).map(nameOf));
+  if (nodes.size === 0) return;
   const users = await step.kube.list({
     kind: Pods,
     keep: (pod) => gpusHeldBy(pod) > 0 && nodes.has(pod.spec?.nodeName ?? ''),

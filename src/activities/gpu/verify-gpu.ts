@@ -12,7 +12,6 @@ import {
   Events,
   fullName,
   isFinished,
-  isNodeReady,
   nameOf,
   type Node,
   type Pod,
@@ -20,15 +19,17 @@ import {
   type PodSpec,
 } from '../../kube/objects.js';
 import { tolerationOf, toToleration } from '../../kube/scheduling.js';
-import { chooseNodes } from '../nodes/choose.js';
+import { chooseNodes, nodeQuery } from '../nodes/choose.js';
+import { planTaints } from '../nodes/taint-plan.js';
 import { defineActivity } from '../step/define.js';
 import type { Step } from '../step/step.js';
 import { TaskPods } from '../step/task-pods.js';
 import { type Verdict, waitUntil } from '../step/wait.js';
 import { inParallel } from '../step/writes.js';
-import { gpusHeldBy, gpusOf, hasGpuLabel, nodeMark } from './inventory.js';
+import { gpusHeldBy, gpusOf, hasGpuLabel, hasWorkingGpus, nodeMark } from './inventory.js';
 import { STANDARD_TOLERATIONS, uniqueTolerations } from './manifest.js';
 import { isPlugin, podSpecOf, runsOn } from './plugins.js';
+import { Stragglers } from './stragglers.js';
 import {
   failed,
   judgeFinished,
@@ -45,6 +46,7 @@ const MOST_PODS_PER_NODE = 3;
 /** A node's time ends this long before the step's, so that it is reported by name. */
 const VERDICT_MARGIN_MS = 500;
 const MOST_DETAILS = 100;
+const REMOVAL_MS = 15_000;
 
 const input = z
   .strictObject({
@@ -64,6 +66,7 @@ class Verification {
   readonly tests: Tests;
   /** Pods that were created and that the watch has yet to show. */
   private readonly unseen = new Set<string>();
+  private doneAt: number | undefined;
 
   constructor(
     private readonly step: Step,
@@ -99,7 +102,16 @@ class Verification {
     await this.tasks.remove(spent);
     if (needed.size > 0)
       return { waitingFor: `the GPU test on ${few(waits)}`, recheckMs: waits.length < turn.length ? 0 : 250 };
-    return pods.length > 0 ? { waitingFor: `${plural(pods.length, 'test pod')} to go` } : { done: undefined };
+    // A node that has died cannot end its pod, and that must not cost the other nodes their verdicts.
+    const patienceMs = Math.min(
+      (this.doneAt ??= Date.now()) + REMOVAL_MS - Date.now(),
+      this.step.remainingMs - VERDICT_MARGIN_MS,
+    );
+    if (pods.length > 0 && patienceMs > 0)
+      return { waitingFor: `${plural(pods.length, 'test pod')} to go`, recheckMs: patienceMs };
+    if (pods.length > 0)
+      this.step.ledger.warn(`Deleted, but not yet gone: ${few(pods.map(({ metadata }) => fullName(metadata)))}`);
+    return { done: undefined };
   }
 
   private podName(node: Node): string {
@@ -142,11 +154,25 @@ class Verification {
   }
 }
 
+/** Only tested nodes will be opened, so those that are moments behind the first get a short while to show their GPUs. */
+function awaitStragglers(step: Step, options: Input): Promise<undefined> {
+  const closedBy = (options.tolerateTaints ?? []).map(toPattern);
+  const stragglers = new Stragglers(step);
+  return waitUntil(step, { nodes: nodeQuery(options) }, ({ nodes }) => {
+    const late = nodes.filter((node) => !hasWorkingGpus(node) && planTaints(node, { remove: closedBy }));
+    return stragglers.judge(nodes.filter(hasWorkingGpus).length, late) ?? { done: undefined };
+  });
+}
+
 async function nodesToTest(step: Step, options: Input): Promise<Node[]> {
+  if (options.deferFailure && !step.dryRun) await awaitStragglers(step, options);
   const chosen = await chooseNodes(step.kube, options);
   if (options.nodes ?? options.nodeSelector) return chosen;
-  const nodes = chosen.filter((node) => isNodeReady(node) && gpusOf(node) > 0);
-  const untested = chosen.filter((node) => hasGpuLabel(node) && !(isNodeReady(node) && gpusOf(node) > 0)).map(nameOf);
+  // A node that an earlier attempt took on stays in, or its failure would vanish with its GPUs.
+  const begun = step.remember<Tests>('tests', {});
+  const isIn = (node: Node) => hasWorkingGpus(node) || nodeMark(node) in begun;
+  const nodes = chosen.filter(isIn);
+  const untested = chosen.filter((node) => hasGpuLabel(node) && !isIn(node)).map(nameOf);
   for (const name of untested)
     step.ledger.record({ action: 'skipped', kind: 'Node', name, detail: 'it has no GPU to test' });
   if (untested.length > 0) step.ledger.warn(`Labelled as GPU nodes, but with no GPU to test: ${few(untested)}`);

@@ -31,7 +31,14 @@ import { nodeMark } from '../gpu/inventory.js';
 import { CORDONED_BY, planCordon } from './marks.js';
 import { Attachments, lingeringVolumes } from './volumes.js';
 
-const input = z.strictObject({ ...target, ...drainOptions }).check(oneNodeChoice, requiredNodeChoice);
+const input = z
+  .strictObject({
+    ...target,
+    ...drainOptions,
+    /** For a caller that may still be cancelled afterwards, and would then lift the cordons. */
+    keepMarks: z.boolean().optional(),
+  })
+  .check(oneNodeChoice, requiredNodeChoice);
 type Options = z.infer<typeof input>;
 
 export function podsOn(names: readonly string[]): Query<Pod> {
@@ -184,6 +191,7 @@ async function empty(step: Step, names: string[], options: Options): Promise<voi
       'Uncordoned',
       `Someone uncordoned ${few(reopened)} during the drain. Find out who, then run again`,
     );
+  if (options.keepMarks) return;
   const marked = nodes.filter(({ metadata }) => metadata.annotations?.[CORDONED_BY] === step.runMark);
   await inParallel(marked, (node) =>
     step.kube.patch(Nodes, { name: nameOf(node) }, { metadata: { annotations: { [CORDONED_BY]: null } } }),

@@ -1,5 +1,5 @@
-import { hasStatus } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
+import { isAbsent } from '../../kube/answers.js';
 import { type Node, Nodes } from '../../kube/objects.js';
 import type { Step } from '../step/step.js';
 import { inParallel, retryConflicts, subjectOf } from '../step/writes.js';
@@ -34,7 +34,7 @@ async function editNode(step: Step, listed: Node, plan: NodePlan): Promise<Node 
       return { ...node, spec: edited.spec };
     });
   } catch (error) {
-    if (hasStatus(error, 404)) return undefined;
+    if (isAbsent(error)) return undefined;
     throw error;
   }
 }

@@ -1,7 +1,8 @@
+import { hasStatus } from '../../contracts/failures.js';
 import type { DrainSettings } from '../../contracts/node-upkeep.js';
 import type { Change } from '../../contracts/report.js';
 import { canonical, clip } from '../../contracts/text.js';
-import { ApiFailure } from '../../kube/answers.js';
+import { ApiFailure, isAbsent } from '../../kube/answers.js';
 import { objectPath } from '../../kube/kube.js';
 import { type Budget, fullName, type Pod, Pods } from '../../kube/objects.js';
 import type { Step } from '../step/step.js';
@@ -80,7 +81,7 @@ export class Evictions {
       this.accepted.add(pod.metadata.uid);
       this.refused.delete(pod.metadata.uid);
     } catch (error) {
-      if (!(error instanceof ApiFailure) || error.reason === 'Forbidden' || error.status === 401) throw error;
+      if (!(error instanceof ApiFailure) || error.reason === 'Forbidden' || hasStatus(error, 401, 404)) throw error;
       const cause = (reason: string) => error.causes.some((one) => one.reason === reason);
       const isFinal =
         error.said.includes('more than one PodDisruptionBudget') ||
@@ -113,9 +114,8 @@ export class Evictions {
       return true;
     } catch (error) {
       // Any other 409 is a race for the budget, and the pod is still there.
-      const isGone =
-        error instanceof ApiFailure && (error.status === 404 || (error.status === 409 && error.said.includes('UID')));
-      if (isGone) return false;
+      const isReplaced = error instanceof ApiFailure && error.status === 409 && error.said.includes('UID');
+      if (isAbsent(error) || isReplaced) return false;
       throw error;
     }
   }

@@ -4,8 +4,9 @@ import { explicitTaintsForGpuReady, untaintOptions } from '../../contracts/nodes
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { CONTROL_PLANE_TAINTS, type TaintPattern, toPattern } from '../../contracts/taints.js';
 import { few, plural } from '../../contracts/text.js';
-import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { gpusOf, nodeMark } from '../gpu/inventory.js';
+import { nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { hasWorkingGpus, nodeMark } from '../gpu/inventory.js';
+import { Stragglers } from '../gpu/stragglers.js';
 import { defineActivity } from '../step/define.js';
 import type { Step } from '../step/step.js';
 import { waitUntil } from '../step/wait.js';
@@ -14,9 +15,6 @@ import { describeChoice, missingNodes, nodeQuery } from './choose.js';
 import { editNodes } from './edit.js';
 import { isWorker } from './roles.js';
 import { planTaints, surveyTaints, warnOfReturningTaints } from './taint-plan.js';
-
-/** A kubelet reports new devices within ten seconds, so nodes that started together follow within this. */
-const STRAGGLER_MS = 12_000;
 
 const input = z
   .strictObject({
@@ -32,29 +30,28 @@ const input = z
 type Input = z.infer<typeof input>;
 
 /** Untaints each node as its GPUs appear. Once some have passed, the rest get a short while and then keep the taint. */
-async function untaintGpuReady(step: Step, choice: Input, patterns: TaintPattern[]): Promise<Node[]> {
+async function untaintGpuReady(step: Step, choice: Input, remove: TaintPattern[]): Promise<Node[]> {
   const verified = choice.verifiedNodes && new Set(choice.verifiedNodes);
-  const hasPassed = (node: Node) => isNodeReady(node) && gpusOf(node) > 0 && (verified?.has(nodeMark(node)) ?? true);
+  const hasPassed = (node: Node) => hasWorkingGpus(node) && (verified?.has(nodeMark(node)) ?? true);
   const edited = new Map<string, Node>();
-  let lastPassAt = Date.now();
+  const stragglers = new Stragglers(step);
 
   return waitUntil(step, { nodes: nodeQuery(choice) }, async ({ nodes }) => {
     const fresh = nodes.filter((node) => hasPassed(node) && !edited.has(nameOf(node)));
-    for (const node of await editNodes(step, fresh, (node) => planTaints(node, { remove: patterns }))) {
+    for (const node of await editNodes(step, fresh, (node) => planTaints(node, { remove })))
       edited.set(nameOf(node), node);
-      lastPassAt = Date.now();
+    const held = nodes.filter((node) => !edited.has(nameOf(node)) && planTaints(node, { remove }));
+    // The verified nodes cannot grow in number.
+    if (!step.dryRun && !verified) {
+      const waitingFor = `GPUs on ${held.length > 0 ? few(held.map(nameOf)) : describeChoice(choice)}`;
+      if (edited.size === 0) return { waitingFor, advice: '"slipway diagnose-gpu" says why they are missing' };
+      const blocker = stragglers.judge(edited.size, held);
+      if (blocker) return blocker;
     }
-    const held = nodes.filter((node) => !edited.has(nameOf(node)) && planTaints(node, { remove: patterns }));
-    const patienceMs = verified ? 0 : Math.min(lastPassAt + STRAGGLER_MS - Date.now(), step.remainingMs - 1000);
-    if (!step.dryRun && (edited.size === 0 || (held.length > 0 && patienceMs > 0))) {
-      return {
-        waitingFor: `GPUs on ${held.length > 0 ? few(held.map(nameOf)) : describeChoice(choice)}`,
-        advice: '"slipway diagnose-gpu" says why they are missing',
-        recheckMs: edited.size > 0 ? patienceMs : undefined,
-      };
+    for (const node of held) {
+      const detail = hasWorkingGpus(node) ? 'it has not passed verifyGpu' : 'it has no allocatable GPUs';
+      step.ledger.record({ action: 'skipped', ...subjectOf(Nodes, node), detail });
     }
-    const detail = verified ? 'it did not pass verifyGpu' : 'it has no allocatable GPUs';
-    for (const node of held) step.ledger.record({ action: 'skipped', ...subjectOf(Nodes, node), detail });
     return { done: nodes.map((node) => edited.get(nameOf(node)) ?? node) };
   });
 }

@@ -77,8 +77,8 @@ export function defineActivity<Schema extends z.ZodType<StepInput>, Result exten
     const step = new Step(Context.current(), input, policy, link);
     try {
       const result = await work(step, input);
-      const { report, owesCleanUp } = step.news();
-      return { ...result, ...report, ...(owesCleanUp ? { owesCleanUp } : {}) };
+      const { report, owesCleanUp, context } = step.news();
+      return { ...result, ...report, ...(link ? { owesCleanUp, context } : {}) };
     } catch (error) {
       const ending = conclude(step, error);
       step.heartbeat();

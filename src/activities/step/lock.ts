@@ -82,7 +82,10 @@ async function obstacle(step: Step, lease: Lease, temporal: string, work: string
   }
 
   const doing = few(Object.values(users)) || 'some work';
-  if (theirs === temporal && (await isOpen(step, holder))) return `${holder} holds it for ${doing}`;
+  // A child may outlive its parent.
+  for (const id of theirs === temporal ? new Set([holder, ...others]) : []) {
+    if (await isOpen(step, id)) return `${id} holds it for ${doing}`;
+  }
   const expiresAt = Date.parse(renewTime) + Math.max(leaseDurationSeconds, EXPIRY_SECONDS) * 1000;
   if (theirs !== temporal && Date.now() < expiresAt) {
     return `${holder}, on another Temporal, holds it for ${doing}. If that run is gone, delete the Lease ${fullName(LOCK)}`;
@@ -118,8 +121,10 @@ function tryLock(step: Step, temporal: string, work: string): Promise<string | u
     if (blocker) return blocker;
     const held = live && live.spec?.holderIdentity === step.rootId ? detailsOf(live) : undefined;
     const users = held?.temporal === temporal ? held.users : {};
-    if (ownId(step) in users && Date.now() - Date.parse(live?.spec?.renewTime ?? '') < RENEW_MS / 2) return undefined;
-    await write(step, live, step.rootId, { temporal, users: { [ownId(step)]: work, ...users } });
+    const own = users[ownId(step)] === EXCLUSIVE ? EXCLUSIVE : work;
+    const isFresh = Date.now() - Date.parse(live?.spec?.renewTime ?? '') < RENEW_MS / 2;
+    if (users[ownId(step)] === own && isFresh) return undefined;
+    await write(step, live, step.rootId, { temporal, users: { ...users, [ownId(step)]: own } });
     return undefined;
   });
 }
@@ -142,7 +147,9 @@ export async function holdLock(step: Step, work: string): Promise<void> {
   if (!state.isHeld) step.renewDeadline();
   state.isHeld = true;
 
-  const renewals = setInterval(() => void tryLock(step, temporal, work).catch(() => {}), RENEW_MS);
+  const stopIfLost = (holder: string | undefined) =>
+    holder && step.abort(new Failure('Conflict', 'LockLost', `This run has lost the cluster lock: ${holder}`));
+  const renewals = setInterval(() => void tryLock(step, temporal, work).then(stopIfLost, () => {}), RENEW_MS);
   step.signal.addEventListener('abort', () => clearInterval(renewals));
 }
 

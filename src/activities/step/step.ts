@@ -42,6 +42,7 @@ interface Carried extends SignalCount {
   ledger?: SavedLedger;
   trouble?: { reason: string; since: number } | undefined;
   owesCleanUp?: boolean;
+  context?: string | undefined;
   memory: Record<string, unknown>;
 }
 
@@ -92,7 +93,10 @@ export class Step {
     const { cancellationSignal } = context;
     cancellationSignal.addEventListener('abort', () => this.controller.abort(cancellationSignal.reason));
     if (cancellationSignal.aborted) this.controller.abort(cancellationSignal.reason);
-    this.kube = connect(input.cluster, policy, this.signal, (warning) => this.ledger.warn(warning));
+    this.kube = connect(input.cluster, policy, this.signal, {
+      pin: this.carried,
+      onWarning: (warning) => this.ledger.warn(warning),
+    });
 
     this.abortAt(Math.max(this.carried.deadline, Date.now() + Math.min(LAST_LOOK_MS, this.timeoutMs)));
     this.heartbeat();
@@ -119,7 +123,7 @@ export class Step {
 
   /** A client that neither a cancel nor the deadline stops, for one short action that must not be left half done. */
   uninterruptible(): Kube {
-    return connect(this.input.cluster, this.policy, new AbortController().signal);
+    return connect(this.input.cluster, this.policy, new AbortController().signal, { pin: this.carried });
   }
 
   /** Call it before making anything temporary, so that the workflow cleans up even if this attempt dies. */
@@ -210,8 +214,14 @@ export class Step {
       ...(findings?.length ? { findings } : {}),
       ...(this.conditions ? { conditions: this.conditions } : {}),
       ...(this.carried.owesCleanUp ? { owesCleanUp: true } : {}),
+      ...(this.carried.context ? { context: this.carried.context } : {}),
       report: this.ledger.report(),
     };
+  }
+
+  /** Ends the step from outside its own flow. */
+  abort(failure: Failure): void {
+    this.controller.abort(failure);
   }
 
   async end(): Promise<void> {

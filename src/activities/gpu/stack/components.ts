@@ -14,6 +14,11 @@ export const ServiceAccounts = defineKind('v1', 'ServiceAccount');
 export const Roles = defineKind('rbac.authorization.k8s.io/v1', 'Role');
 export const RoleBindings = defineKind('rbac.authorization.k8s.io/v1', 'RoleBinding');
 export const Modules = defineKind('kmm.sigs.x-k8s.io/v1beta1', 'Module');
+/** KMM's account of what it has loaded on the node of the same name. */
+export type NodeModules = KubeObject & {
+  status?: { modules?: { name: string; namespace: string; config?: { containerImage?: string } }[] };
+};
+export const NodeModulesConfigs = defineKind<NodeModules>('kmm.sigs.x-k8s.io/v1beta1', 'NodeModulesConfig');
 export const ServiceMonitors = defineKind('monitoring.coreos.com/v1', 'ServiceMonitor');
 
 /** In the order of their making, each with the reason for its failure. The validator is the checks' account. */

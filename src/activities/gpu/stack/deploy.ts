@@ -3,16 +3,18 @@ import { target } from '../../../contracts/cluster.js';
 import { formatMs } from '../../../contracts/duration.js';
 import { Failure } from '../../../contracts/failures.js';
 import { stackOptions } from '../../../contracts/gpu-stack.js';
+import { parseSelector, satisfies } from '../../../contracts/selectors.js';
 import { taintPatterns } from '../../../contracts/taints.js';
 import { canonical } from '../../../contracts/text.js';
-import { DaemonSets, Nodes } from '../../../kube/objects.js';
+import { DaemonSets, type KubeObject, Nodes } from '../../../kube/objects.js';
 import { defineActivity } from '../../step/define.js';
 import type { Step } from '../../step/step.js';
 import { waitUntil } from '../../step/wait.js';
 import { ensureNamespace, retryConflicts } from '../../step/writes.js';
 import { refuseWhileInUse } from '../remove-device-plugin.js';
 import { claim, findOutsider, readClaims } from './claims.js';
-import { Modules } from './components.js';
+import { Modules, objectQueries, TOOLKIT_LABEL } from './components.js';
+import { stackParts } from './manifests.js';
 import { CONFLICT, type Outcome, Reconciler, stackQueries } from './reconciler.js';
 import { findRecord, saveSpec, saveStanding, type StackRecord, toConditions } from './record.js';
 import { resolveSpec, selects, type StackSpec } from './spec.js';
@@ -31,11 +33,22 @@ async function requireKmm(step: Step, { namespace }: StackSpec): Promise<void> {
   throw new Failure('Unsupported', 'KmmMissing', message);
 }
 
-/** KMM unloads the old driver when its Module changes or goes. */
-async function guardDriver(step: Step, before: StackSpec | undefined, after: StackSpec): Promise<void> {
-  if (!before?.driver) return;
-  const isChanged = canonical(before.driver) !== canonical(after.driver);
-  await refuseWhileInUse(step, (node) => selects(before, node) && (isChanged || !selects(after, node)));
+/** Refuses to take the driver or the toolkit from under GPU pods. It goes by the live objects, since a record can be lost. */
+async function guardLayers(step: Step, spec: StackSpec): Promise<void> {
+  type Module = KubeObject & {
+    spec: { selector: Record<string, string>; moduleLoader?: { container?: { kernelMappings?: unknown } } };
+  };
+  const [live] = (await step.kube.list(objectQueries(spec).modules)) as Module[];
+  const wanted = stackParts(spec, false).find(({ kind }) => kind === Modules)?.object as Module | undefined;
+  const [before, after] = [live, wanted].map((module) =>
+    canonical(module?.spec.moduleLoader?.container?.kernelMappings),
+  );
+  await refuseWhileInUse(step, (node) => {
+    const { labels } = node.metadata;
+    const losesDriver =
+      live && satisfies(labels, parseSelector(live.spec.selector)) && (before !== after || !selects(spec, node));
+    return losesDriver || (labels?.[TOOLKIT_LABEL] === spec.name && !(spec.toolkit && selects(spec, node)));
+  });
 }
 
 /** Checks all that can be checked, claims the nodes, and records the spec. No component is written before this. */
@@ -56,7 +69,7 @@ async function admit(step: Step, options: z.infer<typeof input>): Promise<StackR
       `${spec.name} is being removed. Finish that with removeGpuStack first`,
     );
   if (spec.driver) await requireKmm(step, spec);
-  if (!options.allowInUse) await guardDriver(step, live?.spec, spec);
+  if (!options.allowInUse) await guardLayers(step, spec);
 
   const outsider = findOutsider(spec, daemonSets, nodes);
   const conflict = outsider ?? (await claim(step, spec, nodes));
@@ -81,7 +94,11 @@ function toFailure({ reason = 'Unknown', message, refusal }: Outcome): Failure {
 export const deployGpuStack = defineActivity(input, async (step, options) => {
   let record = await retryConflicts(step, () => admit(step, options));
   const { spec } = record;
-  const reconciler = new Reconciler(step, spec);
+  const reconciler = new Reconciler(
+    step,
+    spec,
+    async () => void (options.allowInUse || (await guardLayers(step, spec))),
+  );
 
   await waitUntil(step, stackQueries(spec), async (scene, wake) => {
     const outcome = await reconciler.pass(spec, scene, wake).catch((error: unknown) => {

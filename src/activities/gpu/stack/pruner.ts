@@ -15,7 +15,7 @@ import {
   type StackAddress,
   TOOLKIT_LABEL,
 } from './components.js';
-import type { Lag } from './readiness.js';
+import { type Lag, waitFor } from './readiness.js';
 import type { ToolkitRollout } from './toolkit-rollout.js';
 
 export interface Surplus {
@@ -25,8 +25,6 @@ export interface Surplus {
   nodes: readonly Node[];
   pods: readonly Pod[];
 }
-
-const waitFor = (message: string): Lag => ({ message, isHopeless: false });
 
 /** Sets a node label to the config's name on exactly the wanted nodes, leaving those of other configs. */
 export async function keepLabel(
@@ -48,11 +46,14 @@ export async function keepLabel(
 /** Removes a config's surplus objects, last component first, each only when the one above it has stopped. */
 export class Pruner {
   private readonly deleted = new Set<string | undefined>();
+  private readonly guarded = new Set<Component>();
 
   constructor(
     private readonly step: Step,
     private readonly stack: StackAddress,
     private readonly toolkit: ToolkitRollout,
+    /** Runs before the toolkit or the driver starts to go: a GPU pod may have started since the first check. */
+    private readonly guard: () => Promise<void>,
   ) {}
 
   /** Returns what it waits for, or nothing when all is gone. */
@@ -68,6 +69,11 @@ export class Pruner {
     const { step, stack } = this;
     const own = parts.filter((part) => part.component === component);
     const daemonSet = own.find(({ kind }) => kind === DaemonSets)?.object as DaemonSet | undefined;
+    if (own.length > 0 && (component === 'toolkit' || component === 'driver') && !this.guarded.has(component)) {
+      await this.guard();
+      this.guarded.add(component);
+    }
+    if (own.length === 0) this.guarded.delete(component);
     if (component === 'toolkit' && daemonSet) {
       const lag = await this.toolkit.advance({ daemonSet, nodes, pods, isWanted: () => false, judge: () => undefined });
       if (lag) return lag;

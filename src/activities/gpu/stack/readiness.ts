@@ -14,7 +14,8 @@ import { isControlledTaint, taintsBlockingDaemon } from '../../../kube/schedulin
 import { diagnosePod } from '../diagnose-pod.js';
 import { timeOf } from '../diagnose.js';
 import { podsByNode, podSpecOf } from '../plugins.js';
-import type { StackAddress } from './components.js';
+import type { NodeModules } from './components.js';
+import type { StackSpec } from './spec.js';
 
 /** Why a component is not ready. */
 export interface Lag {
@@ -22,6 +23,8 @@ export interface Lag {
   isHopeless: boolean;
   findings?: Finding[] | undefined;
 }
+
+export const waitFor = (message: string): Lag => ({ message, isHopeless: false });
 
 export interface PodEvidence {
   pods: readonly Pod[];
@@ -101,10 +104,22 @@ export function judgeDaemonSet(
   return { message: `${nameOf(daemonSet)} on ${names} (${clip(worst.message, 300)})`, isHopeless: worst.isHopeless };
 }
 
-/** A Module has no conditions. KMM labels each node where it has loaded the driver. */
-export function judgeModule({ name, namespace }: StackAddress, nodes: readonly Node[]): Lag | undefined {
+/** A Module has no conditions. KMM labels each node where it has loaded a driver, and that may still be the old one. */
+export function judgeModule(
+  { name, namespace, driver }: StackSpec,
+  nodes: readonly Node[],
+  nodeModules: readonly NodeModules[],
+): Lag | undefined {
   const label = `kmm.node.kubernetes.io/${namespace}.${name}-driver.ready`;
-  const lacking = nodes.filter(({ metadata }) => metadata.labels?.[label] === undefined).map(nameOf);
+  const isOld = ({ status }: NodeModules) => {
+    const image = status?.modules?.find((one) => one.name === `${name}-driver` && one.namespace === namespace)?.config
+      ?.containerImage;
+    return image !== undefined && !image.startsWith(`${driver?.image}:${driver?.version}-`);
+  };
+  const old = new Set(nodeModules.filter(isOld).map(nameOf));
+  const lacking = nodes
+    .filter(({ metadata }) => metadata.labels?.[label] === undefined || old.has(metadata.name))
+    .map(nameOf);
   if (lacking.length === 0) return undefined;
   return {
     message: `KMM to load the driver on ${few(lacking)} (its worker pods tell why not; each kernel needs an image)`,

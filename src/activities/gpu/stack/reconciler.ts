@@ -28,6 +28,7 @@ import {
   DRIVER_LABEL,
   livePartsOf,
   Modules,
+  NodeModulesConfigs,
   objectQueries,
   type Part,
   reasonOf,
@@ -35,6 +36,7 @@ import {
   ServiceMonitors,
   STACK_LABEL,
   type StackAddress,
+  TOOLKIT_LABEL,
 } from './components.js';
 import { stackParts, stackPlacement } from './manifests.js';
 import { keepLabel, Pruner } from './pruner.js';
@@ -56,6 +58,7 @@ export function stackQueries(stack: StackAddress) {
     events: { kind: Events, namespace },
     runtimeClasses: { kind: RuntimeClasses },
     claims: claimsQuery,
+    nodeModules: { kind: NodeModulesConfigs, optional: true },
   };
 }
 
@@ -84,10 +87,11 @@ export class Reconciler {
   constructor(
     private readonly step: Step,
     private readonly stack: StackAddress,
+    guardPruning = () => Promise.resolve(),
   ) {
     this.writer = new PartWriter(step);
     this.toolkit = new ToolkitRollout(step, stack.name);
-    this.pruner = new Pruner(step, stack, this.toolkit);
+    this.pruner = new Pruner(step, stack, this.toolkit, guardPruning);
   }
 
   async pass(spec: StackSpec, scene: Scene, wake: () => void): Promise<Outcome> {
@@ -107,7 +111,9 @@ export class Reconciler {
     const isSurplus = ({ kind, object, component }: Part) =>
       !placed.some((part) => part.kind === kind && nameOf(part.object) === nameOf(object)) &&
       !(kind === ConfigMaps && kept.has(component));
-    const pruning = await this.pruner.advance({ ...scene, parts: live.filter(isSurplus), kept });
+    const surplus = live.filter(isSurplus);
+    if (surplus.length > 0) await this.confirm(spec);
+    const pruning = await this.pruner.advance({ ...scene, parts: surplus, kept });
 
     for (const part of placed.filter(({ kind }) => kind === DaemonSets || kind === Modules)) {
       const lag = await this.judge(spec, part, scene, ready, wake);
@@ -158,6 +164,7 @@ export class Reconciler {
       const seen = live.find(({ kind, object }) => kind === part.kind && nameOf(object) === nameOf(part.object));
       const current = this.writer.current(part, seen?.object);
       if (!current) await this.confirm(spec);
+      await this.prepareNodes(spec, part, scene, seen !== undefined);
       try {
         const written = current ?? (await this.writer.write(part, nodes));
         placed.push({ ...part, live: this.writer.current(part, seen?.object) ?? written });
@@ -172,11 +179,25 @@ export class Reconciler {
         return { state: 'Errored', reason: reasonOf(part), message: error.message, refusal: error };
       }
     }
-    if (spec.driver) {
-      const isLabelled = (node: Node) => !stackPlacement(spec).nodeSelector && selects(spec, node);
-      await keepLabel(step, DRIVER_LABEL, spec.name, scene.nodes, isLabelled);
-    }
     return placed;
+  }
+
+  private async prepareNodes(
+    spec: StackSpec,
+    { kind, component, object }: Part,
+    { nodes }: Scene,
+    isSeen: boolean,
+  ): Promise<void> {
+    const { step } = this;
+    if (kind === Modules) {
+      // Labels that the Module may still select by stay: without them KMM would unload the driver.
+      const isLabelled = (node: Node) =>
+        selects(spec, node) && (!stackPlacement(spec).nodeSelector || DRIVER_LABEL in (node.metadata.labels ?? {}));
+      await keepLabel(step, DRIVER_LABEL, spec.name, nodes, isLabelled);
+    } else if (component === 'toolkit' && !isSeen && !(await step.kube.find(kind, object.metadata))) {
+      // With the labels of a deleted DaemonSet still on, a new one would restart every containerd at once.
+      await keepLabel(step, TOOLKIT_LABEL, spec.name, await step.kube.list({ kind: Nodes }), () => false);
+    }
   }
 
   private async haveMonitors(): Promise<boolean> {
@@ -197,7 +218,7 @@ export class Reconciler {
     ready: Node[],
     wake: () => void,
   ): Promise<Lag | undefined> {
-    if (part.kind === Modules) return judgeModule(spec, ready);
+    if (part.kind === Modules) return judgeModule(spec, ready, scene.nodeModules);
     const daemonSet = part.live as DaemonSet;
     const rollOut = (judge: (nodes: readonly Node[]) => Lag | undefined) =>
       this.toolkit.advance({ ...scene, daemonSet, isWanted: (node) => selects(spec, node), judge });

@@ -23,14 +23,15 @@ export const removeGpuStack = defineActivity(
     const stack = (await readClaims(kube)).find((claim) => claim.name === name);
     step.ledger.confirmDeletes();
     if (!stack) return { summary: `The cluster has no GPU config ${name}` };
-    if (!allowInUse) await refuseWhileInUse(step, (node) => selects(stack, node));
+    const guard = async () => void (allowInUse || (await refuseWhileInUse(step, (node) => selects(stack, node))));
+    await guard();
 
     const address = metadataOf(stack, 'record');
     const record = await kube.find(ConfigMaps, address);
     if (record && record.data?.removing !== 'true')
       await kube.patch(ConfigMaps, address, { data: { removing: 'true' } }, { dryRun });
 
-    const pruner = new Pruner(step, stack, new ToolkitRollout(step, name));
+    const pruner = new Pruner(step, stack, new ToolkitRollout(step, name), guard);
     const { nodes, pods } = stackQueries(stack);
     await waitUntil(step, { ...objectQueries(stack), nodes, pods }, async (scene) => {
       const lag = await pruner.advance({ ...scene, parts: livePartsOf(stack, scene), kept: new Set<Component>() });

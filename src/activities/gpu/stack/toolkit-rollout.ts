@@ -1,13 +1,13 @@
-import { type DaemonSet, isNodeReady, isPodReady, nameOf, type Node, type Pod } from '../../../kube/objects.js';
+import { type DaemonSet, isNodeReady, nameOf, type Node, Nodes, type Pod } from '../../../kube/objects.js';
 import { editNodes } from '../../nodes/edit.js';
 import { planLabels } from '../../nodes/label-plan.js';
 import type { Step } from '../../step/step.js';
 import { podsByNode } from '../plugins.js';
 import { TOOLKIT_LABEL } from './components.js';
-import { type Lag, podsOf } from './readiness.js';
+import { type Lag, podsOf, waitFor } from './readiness.js';
 
-/** A pod that has been Ready this much longer than asked is settled by any node's clock. */
-const CLOCK_SKEW_MS = 60_000;
+/** On the node whose containerd was last restarted, until it has settled. */
+const UNSETTLED = 'slipway.dev/toolkit-unsettled';
 
 export interface ToolkitScene {
   daemonSet: DaemonSet;
@@ -24,16 +24,12 @@ export interface ToolkitScene {
  * pods follow a node label, which this moves on one node at a time, and only while the others are well.
  */
 export class ToolkitRollout {
-  /** The node last changed. It holds the others back even if it stops being Ready. */
-  private readonly last: { node?: string; wellSince?: number };
-  private readonly readySince = new Map<string | undefined, number>();
+  private readonly wellSince = new Map<string, number>();
 
   constructor(
     private readonly step: Step,
     private readonly stack: string,
-  ) {
-    this.last = step.remember('toolkit', {});
-  }
+  ) {}
 
   isAdmitted = ({ metadata }: Node) => metadata.labels?.[TOOLKIT_LABEL] === this.stack;
 
@@ -45,55 +41,48 @@ export class ToolkitRollout {
     const isFree = ({ metadata }: Node) => metadata.labels?.[TOOLKIT_LABEL] === undefined;
     const leaving = nodes.filter((node) => this.isAdmitted(node) && !isWanted(node)).sort(byName);
     const coming = nodes.filter((node) => isWanted(node) && !this.isAdmitted(node) && isNodeReady(node)).sort(byName);
-    const setLabel = (chosen: Node[]) =>
-      editNodes(this.step, chosen, (node) => planLabels(node, { [TOOLKIT_LABEL]: isWanted(node) ? this.stack : null }));
-    if (this.step.dryRun) return void (await setLabel([...leaving, ...coming]));
+    if (this.step.dryRun) return void (await this.turn([...leaving, ...coming], isWanted));
 
-    const [next] = [...leaving, ...coming.filter(isFree)];
-    const lag = this.unsettled(scene, next !== undefined, leaving.length > 0);
-    if (lag) return lag;
-    if (!next)
-      return coming[0] && { message: `another config's toolkit to leave ${nameOf(coming[0])}`, isHopeless: false };
-
-    // A node that is not Ready restarts nothing now, so it takes no turn.
-    Object.assign(this.last, { node: isNodeReady(next) ? nameOf(next) : undefined, wellSince: undefined });
-    this.step.renewDeadline();
-    await setLabel([next]);
-    return { message: `the toolkit to ${isWanted(next) ? 'reach' : 'leave'} ${nameOf(next)}`, isHopeless: false };
-  }
-
-  private unsettled(
-    { daemonSet, nodes, pods, judge }: ToolkitScene,
-    isMoreToDo: boolean,
-    isLeavingNext: boolean,
-  ): Lag | undefined {
-    const waitFor = (message: string) => ({ message, isHopeless: false });
-    const podOn = podsByNode(podsOf(daemonSet, pods));
-    const last = nodes.find((node) => nameOf(node) === this.last.node);
-    if (last && !isNodeReady(last)) {
-      this.last.wellSince = undefined;
-      return waitFor(`${nameOf(last)} to be Ready again after containerd's restart`);
-    }
-    const ready = nodes.filter(isNodeReady);
-    const left = ready.find((node) => !this.isAdmitted(node) && podOn.has(nameOf(node)));
-    if (left) return waitFor(`the toolkit to leave ${nameOf(left)}`);
     // A broken toolkit must not keep itself from being removed.
-    const admitted = isLeavingNext ? [] : ready.filter(this.isAdmitted);
-    const lag = judge(admitted);
-    if (lag || !isMoreToDo) return lag;
+    const lag =
+      (await this.settle(scene)) ??
+      (leaving.length > 0 ? undefined : scene.judge(nodes.filter(isNodeReady).filter(this.isAdmitted)));
+    if (lag) return lag;
+    const [next] = [...leaving, ...coming.filter(isFree)];
+    if (!next) return coming[0] && waitFor(`another config's toolkit to leave ${nameOf(coming[0])}`);
 
-    const settleMs = (daemonSet.spec.minReadySeconds ?? 0) * 1000;
-    const fresh = admitted.filter((node) => this.readyForMs(podOn.get(nameOf(node)), settleMs) < settleMs).map(nameOf);
-    if (last && Date.now() - (this.last.wellSince ??= Date.now()) < settleMs) fresh.push(nameOf(last));
-    return fresh[0] ? waitFor(`${fresh[0]} to stay well after containerd's restart`) : undefined;
+    this.step.renewDeadline();
+    await this.turn([next], isWanted);
+    return waitFor(`the toolkit to ${isWanted(next) ? 'reach' : 'leave'} ${nameOf(next)}`);
   }
 
-  private readyForMs(pod: Pod | undefined, settleMs: number): number {
-    if (!pod || !isPodReady(pod)) return 0;
-    const since = pod.status?.conditions?.find(({ type }) => type === 'Ready')?.lastTransitionTime;
-    if (Date.now() - Date.parse(since ?? '') > settleMs + CLOCK_SKEW_MS) return Infinity;
-    const key = `${pod.metadata.uid}/${since}`;
-    if (!this.readySince.has(key)) this.readySince.set(key, Date.now());
-    return Date.now() - (this.readySince.get(key) ?? 0);
+  /** The mark goes on in the same write as the label, so that every later attempt and run is held back by it too. */
+  private turn(nodes: Node[], isWanted: ToolkitScene['isWanted']) {
+    return editNodes(this.step, nodes, (node) => {
+      const edit = planLabels(node, { [TOOLKIT_LABEL]: isWanted(node) ? this.stack : null });
+      // A node that is not Ready restarts nothing now.
+      const annotations = { [UNSETTLED]: isNodeReady(node) ? this.stack : null };
+      return edit && { ...edit, patch: { metadata: { ...edit.patch.metadata, annotations } } };
+    });
+  }
+
+  /** Takes the mark off the node last changed, once that has been well for long enough. */
+  private async settle({ daemonSet, nodes, pods, judge, isWanted }: ToolkitScene): Promise<Lag | undefined> {
+    const node = nodes.find(({ metadata }) => metadata.annotations?.[UNSETTLED] === this.stack);
+    if (!node) return undefined;
+    const name = nameOf(node);
+    const hasPod = podsByNode(podsOf(daemonSet, pods)).has(name);
+    const dead = `${name} to be Ready after containerd's restart (if it is gone for good, remove its annotation ${UNSETTLED})`;
+    const leaving = hasPod && !this.isAdmitted(node) ? waitFor(`the toolkit to leave ${name}`) : undefined;
+    const lag = !isNodeReady(node) ? waitFor(dead) : this.isAdmitted(node) && isWanted(node) ? judge([node]) : leaving;
+    if (lag) this.wellSince.delete(name);
+    else if (!this.wellSince.has(name)) this.wellSince.set(name, Date.now());
+
+    const wellForMs = Date.now() - (this.wellSince.get(name) ?? Infinity);
+    if (wellForMs < (daemonSet.spec.minReadySeconds ?? 0) * 1000)
+      return lag ?? waitFor(`${name} to stay well after containerd's restart`);
+    await this.step.kube.patch(Nodes, node.metadata, { metadata: { annotations: { [UNSETTLED]: null } } });
+    this.wellSince.delete(name);
+    return waitFor(`${name} to stay well after containerd's restart`);
   }
 }

@@ -35,13 +35,14 @@ const identity = z.object({
   uid: z.string().optional(),
   addresses: z.array(z.string()),
   memberId: z.string().optional(),
+  wasAlive: z.boolean(),
 });
 
 export const purgeInput = z.strictObject({ ...target, ...purgeOptions, identity: identity.optional() });
 export type PurgeInput = z.infer<typeof purgeInput>;
 
 type EtcdFinding =
-  | { kind: 'none'; why: string }
+  | { kind: 'none'; why: string; /** Whether etcd's own list shows it. */ isSeen?: true }
   | { kind: 'kubeadm'; member: Member; etcd: Etcd }
   | { kind: 'rancher'; member: Member; node: Node };
 
@@ -90,6 +91,12 @@ async function findEtcd(
         'MemberUnknown',
         `${name} lacks the annotation by which ${rancher.product} finds its etcd member. Remove that with etcdctl, and then the etcd role label`,
       );
+    const pending = others.filter((other) => rancherEtcd(other)?.isAsked && !rancherEtcd(other)?.isRemoved).map(nameOf);
+    if (pending.length > 0)
+      throw unsafe(
+        'EtcdQuorum',
+        `The removal of ${few(pending)} from etcd has been asked for and not acknowledged. Finish that purge first`,
+      );
     guardQuorum(members, member);
     return { kind: 'rancher', member, node };
   }
@@ -113,7 +120,7 @@ async function findEtcd(
   const etcd = new Etcd(pod);
   const members = await etcd.survey(kube);
   const member = findMember(members, name, addresses, others);
-  if (!member) return { kind: 'none', why: 'etcd has no member for it' };
+  if (!member) return { kind: 'none', why: 'etcd has no member for it', isSeen: true };
   guardQuorum(members, member);
   return { kind: 'kubeadm', member, etcd };
 }
@@ -137,6 +144,8 @@ export async function assess({ kube }: Step, options: PurgeInput): Promise<Asses
       'NodeAlive',
       `${name} is alive (${sign}). To purge it anyway, give a drain section ("drain": {}, or --drain)`,
     );
+  if (sign && known && !known.wasAlive)
+    throw unsafe('NodeAlive', `${name} has come back (${sign}) since the purge began, and has not been drained`);
   await refuseOsds(kube, name, node);
 
   const entry = statusEntry(config, name);

@@ -71,10 +71,21 @@ export const checkPurge = defineActivity(purgeInput, async (step, options) => {
     step.ledger.warn(`Shut ${options.node} down or reset it: its kubelet registers it again when it restarts`);
   return {
     summary: hasWork ? `${options.node} is safe to purge` : `${options.node} has been purged already`,
-    identity: { uid: node?.metadata.uid, addresses, memberId: etcd.kind === 'none' ? undefined : etcd.member.id },
+    identity: {
+      uid: node?.metadata.uid,
+      addresses,
+      memberId: etcd.kind === 'none' ? undefined : etcd.member.id,
+      wasAlive: isAlive,
+    },
     etcd: etcd.kind === 'none' ? etcd : { kind: etcd.kind, why: '' },
     ...{ hasWork, isAlive, hasConfigEntry },
   };
+});
+
+/** Before a drain: the run that held the lock may have used up what the first check counted on. */
+export const recheckPurge = defineActivity(purgeInput, async (step, options) => {
+  await lockAndAssess(step, options);
+  return { summary: `${options.node} is still safe to purge` };
 });
 
 export const snapshotEtcd = defineActivity(purgeInput, async (step, options) => {
@@ -120,10 +131,16 @@ async function askRancher(step: Step, name: string, change: Change): Promise<voi
 }
 
 export const removeEtcdMember = defineActivity(purgeInput, async (step, options) => {
-  const { etcd } = await lockAndAssess(step, options);
+  const { etcd, node } = await lockAndAssess(step, options);
   const id = options.identity?.memberId ?? '';
   const change: Change = { action: 'deleted', kind: 'EtcdMember', name: id };
   await rememberPurge(step, options.node);
+  if (etcd.kind === 'none' && !node && !etcd.isSeen) {
+    step.ledger.warn(
+      `Someone deleted ${options.node} meanwhile, so nothing confirms that its member ${id} is gone. Check with etcdctl`,
+    );
+    return { summary: etcd.why, skipped: true };
+  }
   if (etcd.kind === 'none') step.ledger.record({ ...change, action: 'unchanged' });
   else if (etcd.kind === 'rancher') await askRancher(step, options.node, change);
   else if (step.dryRun)
