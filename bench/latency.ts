@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Nodes } from '../src/kube/objects.js';
 import { findProgram } from '../src/local/programs.js';
 import { launch, slipway, until } from '../test/support/processes.js';
-import { drop } from '../test/support/proxy.js';
+import { answer } from '../test/support/proxy.js';
 import { blocked } from '../test/support/stack.js';
 import { repeat, residentMb, secondsSince, timed } from './measure.js';
 
@@ -58,9 +58,9 @@ export async function reaction(stack, report) {
   }
 
   await race("The API's opening to the run's end", async () => {
-    const closed = stack.proxy.inject(() => true, drop);
+    const closed = stack.proxy.inject(() => true, answer(503, 'apiserver not ready'));
     const run = await stack.begin('waitForApi');
-    await blocked(run, 'connection');
+    await blocked(run, '503');
     return { run, polling: pollUntil('ok', 'get', '--raw', '/readyz'), happen: closed.lift };
   });
   await race("The GPU's arrival to the run's end", async () => {

@@ -4,6 +4,7 @@ import { chmodSync, cpSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+import { transformSync } from 'esbuild';
 
 rmSync('dist', { recursive: true, force: true });
 execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
@@ -13,8 +14,13 @@ chmodSync('dist/cli/main.js', 0o755);
 const { commandSpecs } = await import('../dist/cli/fields.js');
 writeFileSync('dist/cli/commands.json', JSON.stringify(commandSpecs()));
 
+await import('./packed-worker/build.js');
+
 const { code } = await bundleWorkflowCode({
   workflowsPath: resolve('dist/workflows/registered.js'),
   logger: new DefaultLogger('WARN'),
 });
-writeFileSync('dist/workflow-bundle.js', code);
+// Each worker parses the bundle twice at its start, so its comments and the source map's copy of the sources go.
+const [versionLine] = code.split('\n', 1);
+const options = { minifyWhitespace: true, legalComments: 'none', sourcemap: 'inline', sourcesContent: false };
+writeFileSync('dist/workflow-bundle.js', transformSync(code, { ...options, banner: versionLine }).code);

@@ -15,8 +15,10 @@ if (changedAt(INSTALLED) < changedAt('package-lock.json') || !changedAt('node_mo
   run('npm', 'ci', '--ignore-scripts', '--include=dev', '--no-audit', '--no-fund');
 }
 
-const sources = readdirSync('src', { recursive: true }).map((path) => `src/${path}`);
-const newest = Math.max(...[...sources, INSTALLED, 'tsconfig.json', 'scripts/build.js'].map(changedAt));
+const sources = ['src', 'scripts'].flatMap((dir) =>
+  readdirSync(dir, { recursive: true }).map((path) => `${dir}/${path}`),
+);
+const newest = Math.max(...[...sources, INSTALLED, 'tsconfig.json'].map(changedAt));
 if (process.argv.includes('--rebuild') || changedAt('dist/workflow-bundle.js') < newest) {
   console.error('Building…');
   run(process.execPath, 'scripts/build.js');

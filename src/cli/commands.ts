@@ -97,7 +97,10 @@ export function addToolCommands(program: Command): void {
     .command('worker')
     .description('Serve workflows from the Temporal server at TEMPORAL_ADDRESS')
     .addHelpText('after', '\nIt takes its settings from the environment: see docs/worker.md.')
-    .action(async () => (await import('./worker.js')).runWorker());
+    .action(async () => {
+      const packed = new URL('../worker-command.js', import.meta.url).href;
+      process.exitCode = await ((await import(packed)) as typeof import('./worker.js')).runWorker();
+    });
   program
     .command('demo')
     .description('Bring up a local cluster with a simulated GPU node, and kill the worker on the way')

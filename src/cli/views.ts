@@ -1,10 +1,11 @@
 import { createLogUpdate } from 'log-update';
+import wrapAnsi from 'wrap-ansi';
 import type { RunStatus } from '../client.js';
 import { formatMs } from '../contracts/duration.js';
 import { formatFinding } from '../contracts/findings.js';
 import type { StepProgress, StepState } from '../contracts/progress.js';
 import { countWrites, formatCounts } from '../contracts/report.js';
-import { type Colour, paint, say } from './output.js';
+import { type Colour, isTerminal, paint, say } from './output.js';
 
 const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏';
 const FRAME_MS = 100;
@@ -41,6 +42,11 @@ function remarksOf({ id, stalled, pausedUntil }: RunStatus): string[] {
   );
 }
 
+function indent(note: string): string {
+  const wrapped = isTerminal() ? wrapAnsi(note, Math.max(20, process.stderr.columns - 5), { hard: true }) : note;
+  return wrapped.replace(/^/gm, '    ');
+}
+
 export function formatSteps(status: RunStatus, spinner = '…'): string {
   const width = Math.max(...status.steps.map(({ title }) => title.length));
   const lines = status.steps.flatMap((step) => {
@@ -49,7 +55,7 @@ export function formatSteps(status: RunStatus, spinner = '…'): string {
     const head = `${mark} ${step.title.padEnd(width)}  ${paint('dim', `${elapsed(step).padStart(6)}  ${counts}`.trimEnd())}`;
     return [
       head.trimEnd(),
-      ...notesOf(step).map((note) => `    ${paint(step.state === 'running' ? 'yellow' : 'dim', note)}`),
+      ...notesOf(step).map((note) => indent(paint(step.state === 'running' ? 'yellow' : 'dim', note))),
     ];
   });
   return [...lines, ...remarksOf(status).map((line) => paint('yellow', line))].join('\n');

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import type { Readable } from 'node:stream';
+import stripJsonComments from 'strip-json-comments';
 import { parseAllDocuments } from 'yaml';
 import { codeOf, Failure } from '../contracts/failures.js';
 import { canonical } from '../contracts/text.js';
@@ -47,13 +48,25 @@ export function decodeText(bytes: Uint8Array): string {
   return new TextDecoder(encoding ?? 'utf-8').decode(bytes);
 }
 
+/** Only text that then is JSON loses its // comments: in YAML, a bare URL has the same two slashes. */
+function withoutJsonComments(text: string): string {
+  if (!/^\s*[{/]/.test(text)) return text;
+  const stripped = stripJsonComments(text, { trailingCommas: true });
+  try {
+    JSON.parse(stripped);
+    return stripped;
+  } catch {
+    return text;
+  }
+}
+
 /**
  * Parses YAML or JSON. Errors give a position and never the text, which may hold a credential.
  * `likeKubectl` lets a repeated key win and ignores later documents.
  */
 export function parseDocument(bytes: Uint8Array, what: string, { likeKubectl = false } = {}): unknown {
   const refuse = (why: string) => new Failure('InvalidInput', 'BadFile', `${what} ${why}`);
-  const text = decodeText(bytes).replace(/\r\n?/g, '\n');
+  const text = withoutJsonComments(decodeText(bytes).replace(/\r\n?/g, '\n'));
   const documents = parseAllDocuments(text, { uniqueKeys: !likeKubectl, merge: true, logLevel: 'silent' });
   const values = documents.slice(0, likeKubectl ? 1 : undefined).map((document): unknown => {
     const [error] = document.errors;

@@ -34,7 +34,7 @@ export async function exec(
 
   return session.guarded(request, async (endpoint, signal) => {
     const { protocol, hostname, port, path, ...options } = await requestOptions(endpoint, request.path);
-    const socket = new WebSocket(`${endpoint.server.origin}${path}`, 'v4.channel.k8s.io', options as object);
+    const socket = new WebSocket(`${endpoint.server.origin}${path}`, 'v4.channel.k8s.io', options);
     const channels: Buffer[][] = [[], [], [], []];
     let size = 0;
     signal.addEventListener('abort', () => socket.terminate());

@@ -58,6 +58,7 @@ describe('an input file', () => {
     ['CR', text.replaceAll('\n', '\r')],
     ['UTF-16 LE', Buffer.from(`\uFEFF${text}`, 'utf16le')],
     ['UTF-16 BE', Buffer.from(`\uFEFF${text}`, 'utf16le').swap16()],
+    ['JSON comments', '// Our taints\n{"taints": ["a:NoSchedule"] /* why */}'],
     ['document marks', `---\n${text}---\n`],
     ['JSON', '{\n\t"taints": ["a:NoSchedule"]\n}'],
   ])('with %s reads like a clean one', async (_, content) => {
@@ -134,6 +135,11 @@ describe('the command', () => {
   ])('exits 2 for %j, and starts nothing', async (args, words) => {
     const { code, stderr } = await slipway(args, { env: { HOME: dir, SLIPWAY_STATE_DIR: '/dev/null/unusable' } }).done;
     expect([code, stderr]).toEqual([2, expect.stringMatching(words)]);
+  });
+
+  it('exits 2 for a bad setting of the worker', async () => {
+    const { code, stderr } = await slipway(['worker'], { env: { SLIPWAY_ALLOW_IN_CLUSTER: 'maybe' } }).done;
+    expect([code, stderr]).toEqual([2, expect.stringContaining('SLIPWAY_ALLOW_IN_CLUSTER must be true or false')]);
   });
 
   it('prints its version, a schema and rights', async () => {

@@ -164,6 +164,7 @@ it.each([
     { container: running(), status: gpus('3', '4'), log: `${REGISTERED}\nXidCriticalError: Xid=79` },
   ],
   ['UnhealthyDevices', true, { container: running(), status: gpus('0', '4'), log: REGISTERED }],
+  ['UnhealthyDevices', true, { container: running(5), status: gpus('3', '4') }],
   ['RegistrationLost', false, { container: running(), status: gpus('0'), log: REGISTERED }],
   ['PluginStarting', true, { container: running(5), log: REGISTERED }],
   [

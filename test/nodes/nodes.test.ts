@@ -261,7 +261,7 @@ describe('purgeNode', () => {
       detail: expect.stringContaining('external'),
     });
     expect((await stack.kube.find(ConfigMaps, metadata)).data.ClusterStatus).toBe(
-      ClusterStatus.replace(/  cp3:.*\n.*\n/, ''),
+      ClusterStatus.replace(/ {2}cp3:.*\n.*\n/, ''),
     );
     expect(await stack.node('cp3')).toBeUndefined();
 

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from 'node:fs';
-import { Worker } from '@temporalio/worker';
+import { DefaultLogger, Runtime, Worker } from '@temporalio/worker';
 import ts from 'typescript';
 import { describe, expect, it } from 'vitest';
 import { referencePage } from '../../scripts/reference.js';
@@ -54,6 +54,10 @@ describe('the public surface', () => {
 });
 
 describe('recorded histories', () => {
+  Runtime.install({
+    logger: new DefaultLogger('ERROR'),
+    telemetryOptions: { logging: { filter: { core: 'ERROR', other: 'ERROR' } } },
+  });
   const workflowBundle = { codePath: `${ROOT}dist/workflow-bundle.js` };
   const histories = readdirSync(`${ROOT}test/histories`).map((file) => ({
     workflowId: file,

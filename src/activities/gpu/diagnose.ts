@@ -176,7 +176,7 @@ class Examiner {
     const names = advertisedResources(node);
 
     const fault = lineOf(log ?? '', /XidCriticalError|device marked unhealthy/i);
-    if (shares < capacity && (fault ?? !isNew)) {
+    if (shares < capacity && (fault ?? (shares > 0 || !isNew))) {
       const evidence = `${shares} of ${capacity} are allocatable${fault ? `: ${fault}` : ''}`;
       return { code: 'UnhealthyDevices', evidence, waitingHelps: !fault };
     }
