@@ -281,15 +281,14 @@ describe('reconcileGpuStack', () => {
     await gpuNode('a');
     await deploy();
     stack.proxy.reset();
-    const run = await stack.begin('reconcileGpuStack', { name: 'gpu', shift: '5s' });
-    const runId = async () => (await stack.client.workflow.getHandle(run.id).describe()).runId;
+    const brief = await stack.begin('reconcileGpuStack', { name: 'gpu', shift: '5s' });
+    const runId = async () => (await stack.client.workflow.getHandle(brief.id).describe()).runId;
     const firstRun = await runId();
     await expect.poll(runId).not.toBe(firstRun);
+    await stack.client.workflow.getHandle(brief.id).terminate();
+    const run = await stack.begin('reconcileGpuStack', { name: 'gpu' });
     await idle(run);
-    expect([stack.proxy.writes(), gist((await run.status()).conditions ?? [])]).toEqual([
-      [],
-      expect.stringMatching(/^$|Reconciled/),
-    ]);
+    expect([stack.proxy.writes(), gist((await run.status()).conditions)]).toEqual([[], READY]);
 
     const { spec } = await find(DaemonSets, 'gpu-dcgm');
     await stack.kube.patch(

@@ -11,6 +11,7 @@ import { defineActivity } from '../../step/define.js';
 import type { Step } from '../../step/step.js';
 import { waitUntil } from '../../step/wait.js';
 import { ensureNamespace, retryConflicts } from '../../step/writes.js';
+import { CONFIRM_MS } from '../gpu-wait.js';
 import { refuseWhileInUse } from '../remove-device-plugin.js';
 import { claim, findOutsider, readClaims } from './claims.js';
 import { Modules, objectQueries, TOOLKIT_LABEL } from './components.js';
@@ -97,6 +98,7 @@ export const deployGpuStack = defineActivity(input, async (step, options) => {
   const reconciler = new Reconciler(
     step,
     spec,
+    CONFIRM_MS,
     async () => void (options.allowInUse || (await guardLayers(step, spec))),
   );
 

@@ -17,7 +17,7 @@ export const keepGpuStack = defineActivity(
   z.strictObject({ ...target, name: reconcileStackOptions.name, timeout: timeout('1h') }),
   async (step, { name }) => {
     let record = await requireRecord(step.kube, name);
-    const reconciler = new Reconciler(step, record.spec);
+    const reconciler = new Reconciler(step, record.spec, 0);
     const endsAt = step.startedAt + step.timeoutMs - HANDOVER_MS;
 
     return waitUntil(step, stackQueries(record.spec), async (scene, wake) => {

@@ -20,7 +20,7 @@ import type { Step } from '../../step/step.js';
 import type { Seen } from '../../step/wait.js';
 import { createIfAbsent } from '../../step/writes.js';
 import { finishUpgrade } from '../deploy-device-plugin.js';
-import { CONFIRM_MS, type GpuGoal, GpuWait } from '../gpu-wait.js';
+import { type GpuGoal, GpuWait } from '../gpu-wait.js';
 import { isObserved, Revisions } from '../revisions.js';
 import { readRecord } from '../upgrade-record.js';
 import { claim, claimsQuery, findOutsider, findOverlap, holds, parseClaims } from './claims.js';
@@ -87,6 +87,8 @@ export class Reconciler {
   constructor(
     private readonly step: Step,
     private readonly stack: StackAddress,
+    /** How long a fault must last to be an error. Only a caller that gives up on one needs to be sure. */
+    private readonly confirmMs: number,
     guardPruning = () => Promise.resolve(),
   ) {
     this.writer = new PartWriter(step);
@@ -265,7 +267,7 @@ export class Reconciler {
     const reason = reasonOf(part);
     if (!isHopeless || this.hopeless?.reason !== reason)
       this.hopeless = isHopeless ? { reason, since: Date.now() } : undefined;
-    if (!this.hopeless || Date.now() - this.hopeless.since < CONFIRM_MS)
+    if (!this.hopeless || Date.now() - this.hopeless.since < this.confirmMs)
       return { state: 'Progressing', blame: reason, message, findings };
     return { state: 'Errored', reason, message: `Waiting will not bring ${message}`, findings };
   }
