@@ -19,7 +19,16 @@ const { metafile } = buildSync({
   chunkNames: 'worker-part-[hash]',
   ...{ bundle: true, splitting: true, format: 'esm', platform: 'node', metafile: true, logLevel: 'error' },
   // Those with files of their own, those that load on first use, and the webpack run that a prebuilt bundle spares.
-  external: ['@temporalio/core-bridge', 'source-map', 'age-encryption', 'ws', '*-proxy-agent', '*/bundler.js'],
+  external: [
+    '@temporalio/core-bridge',
+    'source-map',
+    'age-encryption',
+    '@peculiar/x509',
+    'reflect-metadata',
+    'ws',
+    '*-proxy-agent',
+    '*/bundler.js',
+  ],
   banner: {
     js: "import { createRequire as _createRequire } from 'node:module'; const require = _createRequire(import.meta.url);",
   },

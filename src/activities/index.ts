@@ -1,5 +1,14 @@
 import { type AccessPolicy, policyFromEnv } from '../credentials/policy.js';
 import { waitForApi } from './api/wait-for-api.js';
+import { checkCerts } from './certs/check.js';
+import { rotateContourCerts } from './certs/contour.js';
+import { rotateControlPlaneCerts } from './certs/control-plane.js';
+import { updateKubeletClientCert } from './certs/kubelet-client.js';
+import { rotateKurlProxyCert } from './certs/kurl-proxy.js';
+import { rotateRegistryCert } from './certs/registry.js';
+import { checkRotateCertsDue, stampCertRotation } from './certs/stamp.js';
+import { reconcileInternalLoadBalancer } from './endpoint/balancer.js';
+import { setKubeconfigServer } from './endpoint/repoint.js';
 import { deployDevicePlugin } from './gpu/deploy-device-plugin.js';
 import { diagnoseGpu } from './gpu/diagnose-gpu.js';
 import { removeDevicePlugin } from './gpu/remove-device-plugin.js';
@@ -41,6 +50,16 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     label: label(policy),
     cordon: cordon(policy),
     uncordon: uncordon(policy),
+    checkCerts: checkCerts(policy),
+    checkRotateCertsDue: checkRotateCertsDue(policy),
+    stampCertRotation: stampCertRotation(policy),
+    rotateControlPlaneCerts: rotateControlPlaneCerts(policy),
+    rotateContourCerts: rotateContourCerts(policy),
+    rotateRegistryCert: rotateRegistryCert(policy),
+    rotateKurlProxyCert: rotateKurlProxyCert(policy),
+    updateKubeletClientCert: updateKubeletClientCert(policy),
+    reconcileInternalLoadBalancer: reconcileInternalLoadBalancer(policy),
+    setKubeconfigServer: setKubeconfigServer(policy),
     slipwayDrain: drain(policy),
     slipwayLiftCordons: liftCordons(policy),
     slipwayClearNode: clearNode(policy),

@@ -3,7 +3,9 @@ import { kebabCase } from '../contracts/text.js';
 import type { Field } from './fields.js';
 
 export function flagOf({ path }: Field): string {
-  return path.map(kebabCase).join('-');
+  const flag = path.map(kebabCase).join('-');
+  // --server is every command's way to reach the cluster.
+  return flag === 'server' ? 'new-server' : flag;
 }
 
 /** Lists take commas or a repeated flag. A command's words may hold commas, so it takes only the repeat. */

@@ -51,6 +51,7 @@ export function formatResult(result: Result<WorkflowName>): string {
   const ending = dryRun ? `Dry run, so nothing was changed. Planned: ${formatCounts(counts) || 'nothing'}` : summary;
   return [
     formatRows('nodes' in result && result.nodes),
+    formatRows('certificates' in result && result.certificates),
     formatRows('conditions' in result && result.conditions.map(({ message, ...row }) => row)),
     ...findings.map(formatFindingBlock),
     formatReport(result, dryRun),

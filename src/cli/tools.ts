@@ -3,6 +3,7 @@ import { stringify } from 'yaml';
 import { z } from 'zod';
 import { jsonSchemaOf, WORKFLOW_NAMES, type WorkflowName } from '../contracts/catalogue.js';
 import { HOST_TASK_IMAGE } from '../contracts/disruption.js';
+import { HAPROXY_IMAGE } from '../contracts/endpoint.js';
 import { codeOf, Failure } from '../contracts/failures.js';
 import { mirror, onMirror, resolveImages } from '../contracts/gpu-images.js';
 import { PLUGIN_DEFAULTS, VERIFY_IMAGE } from '../contracts/gpu.js';
@@ -55,7 +56,7 @@ export function images(flags: object): void {
   const { driver, ...stack } = resolveImages({}, process.env);
   const { repository, version } = PLUGIN_DEFAULTS;
   for (const image of new Set(
-    [...Object.values(stack), `${repository}:${version}`, VERIFY_IMAGE, HOST_TASK_IMAGE].sort(),
+    [...Object.values(stack), `${repository}:${version}`, VERIFY_IMAGE, HOST_TASK_IMAGE, HAPROXY_IMAGE].sort(),
   )) {
     print(registry ? `${image} ${onMirror(image, registry)}` : image);
   }

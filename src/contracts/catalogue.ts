@@ -1,7 +1,9 @@
 import { z } from 'zod';
 import { apiFindings, apiOptions, apiRights } from './api.js';
 import { bringUpFindings, bringUpOptions, oneGpuSection } from './bring-up.js';
+import * as certs from './certs.js';
 import { runOptions } from './cluster.js';
+import * as endpoint from './endpoint.js';
 import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
 import * as upkeep from './node-upkeep.js';
@@ -155,6 +157,34 @@ export const catalogue = {
     result: result(upkeep.purgeFindings.shape),
     rights: upkeep.purgeRights,
     examples: ['--node cp-3 --dry-run', '--node gpu-1 --drain'],
+  },
+  checkCerts: {
+    description: 'List the certificates, when each expires, and whether it is due; it changes nothing',
+    input: input(certs.checkCertsOptions),
+    result: result(certs.checkCertsFindings.shape),
+    rights: certs.checkCertsRights,
+    examples: ['', '--renew-before 90d --json'],
+  },
+  rotateCerts: {
+    description: 'Renew the certificates that are due, and restart what uses them',
+    input: input(certs.rotateCertsOptions),
+    result: result(certs.rotateCertsFindings.shape),
+    rights: certs.rotateCertsRights,
+    examples: ['--dry-run', '--targets controlPlane,kubeletClient --renew-now'],
+  },
+  reconcileInternalLoadBalancer: {
+    description: 'Run HAProxy on every node, in front of all API servers',
+    input: input(endpoint.balancerOptions),
+    result: result(endpoint.balancerFindings.shape),
+    rights: endpoint.balancerRights,
+    examples: ['', '--rewrite'],
+  },
+  setKubeconfigServer: {
+    description: "Point nodes' kubelets at another address of the API, one by one, with a probe and a rollback",
+    input: input(endpoint.repointOptions).check(oneNodeChoice, nodes.requiredNodeChoice, endpoint.timeToRollBack),
+    result: result(endpoint.repointFindings.shape),
+    rights: endpoint.repointRights,
+    examples: ['--node-selector kubernetes.io/os=linux --new-server https://127.0.0.1:6444'],
   },
 } satisfies Record<string, Entry>;
 

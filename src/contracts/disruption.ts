@@ -1,13 +1,15 @@
 import { z } from 'zod';
 import { image } from './gpu.js';
-import { dnsLabel } from './names.js';
+import { dnsLabel, hostPath } from './names.js';
 import { type Right, WATCH } from './rights.js';
 
 export const HOST_TASK_IMAGE = 'docker.io/library/busybox:1.37.0';
 
 export const hostTaskOptions = z
   .strictObject({
-    namespace: dnsLabel.default('kube-system').describe('Namespace of the pods that work on hosts'),
+    namespace: dnsLabel
+      .optional()
+      .describe('Of the pods that work on hosts; by default kurl if it exists, else kube-system'),
     image: image.default(HOST_TASK_IMAGE).describe('Their image: any with a POSIX shell and its usual tools'),
   })
   .prefault({});
@@ -17,7 +19,13 @@ export type HostTaskOptions = z.infer<typeof hostTaskOptions>;
 export const hostTaskRights: Right[] = [
   { resource: 'pods', verbs: [...WATCH, 'create', 'delete'], namespace: 'own' },
   { resource: 'events', verbs: WATCH, namespace: 'own' },
+  { resource: 'namespaces', verbs: ['get'] },
+  { resource: 'nodes', verbs: WATCH },
 ];
+
+export const execRights: Right[] = [{ resource: 'pods/exec', verbs: ['get', 'create'], namespace: 'own' }];
+
+export const backupDir = hostPath.default('/var/lib/slipway/backups').describe('Where each node keeps its old files');
 
 export const lockRights: Right[] = [
   { resource: 'coordination.k8s.io:leases', verbs: ['get', 'create', 'update', 'delete'], namespace: 'kube-system' },

@@ -30,6 +30,16 @@ export const dnsLabel = z
   .max(63, { abort: true })
   .regex(new RegExp(`^${DNS_LABEL}$`), 'must be a DNS label: lower-case letters, digits and "-"');
 
+/** Where an object is, with its usual place as the default. */
+export function address(namespace: string, name: string, what: string) {
+  return z
+    .strictObject({
+      namespace: dnsLabel.default(namespace).describe(`Namespace of ${what}`),
+      name: objectName.default(name).describe('Its name'),
+    })
+    .prefault({});
+}
+
 export const hostPath = z
   .string()
   .max(500)

@@ -4,7 +4,7 @@ export interface Right {
   resource: string;
   verbs: readonly string[];
   /** `own` is the namespace that the workflow's input names. Without it, the right is cluster-wide. */
-  namespace?: 'own' | 'kube-system' | 'kube-node-lease';
+  namespace?: 'own' | 'kube-system' | 'kube-node-lease' | 'kube-public';
 }
 
 export const WATCH = ['list', 'watch'];

@@ -22,6 +22,8 @@ type Stored<T> = Omit<Wire<T>, 'metadata'> & KubeObject;
 export type Node = Stored<k8s.V1Node>;
 export type Pod = Stored<k8s.V1Pod>;
 export type DaemonSet = Stored<k8s.V1DaemonSet> & { spec: Wire<k8s.V1DaemonSetSpec> };
+export type Deployment = Stored<k8s.V1Deployment> & { spec: Wire<k8s.V1DeploymentSpec> };
+export type StatefulSet = Stored<k8s.V1StatefulSet> & { spec: Wire<k8s.V1StatefulSetSpec> };
 export type ControllerRevision = Stored<k8s.V1ControllerRevision>;
 export type RuntimeClass = Stored<k8s.V1RuntimeClass>;
 export type ConfigMap = Stored<k8s.V1ConfigMap>;
@@ -57,6 +59,8 @@ export const ConfigMaps = defineKind<ConfigMap>('v1', 'ConfigMap');
 export const Secrets = defineKind<Secret>('v1', 'Secret');
 export const Events = defineKind<Event>('v1', 'Event');
 export const DaemonSets = defineKind<DaemonSet>('apps/v1', 'DaemonSet');
+export const Deployments = defineKind<Deployment>('apps/v1', 'Deployment');
+export const StatefulSets = defineKind<StatefulSet>('apps/v1', 'StatefulSet');
 export const ControllerRevisions = defineKind<ControllerRevision>('apps/v1', 'ControllerRevision');
 export const RuntimeClasses = defineKind<RuntimeClass>('node.k8s.io/v1', 'RuntimeClass');
 export const Budgets = defineKind<Budget>('policy/v1', 'PodDisruptionBudget');
@@ -90,6 +94,19 @@ export function controllerOf({ metadata }: KubeObject) {
 
 export function isNodeReady(node: Node): boolean {
   return node.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
+}
+
+export function internalAddresses(node: Node): string[] {
+  return (node.status?.addresses ?? []).filter(({ type }) => type === 'InternalIP').map(({ address }) => address);
+}
+
+export function hostnameOf(node: Node): string {
+  return node.metadata.labels?.['kubernetes.io/hostname'] ?? nameOf(node);
+}
+
+/** The API's copy of a static pod. */
+export function isMirrorPod({ metadata }: Pod): boolean {
+  return metadata.annotations?.['kubernetes.io/config.mirror'] !== undefined;
 }
 
 export function isFinished(pod: Pod): boolean {

@@ -20,7 +20,14 @@ const pools = new Map<string, Pool>();
 const poolKeys = new WeakMap<Endpoint, string>();
 
 async function createAgent({ server, proxy }: Endpoint): Promise<http.Agent> {
-  const options = { keepAlive: true, keepAliveMsecs: 15_000, timeout: IDLE_MS, maxFreeSockets: 32 };
+  // A resumed TLS session would hide the certificate that the server has now.
+  const options = {
+    keepAlive: true,
+    keepAliveMsecs: 15_000,
+    timeout: IDLE_MS,
+    maxFreeSockets: 32,
+    maxCachedSessions: 0,
+  };
   if (!proxy) return server.protocol === 'http:' ? new http.Agent(options) : new https.Agent(options);
   if (!proxy.startsWith('socks5:')) return new (await import('https-proxy-agent')).HttpsProxyAgent(proxy, options);
   // Go lets the proxy resolve names, and this library would drop a quiet watch at its timeout.

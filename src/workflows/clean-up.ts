@@ -1,3 +1,4 @@
+import type { HostTaskOptions } from '../contracts/disruption.js';
 import type { Run } from './run.js';
 
 const RELEASE_LOCK = { activity: 'slipwayReleaseLock', title: 'Release the cluster lock' } as const;
@@ -9,5 +10,13 @@ export async function withLock<T>(run: Run, work: () => Promise<T>): Promise<T> 
     return await work();
   } finally {
     if (run.owesCleanUp) await run.cleanUp(RELEASE_LOCK, {});
+    run.owesCleanUp = false;
   }
+}
+
+/** The clean-up of a step that runs pods on hosts. One that has begun to change a host gets the step's own time. */
+export function removingHostPods(run: Run, { hostTask, timeout }: { hostTask: HostTaskOptions; timeout: string }) {
+  return async () => {
+    if (run.owesCleanUp) await run.cleanUp(REMOVE_TASK_PODS, { namespace: hostTask.namespace, timeout });
+  };
 }

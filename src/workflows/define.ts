@@ -9,7 +9,7 @@ import { Run, type RunOptions, toApplicationFailure } from './run.js';
 
 export type Workflow<Name extends WorkflowName> = (input: Input<Name>) => Promise<Result<Name>>;
 
-type Runbook<Name extends WorkflowName> = (
+export type Runbook<Name extends WorkflowName> = (
   run: Run,
   options: Omit<ParsedInput<Name>, keyof RunOptions>,
 ) => Promise<Omit<Result<Name>, keyof Report | 'dryRun'>>;

@@ -1,5 +1,5 @@
 import { isCancellation } from '@temporalio/workflow';
-import { REMOVE_TASK_PODS, withLock } from './clean-up.js';
+import { removingHostPods, withLock } from './clean-up.js';
 import { defineWorkflow } from './define.js';
 import type { Run } from './run.js';
 
@@ -60,8 +60,6 @@ export const purgeNode = defineWorkflow('purgeNode', async (run, options) => {
   );
 
   const purge = { ...options, identity };
-  const removeTaskPods = () =>
-    run.cleanUp(REMOVE_TASK_PODS, { namespace: options.hostTask.namespace, timeout: options.timeout });
   return withLock(run, async () => {
     // Up to here a cancel can put all back as it was.
     const saved = await uncordoningOnCancel(run, async () => {
@@ -69,7 +67,7 @@ export const purgeNode = defineWorkflow('purgeNode', async (run, options) => {
         await run.step(RECHECK, purge);
         await run.step(DRAIN, { ...drainFirst, nodes: [options.node], keepMarks: true });
       }
-      return isKubeadm ? run.step(SNAPSHOT, purge, removeTaskPods) : undefined;
+      return isKubeadm ? run.step(SNAPSHOT, purge, removingHostPods(run, options)) : undefined;
     });
     if (etcd.kind === 'none') run.skip(REMOVE_MEMBER, etcd.why);
     else await run.step(REMOVE_MEMBER, purge);

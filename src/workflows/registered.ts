@@ -1,6 +1,8 @@
 // The bundle's entry. Temporal takes every function that it exports for a workflow.
 export { waitForApi } from './api.js';
 export { bringUp } from './bring-up.js';
+export { checkCerts, rotateCerts } from './certs.js';
+export { reconcileInternalLoadBalancer, setKubeconfigServer } from './endpoint.js';
 export { deployGpuStack, gpuStackStatus, reconcileGpuStack, removeGpuStack } from './gpu-stack.js';
 export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from './gpu.js';
 export { clearNode, cordon, drain, label, purgeNode, taint, uncordon, untaint } from './nodes.js';

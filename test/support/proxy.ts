@@ -96,7 +96,8 @@ export async function startProxy(plane) {
     }
     handle({ seen, response: socket, pass }).catch(() => socket.destroy());
   });
-  await once(server.listen(0, plane.host), 'listening');
-  proxy.url = `https://${plane.host}:${server.address().port}`;
+  const host = plane.ownHost ?? plane.host;
+  await once(server.listen(0, host), 'listening');
+  proxy.url = `https://${host}:${server.address().port}`;
   return proxy;
 }

@@ -28,19 +28,19 @@ export class Stack {
   namespaces = [];
   env = {};
 
-  async start({ paced = false, persistent = false, simulated = true, ...planeOptions } = {}) {
+  async start({ paced = false, persistent = false, simulated = true, Plane = ControlPlane, ...planeOptions } = {}) {
     this.dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
     const users = Object.entries(this.tokens).map(
       ([user, token]) => `${token},${user},${user}${user === 'admin' ? ',system:masters' : ''}`,
     );
-    this.plane = await ControlPlane.prepare({
+    this.plane = await Plane.prepare({
       ...planeOptions,
       dir: join(this.dir, 'cluster'),
       apiServerFlags: { 'token-auth-file': this.file('tokens.csv', users.join('\n')), ...planeOptions.apiServerFlags },
       controllerFlags: { 'node-monitor-grace-period': '1h', ...planeOptions.controllerFlags },
     });
     this.kube = this.plane.kube;
-    [this.temporal] = await Promise.all([startTemporal({ dir: this.dir, paced, persistent }), this.plane.start()]);
+    [this.temporal] = await Promise.all([startTemporal({ dir: this.dir, paced, persistent }), this.plane.start(this)]);
     this.proxy = await startProxy(this.plane);
     this.kubelet = simulated ? await SimulatedKubelet.start(this.plane) : undefined;
     this.settings = localSettings(this.temporal);

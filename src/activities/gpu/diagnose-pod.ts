@@ -1,4 +1,5 @@
 import type { Event, Pod } from '../../kube/objects.js';
+import { pullTrouble, startTrouble } from '../step/pending-pod.js';
 import type { Code, Diagnosis } from './causes.js';
 import { type PluginLog, pluginStatus } from './plugin-logs.js';
 
@@ -30,10 +31,6 @@ const SIGNS: [Code, RegExp, Helper[]][] = [
   ['MpsDaemonMissing', /error waiting for MPS daemon/i, ['mps']],
 ];
 
-const HOPELESS_PULL =
-  /not ?found|manifest unknown|unauthorized|denied|forbidden|\b40[134]\b|invalid reference|no match for platform/i;
-/** The kubelet repeats these at each try, and they stop nothing. */
-const HARMLESS = /^(MissingClusterDNS|DNSConfigForming|FailedToRetrieveImagePullSecret)$/;
 /** A crash that no known line explains gets this many restarts to mend itself. */
 const MOST_UNEXPLAINED_CRASHES = 2;
 
@@ -49,16 +46,6 @@ export function isIdle(log: PluginLog): boolean {
   return /No devices found\. Waiting indefinitely/i.test(log ?? '');
 }
 
-function diagnosePull({ pod, events }: PodFacts): Diagnosis | undefined {
-  const statuses = [...(pod.status?.initContainerStatuses ?? []), ...(pod.status?.containerStatuses ?? [])];
-  const waiting = statuses.map(({ state }) => state?.waiting).find((state) => /Image/.test(state?.reason ?? ''));
-  if (!waiting) return undefined;
-  const failure = events.findLast(({ message }) => message?.startsWith('Failed to pull'))?.message;
-  const evidence = failure ?? waiting.message ?? waiting.reason ?? '';
-  const isHopeless = /InvalidImageName|NeverPull/.test(waiting.reason ?? '') || HOPELESS_PULL.test(evidence);
-  return { code: 'ImagePullFailed', evidence, waitingHelps: !isHopeless };
-}
-
 /** A pod whose plugin container has never run. */
 function diagnosePending({ pod, events, isComing, isFresh }: PodFacts): Diagnosis {
   const init = pod.status?.initContainerStatuses?.find(({ state }) => state?.terminated?.exitCode !== 0);
@@ -69,12 +56,7 @@ function diagnosePending({ pod, events, isComing, isFresh }: PodFacts): Diagnosi
       waitingHelps: true,
     };
   }
-  // A pull begins only once the sandbox stands, so it outdates the warnings before it.
-  const pull = events.findLast(({ reason }) => reason === 'Pulling' || reason === 'Pulled');
-  const warning = pull
-    ? undefined
-    : events.findLast(({ type, reason = '' }) => type === 'Warning' && !HARMLESS.test(reason));
-  const evidence = (pull ?? warning)?.message ?? 'its pod is pending';
+  const { evidence, warning } = startTrouble(events);
   if (warning && /no runtime for .* is configured|failed to find runtime handler/i.test(evidence)) {
     return { code: 'RuntimeHandlerMissing', evidence, waitingHelps: isComing('toolkit') || !isFresh(warning) };
   }
@@ -90,8 +72,8 @@ export function diagnosePod(facts: PodFacts): Diagnosis | undefined {
   if (pod.metadata.deletionTimestamp) {
     return { code: 'PluginStarting', evidence: 'its old pod is terminating', waitingHelps: true };
   }
-  const pull = diagnosePull(facts);
-  if (pull) return pull;
+  const pull = pullTrouble(pod, facts.events);
+  if (pull) return { code: 'ImagePullFailed', evidence: pull.detail, waitingHelps: !pull.isHopeless };
 
   const status = pluginStatus(pod);
   const isRunning = Boolean(status?.state?.running);

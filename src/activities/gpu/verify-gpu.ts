@@ -23,6 +23,7 @@ import { chooseNodes, nodeQuery } from '../nodes/choose.js';
 import { planTaints } from '../nodes/taint-plan.js';
 import { defineActivity } from '../step/define.js';
 import type { Step } from '../step/step.js';
+import { schedulingTrouble } from '../step/pending-pod.js';
 import { TaskPods } from '../step/task-pods.js';
 import { type Verdict, waitUntil } from '../step/wait.js';
 import { inParallel } from '../step/writes.js';
@@ -33,11 +34,10 @@ import { Stragglers } from './stragglers.js';
 import {
   failed,
   judgeFinished,
-  judgePending,
+  judgeTestPod,
   obstacleOn,
   type Outcome,
   resourceToTest,
-  schedulingTrouble,
   verifyPodSpec,
 } from './verify-pod.js';
 
@@ -139,7 +139,7 @@ class Verification {
     if (holders.length > 0)
       return this.settle(node, { outcome: 'busy', detail: `all GPUs are in use, by ${few(holders)}` });
 
-    const { detail, isHopeless } = judgePending(pod, events);
+    const { detail, isHopeless } = judgeTestPod(pod, events);
     if (isHopeless) return this.settle(node, failed(detail));
     return Date.now() < test.endsAt ? detail : this.settle(node, failed(`timed out: ${detail}`));
   }

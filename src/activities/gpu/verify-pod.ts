@@ -12,6 +12,7 @@ import {
   type Toleration,
 } from '../../kube/objects.js';
 import { isControlledTaint, requireNodes, untoleratedTaints } from '../../kube/scheduling.js';
+import { schedulingTrouble } from '../step/pending-pod.js';
 import { diagnosePod } from './diagnose-pod.js';
 import { advertisedResources, GPU, gpusOf } from './inventory.js';
 
@@ -55,12 +56,8 @@ export function obstacleOn(node: Node, tolerations: readonly Toleration[]): Outc
   return undefined;
 }
 
-export function schedulingTrouble(pod: Pod): string | undefined {
-  return pod.status?.conditions?.find(({ type, status }) => type === 'PodScheduled' && status === 'False')?.message;
-}
-
-/** What holds up a pod that has not finished. */
-export function judgePending(pod: Pod, events: Event[]): { detail: string; isHopeless: boolean } {
+/** What holds up a test pod that has not finished. */
+export function judgeTestPod(pod: Pod, events: Event[]): { detail: string; isHopeless: boolean } {
   const facts = { pod, events, log: undefined, isComing: () => false, isFresh: () => true };
   const diagnosis = pod.status?.phase === 'Running' ? undefined : diagnosePod(facts);
   const detail = schedulingTrouble(pod) ?? diagnosis?.evidence ?? 'its pod is running';

@@ -2,7 +2,7 @@ import { Failure } from '../../contracts/failures.js';
 import { formatSelector, type NodeChoice } from '../../contracts/selectors.js';
 import { few } from '../../contracts/text.js';
 import type { Kube, Query } from '../../kube/kube.js';
-import { nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { type KubeObject, nameOf, type Node, Nodes } from '../../kube/objects.js';
 
 export function nodeQuery({ nodes, nodeSelector }: NodeChoice): Query<Node> {
   const names = nodes && new Set(nodes);
@@ -12,6 +12,10 @@ export function nodeQuery({ nodes, nodeSelector }: NodeChoice): Query<Node> {
     fieldSelector: names?.size === 1 ? `metadata.name=${nodes?.[0]}` : undefined,
     keep: (node) => names?.has(nameOf(node)) ?? true,
   };
+}
+
+export function byName<T extends KubeObject>(objects: readonly T[]): T[] {
+  return objects.toSorted((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
 }
 
 export function describeChoice({ nodes, nodeSelector }: NodeChoice): string {

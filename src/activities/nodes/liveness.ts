@@ -12,6 +12,11 @@ export function signOfLife(node: Node, lease: Lease | undefined, now: number): s
     : undefined;
 }
 
+/** Whether its kubelet reports at all. One that is not Ready can still run a pod on the host's network. */
+export function isReporting(node: Node): boolean {
+  return signOfLife(node, undefined, 0) !== undefined;
+}
+
 export async function findSignOfLife(kube: Kube, node: Node): Promise<string | undefined> {
   return signOfLife(node, await kube.find(Leases, { namespace: 'kube-node-lease', name: nameOf(node) }), Date.now());
 }

@@ -12,6 +12,17 @@ export function isControlPlane(node: Node): boolean {
   return CONTROL_PLANE_ROLES.some((role) => hasRole(node, role));
 }
 
+/** RKE2 and K3s name themselves in the kubelet's version. */
+export function rancherProduct(nodes: readonly Node[]): 'rke2' | 'k3s' | undefined {
+  const runs = (product: string) =>
+    nodes.some(({ status }) => status?.nodeInfo?.kubeletVersion.includes(`+${product}`));
+  return (['rke2', 'k3s'] as const).find(runs);
+}
+
+export function isLinux({ metadata }: Node): boolean {
+  return (metadata.labels?.['kubernetes.io/os'] ?? 'linux') === 'linux';
+}
+
 export function isWorker(node: Node): boolean {
   return hasRole(node, 'worker') || !(isControlPlane(node) || hasRole(node, 'etcd'));
 }

@@ -30,6 +30,9 @@ type Details = z.infer<typeof details>;
 /** Work that must not overlap even among the children of one holder. */
 const EXCLUSIVE = 'purge';
 
+/** The attempts that hold the lock and renew it. */
+const renewing = new WeakSet<Step>();
+
 const detailsOf = ({ metadata }: Lease) => details.safeParse(parseJson(metadata.annotations?.[ANNOTATION] ?? '')).data;
 const ownId = ({ context }: Step) => context.info.workflowExecution?.workflowId ?? context.info.activityId;
 
@@ -131,39 +134,52 @@ function tryLock(step: Step, temporal: string, work: string): Promise<string | u
 
 /**
  * Waits for the cluster lock, and renews it while the step lasts. Call it only when there is disruptive work, and read
- * again afterwards. The holder is the root workflow's id, so children and resets re-enter it.
+ * again afterwards. The holder is the root workflow's id, so children and resets re-enter it. Returns whether it waited.
  */
-export async function holdLock(step: Step, work: string): Promise<void> {
-  if (step.dryRun) return;
+export async function holdLock(step: Step, work: string): Promise<boolean> {
+  if (step.dryRun || renewing.has(step)) return false;
+  // Someone else's workflow has no step that releases it.
+  if (!step.isLinked) step.afterwards.add(release);
   const temporal = await temporalOf(step);
   const state = step.remember('lock', { isHeld: false });
   await step.owesCleanUp();
+  let hasWaited = false;
   await waitUntil(step, {}, async () => {
     const holder = await tryLock(step, temporal, work);
+    hasWaited ||= holder !== undefined;
     const advice = 'Let that run end, or cancel it';
     return holder ? { waitingFor: `the cluster lock: ${holder}`, advice, recheckMs: RECHECK_MS } : { done: undefined };
   });
   // The wait for another run must not use up the time for this one's own work.
   if (!state.isHeld) step.renewDeadline();
   state.isHeld = true;
+  renewing.add(step);
 
   const stopIfLost = (holder: string | undefined) =>
     holder && step.abort(new Failure('Conflict', 'LockLost', `This run has lost the cluster lock: ${holder}`));
   const renewals = setInterval(() => void tryLock(step, temporal, work).then(stopIfLost, () => {}), RENEW_MS);
   step.signal.addEventListener('abort', () => clearInterval(renewals));
+  return hasWaited;
 }
 
-export const releaseLock = defineActivity(z.strictObject({ ...target, timeout: timeout('20s') }), async (step) => {
+async function release(step: Step): Promise<void> {
   const temporal = await temporalOf(step);
   await retryConflicts(step, async () => {
     const live = await step.kube.find(Leases, LOCK);
     const held = live && detailsOf(live);
-    if (!live || held?.temporal !== temporal || !(ownId(step) in held.users)) return;
-    const users = Object.fromEntries(Object.entries(held.users).filter(([id]) => id !== ownId(step)));
-    const isLast = Object.keys(users).length === 0;
-    const left = await write(step, live, isLast ? undefined : live.spec?.holderIdentity, { temporal, users });
-    // Only in the version just written: another run may take a free lock at once.
-    if (isLast) await step.kube.delete(Leases, left, { ifUnchanged: true });
+    if (!live || held?.temporal !== temporal) return;
+    let left = live;
+    if (ownId(step) in held.users) {
+      const users = Object.fromEntries(Object.entries(held.users).filter(([id]) => id !== ownId(step)));
+      const holder = Object.keys(users).length > 0 ? live.spec?.holderIdentity : undefined;
+      left = await write(step, live, holder, { temporal, users });
+    }
+    // Only in the version just seen: another run may take a free lock at once.
+    if (!left.spec?.holderIdentity) await step.kube.delete(Leases, left, { ifUnchanged: true });
   });
+}
+
+export const releaseLock = defineActivity(z.strictObject({ ...target, timeout: timeout('20s') }), async (step) => {
+  await release(step);
   return { summary: 'This run no longer holds the cluster lock' };
 });

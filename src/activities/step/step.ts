@@ -56,6 +56,8 @@ export class Step {
   readonly signal: AbortSignal;
   /** Published with the step's news. */
   conditions: Condition[] | undefined;
+  /** Runs when the work has succeeded. */
+  readonly afterwards = new Set<(step: Step) => Promise<void>>();
 
   private readonly carried: Carried;
   private readonly controller = new AbortController();
@@ -116,6 +118,11 @@ export class Step {
     return this.link?.rootId ?? this.context.info.workflowExecution?.workflowId ?? '';
   }
 
+  /** Whether one of Slipway's own workflows called it, and so will clean up after it. */
+  get isLinked(): boolean {
+    return this.link !== undefined;
+  }
+
   /** Tells this run, across its resets, from every other. */
   get runMark(): string {
     return digest(this.link?.firstRunId ?? this.context.info.workflowExecution?.runId);
@@ -140,6 +147,10 @@ export class Step {
   /** A value that outlives this attempt. Call `checkpoint` before an action that relies on it. */
   remember<T extends object>(key: string, initial: T): T {
     return (this.carried.memory[key] ??= initial) as T;
+  }
+
+  forget(key: string): void {
+    delete this.carried.memory[key];
   }
 
   /** For work whose timeout counts per node. */

@@ -5,7 +5,7 @@ import { dnsLabel } from '../../contracts/names.js';
 import { few, plural } from '../../contracts/text.js';
 import { digest } from '../../credentials/documents.js';
 import type { Query } from '../../kube/kube.js';
-import { fullName, isFinished, OURS, type Pod, Pods, type PodSpec } from '../../kube/objects.js';
+import { fullName, isFinished, Namespaces, OURS, type Pod, Pods, type PodSpec } from '../../kube/objects.js';
 import { defineActivity } from './define.js';
 import type { Step } from './step.js';
 import { waitUntil } from './wait.js';
@@ -27,13 +27,19 @@ export function taskPodSelector(...workflowIds: string[]): string {
   return `${WORKFLOW_LABEL} in (${workflowIds.map((id) => digest(id)).join(',')})`;
 }
 
+/** kURL clusters keep such pods in a namespace of their own. */
+export async function taskNamespace(step: Step, given: string | undefined): Promise<string> {
+  const known = step.remember<{ name?: string }>('taskNamespace', {});
+  return given ?? (known.name ??= (await step.kube.find(Namespaces, { name: 'kurl' })) ? 'kurl' : 'kube-system');
+}
+
 /** The short-lived pods of this step. Their names come from the run, so a retry adopts them. */
 export class TaskPods {
   readonly query;
 
   constructor(
     private readonly step: Step,
-    private readonly namespace: string,
+    readonly namespace: string,
   ) {
     this.query = { kind: Pods, namespace, labelSelector: `${STEP_LABEL}=${marks(step)[STEP_LABEL]}` };
   }
@@ -108,8 +114,9 @@ function clearPods(step: Step, query: Query<Pod>): Promise<undefined> {
 
 /** Clean-up after a step that failed or was cancelled, perhaps while no attempt of it ran. */
 export const removeTaskPods = defineActivity(
-  z.strictObject({ ...target, namespace: dnsLabel, timeout: timeout('20s') }),
-  async (step, { namespace }) => {
+  z.strictObject({ ...target, namespace: dnsLabel.optional(), timeout: timeout('20s') }),
+  async (step, input) => {
+    const namespace = await taskNamespace(step, input.namespace);
     await clearPods(step, { kind: Pods, namespace, labelSelector: taskPodSelector(workflowIdOf(step)) });
     return { summary: 'No task pod is left' };
   },

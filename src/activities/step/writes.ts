@@ -3,6 +3,7 @@ import pMap from 'p-map';
 import { hasStatus } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
 import { ApiFailure } from '../../kube/answers.js';
+import type { Kube } from '../../kube/kube.js';
 import { type Kind, type KubeObject, Namespaces, OURS } from '../../kube/objects.js';
 import { diffObjects, isSame } from './diff.js';
 import type { Subject } from './ledger.js';
@@ -49,6 +50,19 @@ export async function recordWrite<T>(step: Step, change: Change, write: () => Pr
     if (error instanceof ApiFailure && (error.status ?? 500) < 500) step.ledger.withdraw(change);
     throw error;
   }
+}
+
+/** A merge patch of someone else's object, guarded by the version that it was planned on. */
+export function patchObject<T extends KubeObject>(
+  step: Step,
+  kind: Kind<T>,
+  live: T,
+  patch: Parameters<Kube['patch']>[2],
+  detail: string,
+  kube = step.kube,
+): Promise<T> {
+  const change: Change = { action: 'configured', ...subjectOf(kind, live), detail };
+  return recordWrite(step, change, () => kube.patch(kind, live.metadata, patch, { dryRun: step.dryRun }));
 }
 
 async function createObject<T extends KubeObject>(step: Step, kind: Kind<T>, desired: T, verb: 'create' | 'apply') {

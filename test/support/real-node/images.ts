@@ -36,7 +36,7 @@ export function buildArchive(dir, images, { programs = {}, files = {} } = {}) {
     for (const library of librariesOf(source)) cpSync(library, place(library), { dereference: true });
   }
   for (const applet of output('busybox', '--list').trim().split('\n')) {
-    if (applet !== 'busybox') symlinkSync('busybox', join(root, 'bin', applet));
+    if (applet !== 'busybox' && !(applet in programs)) symlinkSync('busybox', join(root, 'bin', applet));
   }
   for (const [path, content] of Object.entries(files)) writeFileSync(place(path), content, { mode: 0o755 });
   mkdirSync(join(root, 'tmp'));

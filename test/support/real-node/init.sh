@@ -41,6 +41,14 @@ while read -r archive; do ctr -n k8s.io images import --snapshotter native "$arc
 mkdir -p /var/lib/kubelet/device-plugins /etc/kubernetes/manifests
 cp "$dir/machine.json" /var/lib/kubelet/device-plugins/
 
-"$kubelet" --config "$dir/kubelet.json" --kubeconfig /etc/kubernetes/kubelet.conf --node-ip "$address" \
-  --node-labels "$(cat "$dir/labels")" >"$dir/kubelet.log" 2>&1 &
+cp -a "$dir/bin" /usr/local/bin
+
+# As kubelet.service does, with Restart=always.
+while :; do
+  "$kubelet" --config "$dir/kubelet.json" --kubeconfig /etc/kubernetes/kubelet.conf --node-ip "$address" \
+    --node-labels "$(cat "$dir/labels")" >>"$dir/kubelet.log" 2>&1 &
+  echo $! >/run/kubelet.pid
+  wait $! || true
+  sleep 0.2
+done &
 read -r _ || true

@@ -6,7 +6,8 @@ if [ "$(id -u)" != 0 ] || [ "$(uname)" != Linux ]; then
   exit 1
 fi
 for need in unshare:util-linux ip:iproute2 containerd:containerd runc:runc busybox:busybox-static \
-  /usr/lib/cni/ptp:containernetworking-plugins; do
+  /usr/lib/cni/ptp:containernetworking-plugins curl:curl haproxy:haproxy openssl:openssl \
+  ceph:ceph-common ceph-mon:ceph-mon ceph-mgr:ceph-mgr ceph-osd:ceph-osd ceph-mds:ceph-mds; do
   command -v "${need%:*}" >/dev/null || missing="${missing:-} ${need#*:}"
 done
 if [ -n "${missing:-}" ]; then

@@ -1,6 +1,6 @@
 import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdirSync, openSync, readFileSync, readlinkSync, renameSync, writeFileSync } from 'node:fs';
+import { mkdirSync, openSync, readFileSync, readlinkSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { isNodeReady } from '../../../src/kube/objects.js';
@@ -9,11 +9,12 @@ import { until } from '../processes.js';
 import { PAUSE } from './images.js';
 
 const INIT = fileURLToPath(new URL('init.sh', import.meta.url));
+const SYSTEMCTL = fileURLToPath(new URL('systemctl.sh', import.meta.url));
 export const BRIDGE = process.env.SLIPWAY_TEST_BRIDGE;
 
 const namespaceOf = (pid, kind) => readlinkSync(`/proc/${pid}/ns/${kind}`);
 // Test files share the bridge, so each has a range of addresses of its own.
-let nextHost = 10 * (1 + Number(process.env.VITEST_WORKER_ID));
+let nextHost = 10 * (1 + Number(process.env.VITEST_WORKER_ID ?? 0));
 
 function containerdConfig({ noHandler, registry }) {
   const cri = 'plugins."io.containerd.grpc.v1.cri"';
@@ -47,6 +48,7 @@ function kubeletConfig(stack, taints) {
     failSwapOn: false,
     evictionHard: { 'memory.available': '1Mi' },
     imageGCHighThresholdPercent: 100,
+    fileCheckFrequency: '2s',
     staticPodPath: '/etc/kubernetes/manifests',
     clusterDNS: ['127.0.0.1'],
     nodeStatusUpdateFrequency: '2s',
@@ -59,8 +61,12 @@ function kubeletConfig(stack, taints) {
 export class RealNode {
   address = BRIDGE?.replace(/\d+$/, String(nextHost++));
 
-  /** `etc` holds files for the node's /etc. `machine` tells the stand-in device plugin what it finds. */
-  async start(stack, name, { archives, labels = {}, taints = [], machine = { gpus: 0 }, etc = {}, ...runtime }) {
+  /** `etc` holds files for the node's /etc, and `programs` those on its PATH. `machine` tells the stand-in device plugin what it finds. */
+  async start(
+    stack,
+    name,
+    { archives, labels = {}, taints = [], machine = { gpus: 0 }, etc = {}, programs = {}, ...runtime },
+  ) {
     if (!BRIDGE) throw new Error('Real nodes run only in a private network: use "npm run test:system"');
     Object.assign(this, { name, dir: join(stack.dir, name) });
     const host = this.address.split('.').at(-1);
@@ -92,6 +98,10 @@ export class RealNode {
       writeFileSync(join(this.dir, path), content);
     }
 
+    mkdirSync(join(this.dir, 'bin'));
+    for (const [program, path] of Object.entries({ systemctl: SYSTEMCTL, ...programs }))
+      symlinkSync(path, join(this.dir, 'bin', program));
+
     await this.#boot(await findProgram('kubelet'));
     const ip = (words) => execFileSync('ip', words.split(' '));
     ip(`link add node${host} master nodes up type veth peer name eth0 netns ${this.child.pid}`);
@@ -99,7 +109,7 @@ export class RealNode {
     const log = (file) => readFileSync(join(this.dir, file), { encoding: 'utf8', flag: 'a+' }).slice(-1500);
     const isReady = async () => {
       if (this.child.exitCode !== null) throw new Error(`${name} ended: ${log('init.log')}`);
-      const node = await stack.node(name);
+      const node = await stack.node(name).catch(() => undefined);
       return node && isNodeReady(node) && !node.spec.taints?.some(({ key }) => key.endsWith('not-ready'));
     };
     await until(isReady, () => `${name} to be Ready:\n${log('init.log')}\n${log('kubelet.log')}`, 90_000);
@@ -126,10 +136,25 @@ export class RealNode {
     return `/proc/${this.child.pid}/root${onNode}`;
   }
 
+  read(onNode) {
+    return readFileSync(this.path(onNode), 'utf8');
+  }
+
   setMachine(machine) {
     const file = this.path('/var/lib/kubelet/device-plugins/machine.json');
     writeFileSync(`${file}.new`, JSON.stringify(machine));
     renameSync(`${file}.new`, file);
+  }
+
+  restartKubelet() {
+    const enter = [
+      '--target',
+      String(this.child.pid),
+      '--user',
+      '--mount',
+      `--pid=/proc/${this.child.pid}/ns/pid_for_children`,
+    ];
+    execFileSync('nsenter', [...enter, SYSTEMCTL, 'restart', 'kubelet']);
   }
 
   killContainers() {

@@ -43,7 +43,6 @@ function snapshotTask(step: Step, etcd: Etcd, { node, snapshotDir }: PurgeInput)
     script: new URL('snapshot.sh', import.meta.url),
     args: [path],
     mounts: [{ path: etcd.pkiDir }, { path: snapshotDir, writable: true }],
-    hostNetwork: true,
     result: z.object({ bytes: z.number(), sha256: z.string() }),
   };
   return { task, path };

@@ -1,0 +1,101 @@
+import { X509Certificate } from 'node:crypto';
+import type { TLSSocket } from 'node:tls';
+import type { CertificateRow } from '../../contracts/certs.js';
+import { toMs } from '../../contracts/duration.js';
+import { clip, few, plural } from '../../contracts/text.js';
+import type { Kube } from '../../kube/kube.js';
+import { type Address, ConfigMaps, Events, nameOf, Secrets } from '../../kube/objects.js';
+import { defineActivity } from '../step/define.js';
+import type { Step } from '../step/step.js';
+import { contourRows } from './contour.js';
+import { CAS, findControlPlane, LEAVES, readHostPki } from './host-pki.js';
+import { isKurlsOwn } from './kurl-proxy.js';
+import { certificatesIn, secretRow } from './secrets.js';
+import { checkInput, type CheckInput, NotRotatable } from './target.js';
+import { readCertificates, toRow } from './x509.js';
+
+/** A CA that ends within a leaf's lifetime takes that leaf with it, and replacing one takes planning. */
+const CA_WARNING_DAYS = toMs('365d') / toMs('1d');
+
+function servingCertificate({ session }: Kube): Promise<X509Certificate | undefined> {
+  return session.exchange({ path: '/version', action: 'read /version' }, (response) => {
+    const raw = (response.socket as Partial<TLSSocket>).getPeerCertificate?.().raw;
+    response.resume();
+    return Promise.resolve(raw && new X509Certificate(raw));
+  });
+}
+
+function caRow(step: Step, row: CertificateRow): CertificateRow {
+  if (row.daysLeft !== undefined && row.daysLeft < CA_WARNING_DAYS)
+    step.ledger.warn(`The CA ${row.name} expires at ${row.expires}. No rotation renews a CA: plan its replacement`);
+  return { ...row, note: row.note ?? 'a CA, never renewed' };
+}
+
+/** What the API itself shows, where the nodes' files are not kubeadm's or cannot be reached. */
+async function apiRows(step: Step, renewBefore: string): Promise<CertificateRow[]> {
+  const [serving, roots, events] = await Promise.all([
+    servingCertificate(step.kube),
+    step.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kube-root-ca.crt' }),
+    step.kube.list({ kind: Events, fieldSelector: 'reason=CertificateExpirationWarning' }),
+  ]);
+  for (const { involvedObject, message = '' } of events)
+    step.ledger.warn(`${involvedObject.name}: ${clip(message, 500)}`);
+  return [
+    ...(serving ? [toRow('serving certificate', step.kube.session.server, serving, renewBefore)] : []),
+    ...readCertificates(roots?.data?.['ca.crt']).map((ca) =>
+      caRow(step, toRow('ca', 'ConfigMap kube-system/kube-root-ca.crt', ca, renewBefore)),
+    ),
+  ];
+}
+
+async function nodeRows(step: Step, input: CheckInput): Promise<CertificateRow[]> {
+  const { live, dead } = await findControlPlane(step);
+  if (dead.length > 0) step.ledger.warn(`Not checked, since their kubelets do not report: ${few(dead.map(nameOf))}`);
+  for (const name of dead.map(nameOf))
+    step.ledger.record({ action: 'skipped', kind: 'Certificates', name, detail: 'its kubelet does not report' });
+  const rows: CertificateRow[] = [];
+  for (const node of live.map(nameOf)) {
+    const { certificates, restartsOwed } = await readHostPki(step, node, input);
+    const rowsOf = (files: string[]) =>
+      files
+        .filter((file) => certificates.has(file))
+        .map((file) => toRow(file, `Node ${node}`, certificates.get(file), input.renewBefore));
+    rows.push(...rowsOf(LEAVES.map(({ file }) => file)), ...rowsOf(CAS).map((row) => caRow(step, row)));
+    if (restartsOwed.length > 0)
+      step.ledger.warn(`${few(restartsOwed, 4)} on ${node} may still use old certificates. rotateCerts restarts them`);
+  }
+  return rows;
+}
+
+async function secretRows({ kube }: Step, input: CheckInput): Promise<CertificateRow[]> {
+  const {
+    renewBefore,
+    contour: { namespace, contourSecret, envoySecret },
+  } = input;
+  const addresses: Address[] = [
+    { namespace, name: contourSecret },
+    { namespace, name: envoySecret },
+    ...[input.registrySecret, input.kurlProxySecret, input.kubeletClientSecret],
+  ];
+  const [contour, envoy, registry, proxy, client] = await Promise.all(
+    addresses.map((address) => kube.find(Secrets, address)),
+  );
+  const note = proxy && !isKurlsOwn(certificatesIn(proxy, 'tls.crt')[0]) ? { note: "a user's own, never renewed" } : {};
+  return [
+    ...(contour && envoy ? contourRows({ contour, envoy }, renewBefore) : []),
+    ...(registry ? [secretRow('registry', registry, 'registry.crt', renewBefore)] : []),
+    ...(proxy ? [{ ...secretRow('kurlProxy', proxy, 'tls.crt', renewBefore), ...note }] : []),
+    ...(client ? [secretRow('kubeletClient', client, 'client.crt', renewBefore)] : []),
+  ];
+}
+
+export const checkCerts = defineActivity(checkInput, async (step, input) => {
+  const controlPlane = await nodeRows(step, input).catch((error: unknown) => {
+    if (!(error instanceof NotRotatable)) throw error;
+    step.ledger.record({ action: 'skipped', kind: 'Certificates', name: 'on the nodes', detail: error.message });
+    return apiRows(step, input.renewBefore);
+  });
+  const certificates = [...controlPlane, ...(await secretRows(step, input))];
+  const dueCount = certificates.filter(({ due }) => due).length;
+  return { certificates, dueCount, summary: `${dueCount} of ${plural(certificates.length, 'certificate')} due` };
+});

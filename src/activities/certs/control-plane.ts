@@ -1,0 +1,180 @@
+import { z } from 'zod';
+import type { Change } from '../../contracts/report.js';
+import { few } from '../../contracts/text.js';
+import { digest } from '../../credentials/documents.js';
+import { isMirrorPod, isPodReady, nameOf, type Node, type Pod, Pods } from '../../kube/objects.js';
+import { checkHostTask, runHostTask } from '../step/host-task.js';
+import { holdLock } from '../step/lock.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { CAS, findControlPlane, type HostPki, KUBERNETES_DIR, readHostPki } from './host-pki.js';
+import { hasWork, planRenewal, type Renewal } from './renewal-plan.js';
+import { defineRotation, type RotateInput } from './target.js';
+import { expiryOf, isDue, requireFresh } from './x509.js';
+
+const RESTART = 'slipway.dev/restart';
+const COMPONENTS = { kind: Pods, namespace: 'kube-system', labelSelector: 'tier=control-plane', keep: isMirrorPod };
+
+/** How far this step has come on a node. What a later run needs is on the node itself. */
+interface Progress {
+  plan?: Renewal;
+  restarts?: string[];
+  isDone?: boolean;
+}
+
+const componentOf = ({ metadata }: Pod) => metadata.labels?.component;
+const tokenOf = ({ runMark, startedAt }: Step) => digest([runMark, startedAt]);
+
+function renewTask(
+  step: Step,
+  node: string,
+  { files, components }: Renewal,
+  { certificatesDir, backupDir }: RotateInput,
+) {
+  const backup = `${backupDir}/certs-${new Date(step.startedAt).toISOString().slice(0, 10)}-${tokenOf(step)}`;
+  return {
+    ...{ name: 'renew-certs', node, entersHost: true as const, result: z.object({}), backup },
+    script: new URL('renew-certs.sh', import.meta.url),
+    args: [certificatesDir, backup, components.join(' '), ...files.map((file) => file.replace('/', '-'))],
+    mounts: [KUBERNETES_DIR, certificatesDir, backupDir].map((path) => ({ path, writable: true as const })),
+  };
+}
+
+/** A mirror pod has the annotation of its manifest, so one with the token stands for containers started since. */
+function awaitComponents(step: Step, node: string, tokens: Map<string, string>): Promise<undefined> {
+  return waitUntil(step, { pods: { ...COMPONENTS, fieldSelector: `spec.nodeName=${node}` } }, ({ pods }) => {
+    const lags = [...tokens].flatMap(([component, token]) => {
+      const pod = pods.find((one) => componentOf(one) === component);
+      if (!pod || (token && pod.metadata.annotations?.[RESTART] !== token)) return `${component} (no new pod yet)`;
+      const why = pod.status?.containerStatuses?.[0]?.state?.waiting?.reason ?? 'not ready';
+      return isPodReady(pod) ? [] : `${component} (${why})`;
+    });
+    const advice = `Read their logs on ${node} with crictl. The old files are in backupDir there`;
+    return lags.length > 0 ? { waitingFor: `${few(lags, 4)} on ${node}`, advice } : { done: undefined };
+  });
+}
+
+/** etcd reads a new certificate at the next connection, so its restart is not worth a quorum. */
+async function safeRestarts(step: Step, node: string, components: string[], dead: Node[]): Promise<string[]> {
+  const members = await step.kube.list({ ...COMPONENTS, labelSelector: 'component=etcd' });
+  const isSafe =
+    dead.length === 0 && members.length !== 2 && members.every((pod) => pod.spec?.nodeName === node || isPodReady(pod));
+  if (isSafe || !components.includes('etcd')) return components;
+  step.ledger.warn(
+    `etcd on ${node} was not restarted, since that would cost its quorum. It reads the new files by itself`,
+  );
+  return components.filter((component) => component !== 'etcd');
+}
+
+function changeOf(node: string, { files, components }: Renewal): Change {
+  const parts = [
+    files.length > 0 && `renew ${files.join(', ')}`,
+    components.length > 0 && `restart ${components.join(', ')}`,
+  ];
+  return {
+    action: 'configured',
+    kind: 'Certificates',
+    name: node,
+    detail: parts.filter(Boolean).join('; ') || 'put a manifest back',
+  };
+}
+
+async function rotateNode(
+  step: Step,
+  node: string,
+  progress: Progress,
+  dead: Node[],
+  input: RotateInput,
+): Promise<void> {
+  const plan = progress.plan as Renewal;
+  await step.intend([changeOf(node, plan)]);
+  if (plan.files.length > 0) {
+    const task = renewTask(step, node, plan, input);
+    await runHostTask(step, task, input.hostTask);
+    step.ledger.warn(`The old files, with their keys, are in ${task.backup} on each renewed node`);
+  }
+  if (plan.files.includes('admin.conf'))
+    step.ledger.warn('Copies of admin.conf, such as ~/.kube/config, keep their old expiry');
+  step.ledger.record(changeOf(node, plan));
+
+  progress.restarts ??= await safeRestarts(step, node, plan.components, dead);
+  const restart = {
+    ...{ name: 'restart-components', node, result: z.object({}), outlastsKubelet: true as const },
+    script: new URL('restart-components.sh', import.meta.url),
+    args: [tokenOf(step), ...progress.restarts],
+    mounts: [{ path: KUBERNETES_DIR, writable: true as const }],
+  };
+  await runHostTask(step, restart, input.hostTask);
+  await awaitComponents(step, node, new Map(progress.restarts.map((component) => [component, tokenOf(step)])));
+
+  const { certificates, manifests } = await readHostPki(step, node, input);
+  await awaitComponents(step, node, manifests);
+  for (const file of plan.files) requireFresh(`${file} on ${node}`, certificates.get(file), input.renewBefore);
+}
+
+function warnOfTheRest(
+  step: Step,
+  node: string,
+  { certificates }: HostPki,
+  { files }: Renewal,
+  renewBefore: string,
+): void {
+  for (const file of [...CAS, 'apiserver-etcd-client']) {
+    const certificate = certificates.get(file);
+    if (certificate && isDue(certificate, renewBefore) && !files.includes(file))
+      step.ledger.warn(`${file}.crt on ${node} expires at ${expiryOf(certificate)}, and kubeadm cannot renew it`);
+  }
+}
+
+export const rotateControlPlaneCerts = defineRotation(
+  'controlPlane',
+  "the control plane's certificates",
+  async (step, input) => {
+    const { live, dead } = await findControlPlane(step);
+    for (const name of dead.map(nameOf)) {
+      step.ledger.record({ action: 'skipped', kind: 'Certificates', name, detail: 'its kubelet does not report' });
+      step.ledger.warn(`${name} is down, so its certificates were not checked`);
+    }
+    const nodes = live.map(nameOf).map((node) => ({ node, progress: step.remember<Progress>(`certs of ${node}`, {}) }));
+    const asked = new Map<string, Map<string, string>>();
+    /** Plans for every node before the first write, so that one that must be refused stops them all. */
+    async function survey(): Promise<Map<string, Renewal>> {
+      const plans = new Map<string, Renewal>();
+      for (const { node } of nodes.filter(({ progress }) => !progress.plan)) {
+        const pki = await readHostPki(step, node, input);
+        const plan = planRenewal(node, pki, input.renewBefore, input.renewNow);
+        warnOfTheRest(step, node, pki, plan, input.renewBefore);
+        asked.set(
+          node,
+          new Map([...pki.manifests].filter(([name, token]) => token && !plan.components.includes(name))),
+        );
+        plans.set(node, plan);
+      }
+      return plans;
+    }
+
+    let plans = await survey();
+    const isAtWork = nodes.some(({ progress }) => progress.plan && hasWork(progress.plan));
+    if (isAtWork || [...plans.values()].some(hasWork)) {
+      const hasWaited = await holdLock(step, 'certificate rotation');
+      if (hasWaited) plans = await survey();
+    }
+    for (const { node, progress } of nodes) progress.plan ??= plans.get(node);
+
+    // A restart that an earlier run asked for must have ended before any other node is touched.
+    if (!step.dryRun) for (const [node, tokens] of asked) await awaitComponents(step, node, tokens);
+    for (const { node, progress } of nodes) {
+      const plan = progress.plan as Renewal;
+      if (!hasWork(plan) || progress.isDone)
+        step.ledger.record({ action: 'unchanged', kind: 'Certificates', name: node });
+      else if (step.dryRun) {
+        await checkHostTask(step, renewTask(step, node, plan, input), input.hostTask);
+        step.ledger.record(changeOf(node, plan));
+      } else {
+        await rotateNode(step, node, progress, dead, input);
+        progress.isDone = true;
+        step.renewDeadline();
+      }
+    }
+  },
+);

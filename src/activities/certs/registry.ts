@@ -1,0 +1,83 @@
+import type { X509Certificate } from 'node:crypto';
+import { Failure } from '../../contracts/failures.js';
+import { fullName, nameOf, Secrets } from '../../kube/objects.js';
+import { withHostShell } from '../step/host-shell.js';
+import { holdLock } from '../step/lock.js';
+import { roll, type Workload } from '../step/rollout.js';
+import type { Step } from '../step/step.js';
+import { patchObject } from '../step/writes.js';
+import { externalCa, findControlPlane } from './host-pki.js';
+import type { Pair } from './issue.js';
+import {
+  CERTIFICATE_MARK,
+  certificatesIn,
+  lockIfDue,
+  markOf,
+  requireSecret,
+  textIn,
+  toData,
+  wouldWrite,
+} from './secrets.js';
+import { defineRotation, type RotateInput } from './target.js';
+import { expiryOf, isDue, isSignedBy, readCertificates } from './x509.js';
+
+/** Written together with the certificate, so that no crash can come between the two. */
+const ROLL_OWED = 'slipway.dev/roll-owed';
+const DETAIL = "a new key, and a certificate from the cluster's CA";
+const SIGN = new URL('sign-with-ca.sh', import.meta.url);
+
+/** The new key never leaves the worker but for the Secret, and the CA's never leaves its node. */
+function signOnNode(step: Step, node: string, old: X509Certificate, input: RotateInput): Promise<Pair> {
+  const pki = input.certificatesDir;
+  return withHostShell(
+    step,
+    { name: 'sign', node, mounts: [{ path: pki }], entersHost: true },
+    input.hostTask,
+    async (shell) => {
+      const [ca] = readCertificates(await shell(SIGN, pki));
+      if (!ca) throw externalCa(node, 'ca');
+      if (isDue(ca, input.renewBefore))
+        step.ledger.warn(`The cluster's CA expires at ${expiryOf(ca)}, and its certificates with it`);
+      const { reissue, remoteIssuer } = await import('./issue.js');
+      const sign = async (bytes: Buffer) => {
+        const signature = Buffer.from(await shell(SIGN, pki, bytes.toString('base64')), 'base64');
+        if (signature.length > 0) return signature;
+        throw new Failure('Unhealthy', 'BadCaKey', `OpenSSL on ${node} cannot sign with ${pki}/ca.key`);
+      };
+      const pair = await reissue(remoteIssuer(ca, sign), old);
+      if (isSignedBy(readCertificates(pair.cert)[0], ca)) return pair;
+      throw new Failure('Unhealthy', 'BadCaKey', `${pki}/ca.key on ${node} is not the key of ca.crt`);
+    },
+  );
+}
+
+export const rotateRegistryCert = defineRotation('registry', "the registry's certificate", async (step, input) => {
+  let secret = await requireSecret(step, input.registrySecret);
+  const [old] = certificatesIn(secret, 'registry.crt');
+  if (!old) {
+    const message = `registry.crt in the Secret ${fullName(secret.metadata)} is no certificate, so the registry's names are unknown`;
+    throw new Failure('Unhealthy', 'BadCertificate', message);
+  }
+  const rollRegistry = (mark: string) =>
+    roll(step, {
+      namespace: input.registrySecret.namespace,
+      what: 'app=registry',
+      matches: ({ spec }: Workload) => spec.template.metadata?.labels?.app === 'registry',
+      annotations: { [CERTIFICATE_MARK]: mark },
+    });
+
+  if (await lockIfDue(step, secret, textIn(secret, 'registry.crt'), isDue(old, input.renewBefore), input.renewNow)) {
+    const [node] = (await findControlPlane(step)).live;
+    if (step.dryRun) return wouldWrite(step, secret, DETAIL).then(() => rollRegistry('new'));
+    const { cert, key } = await signOnNode(step, nameOf(node), old, input);
+    const patch = {
+      metadata: { annotations: { [ROLL_OWED]: 'true' } },
+      data: toData({ 'registry.crt': cert, 'registry.key': key }),
+    };
+    secret = await patchObject(step, Secrets, secret, patch, DETAIL);
+  }
+  if (!secret.metadata.annotations?.[ROLL_OWED]) return;
+  await holdLock(step, 'certificate rotation');
+  await rollRegistry(markOf(textIn(secret, 'registry.crt')));
+  await patchObject(step, Secrets, secret, { metadata: { annotations: { [ROLL_OWED]: null } } }, 'finish its roll');
+});

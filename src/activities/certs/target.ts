@@ -1,0 +1,41 @@
+import { z } from 'zod';
+import { type CertTarget, checkCertsOptions, rotateCertsOptions } from '../../contracts/certs.js';
+import { target } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
+import { countWrites } from '../../contracts/report.js';
+import { defineActivity } from '../step/define.js';
+import type { Step } from '../step/step.js';
+import { retryConflicts } from '../step/writes.js';
+
+export const checkInput = z.strictObject({ ...target, ...checkCertsOptions });
+const rotateInput = z.strictObject({ ...target, ...rotateCertsOptions });
+
+export type CheckInput = z.infer<typeof checkInput>;
+export type RotateInput = z.infer<typeof rotateInput>;
+
+/** The cluster has no such target, or Slipway cannot rotate it there. */
+export class NotRotatable extends Failure {}
+
+/** Makes an activity of one target's rotation. What is absent or unsupported is skipped, unless `targets` names it. */
+export function defineRotation(
+  name: CertTarget,
+  what: string,
+  rotate: (step: Step, input: RotateInput) => Promise<void>,
+) {
+  return defineActivity(rotateInput, async (step, input) => {
+    try {
+      await retryConflicts(step, () => rotate(step, input));
+    } catch (error) {
+      if (!(error instanceof NotRotatable) || input.targets?.includes(name)) throw error;
+      step.ledger.record({ action: 'skipped', kind: 'Certificates', name, detail: error.message });
+      return { summary: error.message, skipped: true, isRotated: false };
+    }
+    const { counts } = step.ledger.report();
+    const isRotated = countWrites(counts) > 0;
+    if (!isRotated && counts.unchanged === 0) return { summary: `Left ${what} alone`, skipped: true, isRotated };
+    return {
+      summary: isRotated ? `${step.dryRun ? 'Would renew' : 'Renewed'} ${what}` : `No need to renew ${what}`,
+      isRotated,
+    };
+  });
+}

@@ -1,0 +1,174 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { balancerOptions } from '../../contracts/endpoint.js';
+import { Failure } from '../../contracts/failures.js';
+import { type Change, MOST_LISTED } from '../../contracts/report.js';
+import { clip, few, plural } from '../../contracts/text.js';
+import { exec } from '../../kube/exec.js';
+import { isMirrorPod, isOurs, isPodReady, nameOf, type Node, Nodes, type Pod, Pods } from '../../kube/objects.js';
+import { byName } from '../nodes/choose.js';
+import { isReporting } from '../nodes/liveness.js';
+import { isLinux } from '../nodes/roles.js';
+import { defineActivity } from '../step/define.js';
+import { checkHostTask, forgetHostTask, runHostTask } from '../step/host-task.js';
+import { holdLock } from '../step/lock.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { inParallel } from '../step/writes.js';
+import { type Balancer, CONFIG_DIR, findBackends, MANIFEST_MARK, planBalancer } from './haproxy.js';
+import { refuseRancher } from './kubeadm-only.js';
+
+/** On a Node: the config that its HAProxy was seen to load, and the step that saw it. */
+const LOADED = 'slipway.dev/haproxy';
+const VALIDATE = 'printf %s "$1" >"$2"; haproxy -c -f "$2"; code=$?; rm "$2"; exit $code';
+/** Old workers finish their streams while new ones take over. */
+const RELOAD = 'rm -f "$1"; kill -USR2 1; for _ in $(seq 50); do [ -S "$1" ] && exit; sleep 0.2; done; exit 1';
+
+const input = z.strictObject({ ...target, ...balancerOptions });
+type Input = z.infer<typeof input>;
+
+const subjectOn = (node: string) => ({ kind: 'LoadBalancer', name: node });
+const isBalancerPod = (pod: Pod) => isMirrorPod(pod) && nameOf(pod) === `haproxy-${pod.spec?.nodeName}`;
+const runs = (pod: Pod | undefined, { manifestMark }: Balancer) =>
+  pod?.metadata.annotations?.[MANIFEST_MARK] === manifestMark;
+const stepMark = ({ startedAt }: Step) => startedAt.toString(36);
+
+const foreign = (what: string) =>
+  new Failure(
+    'Conflict',
+    'ManagedElsewhere',
+    `${what} is not Slipway's. Stop the tool that keeps it, then set takeOver`,
+  );
+
+function taskFor(node: string, { config, manifest }: Balancer, { image, takeOver = false }: Input) {
+  return {
+    ...{ name: 'haproxy', node, result: z.object({ foreign: z.string().optional() }) },
+    first: { image, command: ['sh', '-c', VALIDATE, 'validate', config, `${CONFIG_DIR}/.candidate.cfg`] },
+    script: new URL('install-haproxy.sh', import.meta.url),
+    args: [config, manifest, String(takeOver)],
+    mounts: [CONFIG_DIR, '/etc/kubernetes'].map((path) => ({ path, writable: true as const })),
+  };
+}
+
+async function install(step: Step, node: string, balancer: Balancer, options: Input): Promise<void> {
+  const task = taskFor(node, balancer, options);
+  const result = await runHostTask(step, task, options.hostTask);
+  if (result.foreign) throw foreign(`${result.foreign} on ${node}`);
+
+  const queries = {
+    pods: { kind: Pods, namespace: 'kube-system', fieldSelector: `metadata.name=haproxy-${node}` },
+    nodes: { kind: Nodes, fieldSelector: `metadata.name=${node}` },
+  };
+  let hasReloaded = false;
+  await waitUntil(step, queries, async ({ pods: [pod], nodes: [live] }) => {
+    if (!live || !isReporting(live))
+      throw new Failure('Unhealthy', 'NodeDown', `The kubelet of ${node} stopped reporting`);
+    const state = runs(pod, balancer) ? pod?.status?.containerStatuses?.[0]?.state : undefined;
+    const advice = `Read the log of kube-system/haproxy-${node}, and check that the node reaches the API servers`;
+    if (!pod || !state?.running)
+      return { waitingFor: `HAProxy on ${node} to start (${state?.waiting?.reason ?? 'no new pod yet'})`, advice };
+    if (!hasReloaded) {
+      const { exitCode, stderr } = await exec(step.kube, pod.metadata, 'haproxy', [
+        'sh',
+        '-c',
+        RELOAD,
+        'reload',
+        balancer.socket,
+      ]);
+      if (exitCode !== 0)
+        return {
+          waitingFor: `HAProxy on ${node} to load its config ${clip(stderr, 200)}`.trim(),
+          advice,
+          recheckMs: 500,
+        };
+      hasReloaded = true;
+    }
+    return isPodReady(pod)
+      ? { done: undefined }
+      : { waitingFor: `HAProxy on ${node} to reach a ready API server`, advice };
+  });
+  await step.kube.patch(
+    Nodes,
+    { name: node },
+    { metadata: { annotations: { [LOADED]: `${balancer.mark} ${stepMark(step)}` } } },
+  );
+  forgetHostTask(step, task);
+}
+
+async function survey(step: Step, options: Input) {
+  const [all, listed] = await Promise.all([
+    step.kube.list({ kind: Nodes }),
+    step.kube.list({ kind: Pods, namespace: 'kube-system', keep: isBalancerPod }),
+  ]);
+  refuseRancher(all);
+  const backends = findBackends(all, options.apiServerPort);
+  const balancer = planBalancer(backends, options);
+  const others = listed.filter((pod) => !isOurs(pod));
+  if (others.length > 0 && !options.takeOver) throw foreign(`The static pod ${few(others.map(nameOf))}`);
+
+  const pods = new Map(listed.map((pod) => [pod.spec?.nodeName, pod]));
+  function isCurrent(node: Node): boolean {
+    const [mark, by] = node.metadata.annotations?.[LOADED]?.split(' ') ?? [];
+    const pod = pods.get(nameOf(node));
+    return (
+      mark === balancer.mark &&
+      (!options.rewrite || by === stepMark(step)) &&
+      runs(pod, balancer) &&
+      isPodReady(pod as Pod)
+    );
+  }
+  const live = byName(all.filter((node) => isLinux(node) && isReporting(node)));
+  return { all, live, backends, balancer, stale: live.filter((node) => !isCurrent(node)).map(nameOf) };
+}
+
+export const reconcileInternalLoadBalancer = defineActivity(input, async (step, options) => {
+  let found = await survey(step, options);
+  if (found.stale.length > 0 && (await holdLock(step, 'the internal load balancer')))
+    found = await survey(step, options);
+  const { all, live, backends, balancer, stale } = found;
+  const dead = all.filter((node) => isLinux(node) && !isReporting(node)).map(nameOf);
+
+  const changeOn = (node: string): Change => ({
+    action: 'configured',
+    ...subjectOn(node),
+    detail: `HAProxy in front of ${few(backends, 5)}`,
+  });
+  await step.intend(stale.map(changeOn));
+  async function change(node: string): Promise<void> {
+    try {
+      if (step.dryRun) await checkHostTask(step, taskFor(node, balancer, options), options.hostTask);
+      else await install(step, node, balancer, options);
+      step.ledger.record(changeOn(node));
+    } catch (error) {
+      if (!(error instanceof Failure) || error.reason !== 'NodeDown') throw error;
+      step.ledger.withdraw(subjectOn(node));
+      dead.push(node);
+    }
+    step.renewDeadline();
+  }
+  // One node first: a fault that validation cannot see then costs that one only.
+  await inParallel(stale.slice(0, 1), change);
+  await inParallel(stale.slice(1), change, options.maxParallel);
+
+  const changed = new Set(stale);
+  for (const node of live.map(nameOf))
+    if (!changed.has(node)) step.ledger.record({ action: 'unchanged', ...subjectOn(node) });
+  for (const node of dead)
+    step.ledger.record({ action: 'skipped', ...subjectOn(node), detail: 'its kubelet does not report' });
+  for (const node of all.filter((one) => !isLinux(one)))
+    step.ledger.record({ action: 'skipped', ...subjectOn(nameOf(node)), detail: 'not Linux' });
+  if (dead.length > 0)
+    step.ledger.warn(`Skipped ${few(dead)}, whose kubelet does not report. Run this again when it does`);
+
+  const balancedNodes = all.filter(isLinux).length - dead.length;
+  if (balancedNodes === 0) throw new Failure('Unhealthy', 'NodeDown', `No node's kubelet reports: ${few(dead)}`);
+  return {
+    ...{
+      server: `https://127.0.0.1:${options.port}`,
+      backends,
+      balancedNodes,
+      deadNodes: dead.sort().slice(0, MOST_LISTED),
+    },
+    summary: `${plural(balancedNodes, 'node')} ${step.dryRun ? 'would balance' : 'balance'} over ${plural(backends.length, 'API server')}`,
+  };
+});

@@ -1,0 +1,45 @@
+import { ConfigMaps, fullName } from '../../kube/objects.js';
+import type { Step } from '../step/step.js';
+import { patchObject, retryConflicts, subjectOf } from '../step/writes.js';
+
+const SERVER = /^([ \t]*server:[ \t]*["']?)[^\s"']+/gm;
+const ENDPOINT = /^(controlPlaneEndpoint:[ \t]*)\S+/gm;
+
+const asServer = (text: string, server: string) => text.replace(SERVER, (_, key: string) => key + server);
+
+function asEndpoint(text: string, server: string): string {
+  const { hostname, port } = new URL(server);
+  const endpoint = `${hostname}:${port || 443}`;
+  return text.replace(ENDPOINT, (line, key: string) =>
+    line.replaceAll(/["']/g, '') === key + endpoint ? line : key + JSON.stringify(endpoint),
+  );
+}
+
+/** Where kubeadm also keeps the address: for kube-proxy, for upgrades, and for nodes that join. */
+export const HOLDERS = [
+  { namespace: 'kube-system', name: 'kube-proxy', key: 'kubeconfig.conf', rewrite: asServer },
+  { namespace: 'kube-system', name: 'kubeadm-config', key: 'ClusterConfiguration', rewrite: asEndpoint },
+  { namespace: 'kube-public', name: 'cluster-info', key: 'kubeconfig', rewrite: asServer },
+];
+
+/** Changes the address in them if `update` says so. Returns those that still hold another. */
+export async function repointConfigMaps(step: Step, server: string, update: boolean): Promise<string[]> {
+  const stale: string[] = [];
+  for (const { key, rewrite, ...address } of HOLDERS) {
+    await retryConflicts(step, async () => {
+      const live = await step.kube.find(ConfigMaps, address);
+      const text = live?.data?.[key];
+      if (!live || text === undefined) return;
+      const wanted = rewrite(text, server);
+      if (wanted === text) return step.ledger.record({ action: 'unchanged', ...subjectOf(ConfigMaps, live) });
+      if (!update) return void stale.push(fullName(address));
+      await patchObject(step, ConfigMaps, live, { data: { [key]: wanted } }, `point ${key} at ${server}`);
+      if (address.name === 'kube-proxy')
+        step.ledger.warn(
+          'kube-proxy reads its address only at its start: "kubectl -n kube-system rollout restart ds/kube-proxy"',
+        );
+    });
+  }
+  if (stale.length > 0) step.ledger.warn(`Another address remains in ${stale.join(', ')}. updateConfigMaps changes it`);
+  return stale;
+}

@@ -1,0 +1,103 @@
+import { isIP } from 'node:net';
+import { stringify } from 'yaml';
+import { Failure } from '../../contracts/failures.js';
+import { digest } from '../../credentials/documents.js';
+import { internalAddresses, nameOf, type Node, OURS } from '../../kube/objects.js';
+import { isControlPlane } from '../nodes/roles.js';
+
+export const CONFIG_DIR = '/etc/haproxy';
+export const MANIFEST_MARK = 'slipway.dev/manifest';
+const RUN_DIR = '/run/haproxy';
+
+export interface Balancer {
+  config: string;
+  manifest: string;
+  /** On the static pod. It changes only with the image or the port: a new config is reloaded, not restarted. */
+  manifestMark: string;
+  /** On each Node that serves this very config. */
+  mark: string;
+  /** HAProxy makes this socket when it has loaded the config. */
+  socket: string;
+}
+
+/** Every API server, dead or alive: HAProxy's own checks follow their health, with no change of config. */
+export function findBackends(nodes: readonly Node[], port: number): string[] {
+  const backends = nodes.filter(isControlPlane).map((node) => {
+    const address = internalAddresses(node).find((one) => isIP(one) && !one.includes('%'));
+    if (address) return isIP(address) === 6 ? `[${address}]:${port}` : `${address}:${port}`;
+    throw new Failure('Unhealthy', 'NoAddress', `The control-plane node ${nameOf(node)} has no valid InternalIP`, {
+      patience: 'brief',
+    });
+  });
+  if (backends.length > 0) return [...new Set(backends)].sort();
+  throw new Failure(
+    'Unsafe',
+    'NoBackends',
+    'No node has the control-plane role, so the balancer would have no backend',
+  );
+}
+
+export function planBalancer(backends: readonly string[], { image, port }: { image: string; port: number }): Balancer {
+  const proxies = `defaults
+  mode tcp
+  retries 3
+  option redispatch 1
+  timeout connect 5s
+  # Watches, logs and exec may be quiet for hours.
+  timeout client 24h
+  timeout server 24h
+  timeout tunnel 24h
+  timeout check 5s
+  option tcpka
+
+frontend kubernetes-api
+  bind 127.0.0.1:${port}
+  default_backend kubernetes-primaries
+
+backend kubernetes-primaries
+  balance roundrobin
+  option httpchk GET /readyz
+  default-server check check-ssl verify none inter 1s fall 2 rise 3
+${backends.map((backend, index) => `  server k8s-primary-${index} ${backend}\n`).join('')}`;
+  const socket = `${RUN_DIR}/${digest(proxies)}.sock`;
+  const config = `# Managed by Slipway.\nglobal\n  maxconn 4000\n  stats socket ${socket} level user\n\n${proxies}`;
+
+  const local = { host: '127.0.0.1', port };
+  const spec = {
+    hostNetwork: true,
+    priorityClassName: 'system-node-critical',
+    // The port is closed while an old pod waits for its long streams.
+    terminationGracePeriodSeconds: 1,
+    containers: [
+      {
+        name: 'haproxy',
+        image,
+        command: ['haproxy', '-W', '-db', '-f', `${CONFIG_DIR}/haproxy.cfg`],
+        livenessProbe: { tcpSocket: local, failureThreshold: 8 },
+        readinessProbe: {
+          httpGet: { ...local, scheme: 'HTTPS', path: '/readyz' },
+          periodSeconds: 2,
+          timeoutSeconds: 5,
+        },
+        // The directory, since a mounted file would stay the old one after a rename.
+        volumeMounts: [
+          { name: 'config', mountPath: CONFIG_DIR, readOnly: true },
+          { name: 'run', mountPath: RUN_DIR },
+        ],
+      },
+    ],
+    volumes: [
+      { name: 'config', hostPath: { path: CONFIG_DIR, type: 'Directory' } },
+      { name: 'run', emptyDir: {} },
+    ],
+  };
+  const manifestMark = digest(spec);
+  const metadata = {
+    name: 'haproxy',
+    namespace: 'kube-system',
+    labels: OURS,
+    annotations: { [MANIFEST_MARK]: manifestMark },
+  };
+  const manifest = `# Managed by Slipway.\n${stringify({ apiVersion: 'v1', kind: 'Pod', metadata, spec }, { version: '1.1', aliasDuplicateObjects: false })}`;
+  return { config, manifest, manifestMark, socket, mark: digest([config, manifestMark]) };
+}

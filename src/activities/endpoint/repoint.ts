@@ -1,0 +1,132 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { toMs } from '../../contracts/duration.js';
+import { repointOptions, timeToRollBack } from '../../contracts/endpoint.js';
+import { Failure } from '../../contracts/failures.js';
+import { requiredNodeChoice } from '../../contracts/nodes.js';
+import { type Change, MOST_LISTED } from '../../contracts/report.js';
+import { oneNodeChoice } from '../../contracts/selectors.js';
+import { few, plural } from '../../contracts/text.js';
+import { internalAddresses, Leases, nameOf, type Node } from '../../kube/objects.js';
+import { byName, chooseNodes } from '../nodes/choose.js';
+import { isReporting } from '../nodes/liveness.js';
+import { isControlPlane, isLinux } from '../nodes/roles.js';
+import { defineActivity } from '../step/define.js';
+import { forgetHostTask, type HostTask, runHostTask } from '../step/host-task.js';
+import { holdLock } from '../step/lock.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { repointConfigMaps } from './config-maps.js';
+import { refuseRancher } from './kubeadm-only.js';
+
+const input = z.strictObject({ ...target, ...repointOptions }).check(oneNodeChoice, requiredNodeChoice, timeToRollBack);
+type Input = z.infer<typeof input>;
+
+const result = z.object({
+  outcome: z.enum(['unchanged', 'differs', 'changed', 'unreachable', 'rolledBack', 'unsupported']),
+  files: z.string(),
+  keptLocal: z.boolean(),
+  detail: z.string(),
+});
+
+type Result = z.infer<typeof result>;
+
+const subjectOn = (node: string) => ({ kind: 'Kubeconfig', name: node });
+
+function taskFor(step: Step, node: Node, mode: 'probe' | 'apply', options: Input): HostTask<Result> {
+  const { server, backupDir, rollbackAfter, includeLocalKubelets } = options;
+  const own = isControlPlane(node) && !includeLocalKubelets ? internalAddresses(node) : [];
+  const backup = `${backupDir}/kubeconfigs-${new Date(step.startedAt).toISOString().replace(/:|\.\d+/g, '')}`;
+  const writable = ['/etc/kubernetes', backupDir].map((path) => ({ path, writable: true as const }));
+  return {
+    ...{ name: `${mode}-server`, node: nameOf(node), entersHost: true, result },
+    script: new URL('repoint-kubelet.sh', import.meta.url),
+    args: [mode, nameOf(node), server, String(Math.ceil(toMs(rollbackAfter) / 1000)), backup, own.join(' ')],
+    ...(mode === 'apply' ? { mounts: writable, outlastsKubelet: true } : { mounts: [{ path: '/etc/kubernetes' }] }),
+  };
+}
+
+async function runChecked(
+  step: Step,
+  task: HostTask<Result>,
+  { server, rollbackAfter, hostTask }: Input,
+): Promise<Result> {
+  const found = await runHostTask(step, task, hostTask);
+  const { node } = task;
+  if (found.outcome === 'unsupported')
+    throw new Failure('Unsupported', 'NotKubeadm', `Cannot repoint ${node}: ${found.detail}`);
+  if (found.outcome === 'unreachable') {
+    const message = `${node} cannot use ${server}, so it was not changed: ${found.detail.trim()}. Check the address, and that the API server's certificate has it`;
+    throw new Failure('Unreachable', 'ProbeFailed', message);
+  }
+  if (found.outcome === 'rolledBack') {
+    const message = `The kubelet of ${node} did not renew its Lease through ${server} within ${rollbackAfter}, so it is back on ${found.detail}. Read its log`;
+    throw new Failure('Unhealthy', 'RolledBack', message);
+  }
+  return found;
+}
+
+async function repoint(step: Step, node: Node, options: Input): Promise<void> {
+  const name = nameOf(node);
+  const { outcome, files, keptLocal } = await runChecked(step, taskFor(step, node, 'probe', options), options);
+  if (keptLocal)
+    step.ledger.warn(
+      `The kubelet of ${name} uses its own node's API server, and stays there. includeLocalKubelets moves it`,
+    );
+  if (outcome === 'unchanged') return step.ledger.record({ action: 'unchanged', ...subjectOn(name) });
+
+  const change: Change = {
+    action: 'configured',
+    ...subjectOn(name),
+    detail: `point ${files.replaceAll(' ', ', ')} at ${options.server}`,
+  };
+  if (step.dryRun) return step.ledger.record(change);
+  await holdLock(step, 'a change of the API address');
+  await step.intend([change]);
+  const { detail: renewedAtRestart } = await runChecked(step, taskFor(step, node, 'apply', options), options);
+  step.ledger.record(change);
+  const leases = { kind: Leases, namespace: 'kube-node-lease', fieldSelector: `metadata.name=${name}` };
+  await waitUntil(step, { leases }, ({ leases: [lease] }) =>
+    lease && lease.spec?.renewTime !== renewedAtRestart
+      ? { done: undefined }
+      : { waitingFor: `a fresh Lease of ${name}` },
+  );
+}
+
+export const setKubeconfigServer = defineActivity(input, async (step, given) => {
+  const options = { ...given, server: given.server.replace(/\/$/, '') };
+  const nodes = byName(await chooseNodes(step.kube, options));
+  refuseRancher(nodes);
+  const progress = step.remember('progress', { last: '', current: '' });
+  const skipped = { dead: [] as string[], other: [] as string[] };
+  for (const node of nodes) {
+    const name = nameOf(node);
+    // The node that is at work may be silent because of that work.
+    const isDead = !isReporting(node) && name !== progress.current;
+    if (isDead || !isLinux(node)) {
+      skipped[isDead ? 'dead' : 'other'].push(name);
+      step.ledger.record({
+        action: 'skipped',
+        ...subjectOn(name),
+        detail: isDead ? 'its kubelet does not report' : 'not Linux',
+      });
+    } else if (name <= progress.last) step.ledger.record({ action: 'unchanged', ...subjectOn(name) });
+    else {
+      progress.current = name;
+      await repoint(step, node, options);
+      progress.last = name;
+      for (const mode of ['probe', 'apply']) forgetHostTask(step, { name: `${mode}-server`, node: name });
+      step.renewDeadline();
+    }
+  }
+  const left = [...skipped.dead, ...skipped.other];
+  if (left.length === nodes.length)
+    throw new Failure('Unhealthy', 'NodeDown', `None of the chosen nodes can run a task: ${few(left)}`);
+  if (left.length > 0)
+    step.ledger.warn(`${few(left)} may still use the old address. Keep that working until this has run there`);
+  return {
+    staleConfigMaps: await repointConfigMaps(step, options.server, options.updateConfigMaps ?? false),
+    deadNodes: skipped.dead.slice(0, MOST_LISTED),
+    summary: `${plural(nodes.length - left.length, 'node')} ${step.dryRun ? 'would be' : 'now'} set for ${options.server}`,
+  };
+});

@@ -1,0 +1,95 @@
+import { z } from 'zod';
+import { timeout } from './cluster.js';
+import { backupDir, execRights, hostTaskOptions, hostTaskRights, lockRights } from './disruption.js';
+import { duration, toMs } from './duration.js';
+import { address, dnsLabel, hostPath, objectName } from './names.js';
+import { type Right, WATCH } from './rights.js';
+
+/** In the order of their rotation. The kubelet client's is a copy of one of the control plane's, so it comes last. */
+export const CERT_TARGETS = ['controlPlane', 'contour', 'registry', 'kurlProxy', 'kubeletClient'] as const;
+export type CertTarget = (typeof CERT_TARGETS)[number];
+
+export const CERT_LIFETIME_MS = toMs('365d');
+
+export const checkCertsOptions = {
+  renewBefore: duration
+    .refine((text) => toMs(text) < CERT_LIFETIME_MS, 'must be below 365d, or a new certificate would be due at once')
+    .default('30d')
+    .describe('A certificate is due when it has this long left'),
+  certificatesDir: hostPath
+    .default('/etc/kubernetes/pki')
+    .describe("kubeadm's certificates on each control-plane node"),
+  contour: z
+    .strictObject({
+      namespace: dnsLabel.default('projectcontour').describe('Namespace of Contour and Envoy'),
+      contourSecret: objectName.default('contourcert').describe("Contour's Secret"),
+      envoySecret: objectName.default('envoycert').describe("Envoy's Secret"),
+    })
+    .prefault({}),
+  registrySecret: address('kurl', 'registry-pki', "the registry's Secret"),
+  kurlProxySecret: address('default', 'kotsadm-tls', "kURL's proxy's Secret"),
+  kubeletClientSecret: address('default', 'kubelet-client-cert', "the kubelet client's Secret"),
+  hostTask: hostTaskOptions,
+  timeout: timeout('5m', 'How long each target, and each control-plane node, may take'),
+};
+
+export const rotateCertsOptions = {
+  targets: z
+    .array(z.enum(CERT_TARGETS))
+    .min(1, 'must not be empty')
+    .optional()
+    .describe(`Some of ${CERT_TARGETS.join(', ')}; by default all but the last. A named one must exist`),
+  renewNow: z.boolean().optional().describe('Renew what is not due yet, too'),
+  ...checkCertsOptions,
+  backupDir,
+};
+
+export const stampOptions = {
+  namespace: dnsLabel
+    .optional()
+    .describe('Of the ConfigMap rotate-certs; by default kurl if it exists, else kube-system'),
+  timeout: timeout('1m'),
+};
+
+export const checkInterval = duration.default('24h').describe('How long a successful rotation check holds');
+
+const certificate = z.object({
+  name: z.string(),
+  where: z.string().describe('Its node or Secret'),
+  expires: z.string().optional(),
+  daysLeft: z.int().optional(),
+  due: z.boolean(),
+  note: z.string().optional(),
+});
+
+export type CertificateRow = z.infer<typeof certificate>;
+
+export const checkCertsFindings = z.object({
+  certificates: z.array(certificate).describe('Each certificate, with its node or Secret'),
+  dueCount: z.int(),
+});
+
+export const rotateCertsFindings = z.object({
+  rotated: z.array(z.enum(CERT_TARGETS)).describe('The targets in which something was changed'),
+});
+
+export const checkCertsRights: Right[] = [
+  ...hostTaskRights,
+  ...execRights,
+  // The Secrets lie in several namespaces, most of which a given cluster lacks.
+  { resource: 'secrets', verbs: ['get'] },
+  { resource: 'configmaps', verbs: ['get'], namespace: 'kube-system' },
+  { resource: 'events', verbs: ['list'] },
+];
+
+export const rotateCertsRights: Right[] = [
+  ...hostTaskRights,
+  ...execRights,
+  ...lockRights,
+  { resource: 'pods', verbs: WATCH, namespace: 'kube-system' },
+  { resource: 'secrets', verbs: ['get', 'create', 'patch', 'delete'] },
+  ...['daemonsets', 'deployments', 'statefulsets'].map((kind) => ({
+    resource: `apps:${kind}`,
+    verbs: [...WATCH, 'patch'],
+  })),
+];

@@ -1,0 +1,75 @@
+import { z } from 'zod';
+import { timeout } from './cluster.js';
+import { backupDir, hostTaskOptions, hostTaskRights, lockRights } from './disruption.js';
+import { duration, toMs } from './duration.js';
+import { image } from './gpu.js';
+import { nodeEditRights } from './nodes.js';
+import { type Right, WATCH } from './rights.js';
+import { nodeChoice } from './selectors.js';
+
+export const HAPROXY_IMAGE = 'docker.io/library/haproxy:2.8.15-alpine';
+
+const port = z.int().min(1).max(65_535);
+
+export const balancerOptions = {
+  rewrite: z.boolean().optional().describe('Write and reload on every node, even if nothing has changed'),
+  takeOver: z.boolean().optional().describe("Replace an HAProxy config or static pod that is not Slipway's"),
+  image: image.default(HAPROXY_IMAGE).describe("HAProxy's image"),
+  port: port.min(1024).default(6444).describe("The port on each node's loopback"),
+  apiServerPort: port.default(6443).describe("The API servers' port"),
+  maxParallel: z.int().min(1).max(50).default(5).describe('Nodes to change at a time, after the first'),
+  hostTask: hostTaskOptions,
+  timeout: timeout('5m', 'How long each node may take'),
+};
+
+export const balancerFindings = z.object({
+  server: z.string().describe('The address to give setKubeconfigServer'),
+  backends: z.array(z.string()),
+  balancedNodes: z.int(),
+  deadNodes: z.array(z.string()).describe('Nodes that were skipped since their kubelet does not report'),
+});
+
+export const repointOptions = {
+  server: z
+    .string()
+    .max(300)
+    .regex(
+      /^https:\/\/([A-Za-z0-9][A-Za-z0-9.-]*|\[[\da-fA-F:]+\])(:([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5]))?\/?$/,
+      'must be an https URL without a path, such as https://10.0.0.5:6443',
+    )
+    .describe('The new address of the API'),
+  ...nodeChoice,
+  rollbackAfter: duration.default('1m').describe('How long a restarted kubelet has to renew its Lease'),
+  includeLocalKubelets: z.boolean().optional().describe("Also repoint a kubelet that uses its own node's API server"),
+  updateConfigMaps: z.boolean().optional().describe('Also change kube-proxy, kubeadm-config and cluster-info'),
+  backupDir,
+  hostTask: hostTaskOptions,
+  timeout: timeout('5m', 'How long each node may take'),
+};
+
+/** The kubelet ends a task at the step's deadline, which must not fall before the rollback. */
+export const timeToRollBack = z.refine<{ timeout: string; rollbackAfter: string }>(
+  (given) => toMs(given.timeout) >= toMs(given.rollbackAfter) + 30_000,
+  { path: ['timeout'], error: 'must be at least 30s longer than rollbackAfter' },
+);
+
+export const repointFindings = z.object({
+  staleConfigMaps: z.array(z.string()).describe('ConfigMaps that hold another address'),
+  deadNodes: balancerFindings.shape.deadNodes,
+});
+
+export const balancerRights: Right[] = [
+  ...hostTaskRights,
+  ...lockRights,
+  ...nodeEditRights,
+  { resource: 'pods', verbs: WATCH, namespace: 'kube-system' },
+  { resource: 'pods/exec', verbs: ['get', 'create'], namespace: 'kube-system' },
+];
+
+export const repointRights: Right[] = [
+  ...hostTaskRights,
+  ...lockRights,
+  { resource: 'coordination.k8s.io:leases', verbs: WATCH, namespace: 'kube-node-lease' },
+  { resource: 'configmaps', verbs: ['get', 'patch'], namespace: 'kube-system' },
+  { resource: 'configmaps', verbs: ['get', 'patch'], namespace: 'kube-public' },
+];

@@ -1,0 +1,41 @@
+import { CERT_TARGETS, type CertTarget } from '../contracts/certs.js';
+import { removingHostPods, withLock } from './clean-up.js';
+import { defineWorkflow, type Runbook } from './define.js';
+import { IndependentParts } from './independent.js';
+
+const ROTATIONS = {
+  controlPlane: { activity: 'rotateControlPlaneCerts', title: "Renew the control plane's certificates" },
+  contour: { activity: 'rotateContourCerts', title: "Renew Contour's and Envoy's certificates" },
+  registry: { activity: 'rotateRegistryCert', title: "Renew the registry's certificate" },
+  kurlProxy: { activity: 'rotateKurlProxyCert', title: "Renew the proxy's certificate" },
+  kubeletClient: { activity: 'updateKubeletClientCert', title: "Copy the kubelet client's certificate" },
+} as const;
+
+export const checkCerts = defineWorkflow('checkCerts', (run, options) =>
+  run.step({ activity: 'checkCerts', title: 'Read the certificates' }, options, removingHostPods(run, options)),
+);
+
+export const rotate: Runbook<'rotateCerts'> = (run, options) =>
+  withLock(run, async () => {
+    const targets = CERT_TARGETS.filter((name) => options.targets?.includes(name) ?? name !== 'kubeletClient');
+    run.plan(...targets.map((name) => ROTATIONS[name]));
+    const parts = new IndependentParts();
+    const rotated: CertTarget[] = [];
+    const checked: CertTarget[] = [];
+    for (const name of targets) {
+      await parts.attempt(async () => {
+        const result = await run.step(ROTATIONS[name], options, removingHostPods(run, options));
+        if (result.isRotated) rotated.push(name);
+        if (!('skipped' in result)) checked.push(name);
+      });
+    }
+    parts.conclude();
+    if (rotated.length > 0)
+      return { rotated, summary: `${run.options.dryRun ? 'Would rotate' : 'Rotated'} ${rotated.join(', ')}` };
+    return {
+      rotated,
+      summary: checked.length > 0 ? `Nothing is due in ${checked.join(', ')}` : 'Every target was skipped',
+    };
+  });
+
+export const rotateCerts = defineWorkflow('rotateCerts', rotate);

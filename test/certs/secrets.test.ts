@@ -1,0 +1,184 @@
+import { X509Certificate } from 'node:crypto';
+import { beforeAll, describe, expect, it } from 'vitest';
+import { ConfigMaps, Events, nameOf, Secrets } from '../../src/kube/objects.js';
+import {
+  addContour,
+  addKurlProxy,
+  contourHandshake,
+  handshake,
+  KURL_HOST,
+  putSecret,
+  readSecret,
+  tracesOf,
+  verifyLater,
+} from '../support/certificates.js';
+import { until } from '../support/processes.js';
+import { before, writeTo } from '../support/proxy.js';
+import { blocked, failureOf, textOf } from '../support/stack.js';
+import { useStack } from '../support/use-stack.js';
+
+const stack = useStack({ kinds: [Secrets] });
+beforeAll(() => stack.namespace('projectcontour'));
+
+const CONTOUR = { targets: ['contour'] };
+const envoyPods = async () => (await stack.pods('projectcontour')).map(nameOf);
+const secretNames = async () => (await stack.kube.list({ kind: Secrets })).map(nameOf);
+
+async function withEnvoy(options) {
+  const machine = await stack.addNode('a');
+  await addContour(stack, options);
+  await until(async () => (await stack.pods('projectcontour'))[0]?.status.phase === 'Running');
+  return machine;
+}
+
+describe('contour', () => {
+  it('gets one new CA, with a working handshake after every single write, and Envoy is rolled once', async () => {
+    await withEnvoy();
+    const oldPods = await envoyPods();
+    const handshakes = [];
+    stack.proxy.inject(
+      writeTo('/projectcontour/'),
+      before(async () => handshakes.push(await contourHandshake(stack).catch(String))),
+    );
+    const run = await stack.begin('rotateCerts', CONTOUR);
+    expect(await run.result()).toMatchObject({ rotated: ['contour'], counts: { configured: 3, created: 0 } });
+    expect([handshakes.length, new Set(handshakes)]).toEqual([9, new Set(['hello'])]);
+
+    const [contour, envoy] = await Promise.all(
+      ['contourcert', 'envoycert'].map((name) => readSecret(stack, 'projectcontour', name)),
+    );
+    expect([contour['ca.crt'].match(/BEGIN/g).length, envoy['ca.crt']]).toEqual([1, contour['ca.crt']]);
+    expect([contour, envoy].map((end) => verifyLater(stack, end['tls.crt'], end['ca.crt']))).toEqual([
+      'cert: OK',
+      'cert: OK',
+    ]);
+    expect(new X509Certificate(envoy['tls.crt']).checkHost('envoy.projectcontour.svc.cluster.local')).toBeDefined();
+    expect([await secretNames(), (await envoyPods()).filter((pod) => oldPods.includes(pod))]).toEqual([
+      ['contourcert', 'envoycert'],
+      [],
+    ]);
+    const seen = textOf(await stack.history(run)) + stack.worker.stderr;
+    for (const trace of [contour, envoy].flatMap((end) => tracesOf(end['tls.key']))) expect(seen).not.toContain(trace);
+
+    stack.proxy.reset();
+    expect([(await stack.run('rotateCerts', CONTOUR)).summary, stack.proxy.writes()]).toEqual([
+      'Nothing is due in contour',
+      [],
+    ]);
+  });
+
+  it('counts a mismatched pair as due, and a dry run changes nothing', async () => {
+    await withEnvoy({ days: 300, mismatched: true });
+    const { certificates } = await stack.run('checkCerts');
+    expect(certificates).toContainEqual(
+      expect.objectContaining({ name: 'envoy', due: true, note: 'contourcert does not trust it' }),
+    );
+    expect([
+      (await stack.run('rotateCerts', { ...CONTOUR, dryRun: true })).counts.configured,
+      stack.proxy.writes(),
+    ]).toEqual([3, []]);
+    await stack.run('rotateCerts', CONTOUR);
+    expect(await contourHandshake(stack)).toBe('hello');
+  });
+
+  it('finishes a cancelled rotation with the same certificates', async () => {
+    const machine = await withEnvoy();
+    machine.isPulling = true;
+    const run = await stack.begin('rotateCerts', CONTOUR);
+    await blocked(run, 'the roll of projectcontour/envoy');
+    await run.cancel();
+    await failureOf(run);
+    const { 'tls.crt': midway } = await readSecret(stack, 'projectcontour', 'envoycert');
+    expect(await contourHandshake(stack)).toBe('hello');
+    machine.isPulling = false;
+    await stack.run('rotateCerts', CONTOUR);
+    expect([(await readSecret(stack, 'projectcontour', 'envoycert'))['tls.crt'], (await secretNames()).length]).toEqual(
+      [midway, 2],
+    );
+  });
+
+  it("leaves cert-manager's Secrets alone", async () => {
+    await putSecret(
+      stack,
+      'projectcontour',
+      'contourcert',
+      {},
+      { annotations: { 'cert-manager.io/certificate-name': 'contour' } },
+    );
+    expect((await stack.failureOf('rotateCerts', CONTOUR)).reason).toBe('ManagedElsewhere');
+  });
+});
+
+describe('kurlProxy', () => {
+  it('is renewed with its names, and renewNow renews it again', async () => {
+    await addKurlProxy(stack);
+    await stack.run('rotateCerts', { targets: ['kurlProxy'] });
+    const { 'tls.crt': cert, 'tls.key': key } = await readSecret(stack, 'default', 'kotsadm-tls');
+    const [leaf, ca] = cert.split(/(?=-----BEGIN)/);
+    expect([verifyLater(stack, leaf, ca), new X509Certificate(leaf).checkIP('10.1.2.3')]).toEqual([
+      'cert: OK',
+      '10.1.2.3',
+    ]);
+    for (const name of [KURL_HOST, 'admin.example.com'])
+      expect(await handshake({ cert, key }, { ca }, name)).toBe('hello');
+    expect((await stack.run('rotateCerts')).rotated).toEqual([]);
+    expect((await stack.run('rotateCerts', { renewNow: true })).rotated).toEqual(['kurlProxy']);
+  });
+
+  it("is left alone, with a warning, when it is a user's own", async () => {
+    await addKurlProxy(stack, 'admin.example.com');
+    const { warnings } = await stack.run('rotateCerts', { targets: ['kurlProxy'] });
+    expect([warnings, stack.proxy.writes()]).toEqual([[expect.stringContaining("a user's own, and expires")], []]);
+  });
+});
+
+it('skips absent targets unless they are named, and rotates the others past a failure', async () => {
+  const { counts, summary } = await stack.run('rotateCerts');
+  expect([counts.skipped, summary]).toEqual([4, 'Every target was skipped']);
+  await addKurlProxy(stack);
+  const run = await stack.begin('rotateCerts', { targets: ['registry', 'kurlProxy', 'kubeletClient'] });
+  expect(await failureOf(run)).toMatchObject({
+    type: 'NotFound',
+    message: expect.stringMatching(/kurl\/registry-pki does not exist.*Also.*default\/kubelet-client-cert/),
+  });
+  expect((await run.status()).changes).toMatchObject([{ name: 'kotsadm-tls' }]);
+  await expect(stack.begin('rotateCerts', { renewBefore: '365d' })).rejects.toThrow('renewBefore: must be below 365d');
+});
+
+it('on RKE2, reports what the API shows, and names the command for the rest', async () => {
+  await stack.kubelet.addNode({ name: 'server', kubeletVersion: 'v1.34.3+rke2r1', machine: { gpus: 0 } });
+  await stack.kube.create(Events, {
+    metadata: { namespace: 'default', name: 'expiry' },
+    ...{
+      involvedObject: { kind: 'Node', name: 'server' },
+      reason: 'CertificateExpirationWarning',
+      message: 'client.crt expires soon',
+    },
+  });
+  await until(() => stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kube-root-ca.crt' }));
+  const { certificates, warnings } = await stack.run('checkCerts', { renewBefore: '364d23h59m59s' });
+  expect([certificates, warnings]).toMatchObject([
+    [
+      { name: 'serving certificate', daysLeft: 364, due: true },
+      { name: 'ca', due: false },
+    ],
+    ['server: client.crt expires soon'],
+  ]);
+  expect(await stack.failureOf('rotateCerts', { targets: ['controlPlane'] })).toMatchObject({
+    type: 'Unsupported',
+    message: expect.stringContaining('rke2 certificate rotate'),
+  });
+  expect((await stack.failureOf('reconcileInternalLoadBalancer')).type).toBe('Unsupported');
+  expect((await stack.failureOf('setKubeconfigServer', { nodes: ['server'], server: 'https://a' })).type).toBe(
+    'Unsupported',
+  );
+  expect(stack.proxy.writes()).toEqual([]);
+});
+
+it('refuses a balancer with no backend', async () => {
+  await stack.addNode('a');
+  expect([(await stack.failureOf('reconcileInternalLoadBalancer')).reason, stack.proxy.writes()]).toEqual([
+    'NoBackends',
+    [],
+  ]);
+});

@@ -1,0 +1,280 @@
+import { X509Certificate } from 'node:crypto';
+import { once } from 'node:events';
+import { existsSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
+import { connect as connectTcp, createServer } from 'node:net';
+import { connect } from 'node:tls';
+import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
+import { ConfigMaps, isPodReady, Leases, nameOf, Nodes } from '../../../src/kube/objects.js';
+import {
+  handshake,
+  makePair,
+  putSecret,
+  putWorkload,
+  readSecret,
+  tracesOf,
+  verifyLater,
+} from '../../support/certificates.js';
+import { until } from '../../support/processes.js';
+import { hang, writeTo } from '../../support/proxy.js';
+import { BUSYBOX } from '../../support/real-node/images.js';
+import { KubeadmPlane } from '../../support/real-node/kubeadm-plane.js';
+import { BRIDGE } from '../../support/real-node/real-node.js';
+import { Stack, textOf } from '../../support/stack.js';
+
+// The tests build on each other: each leaves the cluster that the next one needs.
+const stack = new Stack();
+const PKI = '/etc/kubernetes/pki';
+const LOCAL = 'https://127.0.0.1:6444';
+let cp1, cp2, w1, worker;
+
+beforeAll(async () => {
+  await stack.start({ simulated: false, Plane: KubeadmPlane });
+  ({ cp1, cp2, w1 } = stack.plane.nodes);
+  worker = await stack.startWorker();
+});
+afterEach(() => stack.proxy.reset());
+afterAll(() => stack.stop());
+
+async function containers(namespace = 'kube-system') {
+  const pods = await stack.pods(namespace);
+  return Object.fromEntries(pods.map((pod) => [nameOf(pod), pod.status.containerStatuses?.[0]?.containerID]));
+}
+
+async function servedDays({ address }) {
+  const socket = connect({ host: address, port: 6443, ca: readFileSync(stack.plane.pki('ca.crt')) });
+  await once(socket, 'secureConnect');
+  const { valid_to: validTo } = socket.getPeerCertificate();
+  socket.destroy();
+  return Math.round((Date.parse(validTo) - Date.now()) / 86_400_000);
+}
+
+describe('certificates', () => {
+  const CONTROL_PLANE_ONLY = { targets: ['controlPlane'] };
+
+  it('are listed by node, without the absent super-admin.conf', async () => {
+    const { certificates, dueCount, warnings } = await stack.run('checkCerts');
+    const on = (node) =>
+      certificates.filter(({ where, due }) => where === `Node ${node}` && due).map(({ name }) => name);
+    expect([on('cp1').filter((name) => !on('cp2').includes(name)), dueCount, warnings]).toEqual([
+      ['super-admin.conf'],
+      21,
+      [],
+    ]);
+  });
+
+  it('are all left alone when one node has an external CA', async () => {
+    renameSync(cp2.path(`${PKI}/ca.key`), cp2.path(`${PKI}/away`));
+    const failure = await stack.failureOf('rotateCerts', CONTROL_PLANE_ONLY);
+    renameSync(cp2.path(`${PKI}/away`), cp2.path(`${PKI}/ca.key`));
+    expect([failure.reason, existsSync(cp1.path('/etc/kubernetes/.slipway'))]).toEqual(['ExternalCa', false]);
+    expect(
+      (await stack.run('rotateCerts', { ...CONTROL_PLANE_ONLY, dryRun: true })).changes.map(({ name }) => name),
+    ).toEqual(['cp1', 'cp2']);
+    expect(await servedDays(cp1)).toBe(2);
+  });
+
+  it('are rotated node by node, though the worker dies and its run is lost between renewal and restart', async () => {
+    const before = await containers();
+    const restart = stack.proxy.inject(writeTo('slipway-restart-components'), hang, 2);
+    const lost = await stack.begin('rotateCerts', CONTROL_PLANE_ONLY);
+    for (const hits of [1, 2]) {
+      await expect.poll(() => restart.hits, { timeout: 90_000 }).toBe(hits);
+      await worker.kill();
+      if (hits === 2) await stack.client.workflow.getHandle(lost.id).terminate();
+      worker = await stack.startWorker();
+    }
+    const renewed = cp1.read(`${PKI}/apiserver.crt`);
+    expect(await containers()).toMatchObject(before);
+
+    let whenSecondBegan;
+    const isRenewalOfSecond = (seen) => writeTo('slipway-renew-certs')(seen) && seen.body.includes('"nodeName":"cp2"');
+    stack.proxy.inject(isRenewalOfSecond, async ({ pass }) => {
+      whenSecondBegan = (await stack.pods('kube-system')).filter((pod) => nameOf(pod).endsWith('-cp1'));
+      await pass();
+    });
+    const run = await stack.begin('rotateCerts', CONTROL_PLANE_ONLY);
+    expect((await run.result()).changes.map(({ detail }) => detail.split(' ')[0])).toEqual(['restart', 'renew']);
+    expect(
+      whenSecondBegan.map(
+        (pod) => isPodReady(pod) && pod.status.containerStatuses[0].containerID !== before[nameOf(pod)],
+      ),
+    ).toEqual(Array(4).fill(true));
+    const after = await containers();
+    expect(Object.keys(before).filter((name) => before[name] === after[name])).toEqual([]);
+    expect([await servedDays(cp1), await servedDays(cp2), cp1.read(`${PKI}/apiserver.crt`)]).toEqual([
+      365,
+      365,
+      renewed,
+    ]);
+
+    const [backup, ...more] = readdirSync(cp1.path('/var/lib/slipway/backups')).map(
+      (name) => `/var/lib/slipway/backups/${name}`,
+    );
+    expect([more, cp1.read(`${backup}/pki/apiserver.crt`), statSync(cp1.path(backup)).mode & 0o777]).toEqual([
+      [],
+      readFileSync(stack.plane.pki('apiserver.crt'), 'utf8'),
+      0o700,
+    ]);
+    const seen =
+      textOf([await stack.history(run), await stack.history(lost)]) +
+      worker.stderr +
+      stack.proxy.requests.map(({ body }) => body);
+    for (const trace of ['ca.key', 'apiserver.key'].flatMap((file) => tracesOf(cp1.read(`${PKI}/${file}`))))
+      expect(seen).not.toContain(trace);
+
+    expect([(await stack.run('rotateCerts', CONTROL_PLANE_ONLY)).rotated, await containers()]).toEqual([[], after]);
+  });
+
+  it("of the registry are signed on the node and rolled, and the kubelet client's is copied", async () => {
+    await stack.namespace('kurl');
+    const ca = { cert: cp1.read(`${PKI}/ca.crt`), key: cp1.read(`${PKI}/ca.key`) };
+    const old = makePair(stack, '/O=kURL/CN=registry.kurl.svc', {
+      ca,
+      names: ['DNS:registry.kurl.svc', 'IP:10.96.0.9'],
+    });
+    await putSecret(stack, 'kurl', 'registry-pki', { 'registry.crt': old.cert, 'registry.key': old.key });
+    await putSecret(stack, 'default', 'kubelet-client-cert', { other: 'kept' });
+    await putWorkload(stack, 'Deployment', 'kurl', 'registry', { image: BUSYBOX, nodeName: 'w1' });
+    const [oldPod] = await until(async () => (await stack.pods('kurl')).some(isPodReady) && stack.pods('kurl'));
+
+    const logs = [];
+    stack.proxy.inject(
+      (seen) => seen.method === 'DELETE' && seen.url.includes('/pods/'),
+      async ({ seen, pass }) => {
+        logs.push(await stack.kube.log({ namespace: 'kurl', name: /pods\/([^?]+)/.exec(seen.url)[1] }, {}));
+        await pass();
+      },
+    );
+    const input = { targets: ['registry', 'kubeletClient'] };
+    const run = await stack.begin('rotateCerts', input);
+    expect([(await run.result()).rotated, logs]).toEqual([input.targets, ['', '']]);
+    const { 'registry.crt': cert, 'registry.key': key } = await readSecret(stack, 'kurl', 'registry-pki');
+    expect([
+      verifyLater(stack, cert, ca.cert),
+      await handshake({ cert, key }, { ca: ca.cert }, 'registry.kurl.svc'),
+    ]).toEqual(['cert: OK', 'hello']);
+    const facts = ({ subject, subjectAltName, keyUsage, publicKey }) => [
+      subject,
+      subjectAltName,
+      keyUsage,
+      publicKey.asymmetricKeyType,
+    ];
+    expect(facts(new X509Certificate(cert))).toEqual(facts(new X509Certificate(old.cert)));
+    expect((await stack.pods('kurl')).filter(isPodReady).map((pod) => nameOf(pod) === nameOf(oldPod))).toEqual([false]);
+    const client = await readSecret(stack, 'default', 'kubelet-client-cert');
+    expect(client).toEqual({
+      other: 'kept',
+      'client.crt': cp1.read(`${PKI}/apiserver-kubelet-client.crt`),
+      'client.key': cp1.read(`${PKI}/apiserver-kubelet-client.key`),
+    });
+    const seen = textOf(await stack.history(run)) + worker.stderr;
+    for (const trace of [key, ca.key, client['client.key']].flatMap(tracesOf)) expect(seen).not.toContain(trace);
+
+    expect((await stack.run('rotateCerts', input)).rotated).toEqual([]);
+  });
+});
+
+describe('the endpoint', () => {
+  const KUBELET_CONF = '/etc/kubernetes/kubelet.conf';
+  const restarts = (node) =>
+    existsSync(node.path('/run/kubelet.restarts')) ? node.read('/run/kubelet.restarts').trim().split('\n').length : 0;
+  const renewal = async (name) =>
+    (await stack.kube.find(Leases, { namespace: 'kube-node-lease', name })).spec.renewTime;
+
+  it('gets HAProxy on every live node, over a foreign config only when told to', async () => {
+    await stack.kube.create(Nodes, { metadata: { name: 'dead' } });
+    writeFileSync(cp1.path('/etc/haproxy/haproxy.cfg'), 'theirs');
+    expect((await stack.failureOf('reconcileInternalLoadBalancer')).message).toContain(
+      "/etc/haproxy/haproxy.cfg on cp1 is not Slipway's",
+    );
+    expect(await stack.run('reconcileInternalLoadBalancer', { takeOver: true })).toMatchObject({
+      ...{ server: LOCAL, balancedNodes: 3, deadNodes: ['dead'], counts: { configured: 3, skipped: 1 } },
+      backends: [cp1, cp2].map(({ address }) => `${address}:6443`),
+    });
+    expect(cp1.read('/etc/haproxy/haproxy.cfg.before-slipway')).toBe('theirs');
+    stack.proxy.reset();
+    expect([(await stack.run('reconcileInternalLoadBalancer')).counts.unchanged, stack.proxy.writes()]).toEqual([
+      3,
+      [],
+    ]);
+  });
+
+  it('keeps its config when the new one is not accepted, and reloads without a restart', async () => {
+    const [config, before] = [cp1.read('/etc/haproxy/haproxy.cfg'), await containers()];
+    const failure = await stack.failureOf('reconcileInternalLoadBalancer', { image: BUSYBOX, apiServerPort: 1 });
+    expect([failure.reason, cp1.read('/etc/haproxy/haproxy.cfg')]).toEqual(['HostTaskFailed', config]);
+    expect([
+      (await stack.run('reconcileInternalLoadBalancer', { rewrite: true })).counts.configured,
+      await containers(),
+    ]).toEqual([3, before]);
+  });
+
+  it.each(['cp2', 'w1'])('of %s stays as it is when the address is wrong', async (name) => {
+    const node = stack.plane.nodes[name];
+    const before = node.read(KUBELET_CONF);
+    // The server answers there, but its certificate lacks that address.
+    const server = name === 'w1' ? `https://${w1.address}:10250` : 'https://127.0.0.2:6443';
+    const { reason, message } = await stack.failureOf('setKubeconfigServer', { nodes: [name], server });
+    expect([reason, message, node.read(KUBELET_CONF), restarts(node)]).toEqual([
+      'ProbeFailed',
+      expect.stringContaining('certificate'),
+      before,
+      0,
+    ]);
+  });
+
+  it('is rolled back when the address fails after the probe', async () => {
+    const before = w1.read(KUBELET_CONF);
+    const relay = createServer((socket) => {
+      if (w1.read(KUBELET_CONF) !== before) return socket.destroy();
+      const upstream = connectTcp(6443, cp1.address);
+      for (const end of [socket, upstream]) end.on('error', () => {});
+      socket.pipe(upstream).pipe(socket);
+    });
+    await once(relay.listen(0, BRIDGE), 'listening');
+    const server = `https://${BRIDGE}:${relay.address().port}`;
+    const failure = await stack.failureOf('setKubeconfigServer', { nodes: ['w1'], server, rollbackAfter: '5s' });
+    relay.close();
+    expect([failure.reason, w1.read(KUBELET_CONF), restarts(w1)]).toEqual(['RolledBack', before, 2]);
+  });
+
+  it('moves to the balancer once, and leaves a kubelet that uses its own API server', async () => {
+    const input = { nodes: ['cp1', 'cp2', 'w1', 'dead'], server: LOCAL };
+    expect(await stack.run('setKubeconfigServer', input)).toMatchObject({
+      ...{ counts: { configured: 3, skipped: 1 }, staleConfigMaps: ['kube-system/kubeadm-config'] },
+      warnings: expect.arrayContaining([expect.stringContaining("cp1 uses its own node's API server")]),
+    });
+    const moved = (node, file) => node.read(`/etc/kubernetes/${file}.conf`).includes(`server: ${LOCAL}\n`);
+    expect([
+      moved(cp1, 'kubelet'),
+      moved(cp1, 'super-admin'),
+      moved(cp2, 'admin'),
+      moved(cp2, 'kubelet'),
+      moved(w1, 'kubelet'),
+    ]).toEqual([false, true, true, true, true]);
+
+    const { changes } = await stack.run('setKubeconfigServer', {
+      ...input,
+      nodes: ['cp2', 'w1'],
+      updateConfigMaps: true,
+    });
+    const { data } = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kubeadm-config' });
+    expect([changes.map(({ name }) => name), [cp1, cp2, w1].map(restarts), data.ClusterConfiguration]).toEqual([
+      ['kubeadm-config'],
+      [0, 1, 3],
+      expect.stringContaining('controlPlaneEndpoint: "127.0.0.1:6444"'),
+    ]);
+  });
+
+  it('keeps a kubelet connected while a backend dies', async () => {
+    // New connections alternate between the backends, so of two restarts one would meet the dead one.
+    await cp2.stop();
+    for (let restart = 0; restart < 2; restart++) {
+      w1.restartKubelet();
+      const last = await renewal('w1');
+      await expect.poll(() => renewal('w1')).not.toBe(last);
+    }
+    await stack.addPod('after', 'w1', { container: { image: BUSYBOX } });
+    await expect.poll(async () => (await stack.pods('default')).some(isPodReady)).toBe(true);
+  });
+});
