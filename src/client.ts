@@ -1,5 +1,6 @@
 export { RunCancelledError, RunFailedError } from './client/errors.js';
 export type { Run, RunStatus } from './client/run.js';
+export type { Scheduled, ScheduleOptions } from './client/schedule.js';
 export { type ConnectOptions, type RunSummary, Slipway, type StartOptions } from './client/slipway.js';
 export type { Input, Result, WorkflowName } from './contracts/catalogue.js';
 export type { Cluster, SecretReference } from './contracts/cluster.js';

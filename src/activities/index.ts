@@ -28,9 +28,18 @@ import {
   removeEtcdMember,
   snapshotEtcd,
 } from './nodes/purge/steps.js';
+import { removeOsds, restoreOsds } from './nodes/purge/osds.js';
 import { untaint } from './nodes/untaint.js';
 import { releaseLock } from './step/lock.js';
 import { removeTaskPods } from './step/task-pods.js';
+import { reconcileMgrCount, reconcileMonCount } from './storage/daemon-counts.js';
+import { cephFilesystemOk, waitForCephFilesystem } from './storage/filesystem.js';
+import { setManagerPoolReplication } from './storage/manager-pool.js';
+import { prioritizeRook } from './storage/priority.js';
+import { setReplication } from './storage/replication.js';
+import { useNodesForStorage } from './storage/storage-nodes.js';
+import { scaleMonitoring } from './upkeep/monitoring.js';
+import { confirmGpuNodes, surveyCluster } from './upkeep/survey.js';
 
 export type { AccessPolicy };
 
@@ -60,6 +69,19 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     updateKubeletClientCert: updateKubeletClientCert(policy),
     reconcileInternalLoadBalancer: reconcileInternalLoadBalancer(policy),
     setKubeconfigServer: setKubeconfigServer(policy),
+    useNodesForStorage: useNodesForStorage(policy),
+    reconcileMonCount: reconcileMonCount(policy),
+    reconcileMgrCount: reconcileMgrCount(policy),
+    setReplication: setReplication(policy),
+    setManagerPoolReplication: setManagerPoolReplication(policy),
+    cephFilesystemOk: cephFilesystemOk(policy),
+    waitForCephFilesystem: waitForCephFilesystem(policy),
+    prioritizeRook: prioritizeRook(policy),
+    slipwaySurveyCluster: surveyCluster(policy),
+    slipwayConfirmGpuNodes: confirmGpuNodes(policy),
+    slipwayScaleMonitoring: scaleMonitoring(policy),
+    slipwayRemoveOsds: removeOsds(policy),
+    slipwayRestoreOsds: restoreOsds(policy),
     slipwayDrain: drain(policy),
     slipwayLiftCordons: liftCordons(policy),
     slipwayClearNode: clearNode(policy),

@@ -4,12 +4,15 @@ import { kebabCase } from '../contracts/text.js';
 import { DEMO_FAULTS } from './demo-faults.js';
 import type { CommandSpec, Field } from './fields.js';
 import { optionsOf } from './flags.js';
+import type { InputFlags } from './input.js';
 import type { StartFlags } from './start.js';
 
 const JSON_HELP = 'Print the result as JSON, and nothing else, on standard output';
 const collect = (value: string, earlier: string[] = []) => [...earlier, ...value.split(',')];
 
-function addWorkflowOptions(command: Command, fields: Field[]): void {
+const SEAL_HELP = "The workers' public keys, to seal --kubeconfig to; by default SLIPWAY_SEAL_TO";
+
+function addInputOptions(command: Command, fields: Field[]): void {
   command
     .optionsGroup('Cluster:')
     .option('--kubeconfig <path>', 'A kubeconfig, or a list of them; by default KUBECONFIG, else ~/.kube/config')
@@ -26,18 +29,32 @@ function addWorkflowOptions(command: Command, fields: Field[]): void {
   for (const option of fields.flatMap(optionsOf)) command.addOption(option);
   if (fields.some(({ canBeNull }) => canBeNull))
     command.option('--reset <list>', 'Options to set back to their first value', collect);
+}
 
+function addScheduleCommand(program: Command, fields: Field[]): void {
+  const command = program
+    .command('schedule')
+    .description('Create or update the Temporal Schedule that runs maintain-cluster')
+    .addHelpText('after', '\nExample:\n  slipway schedule --kubeconfig gpu-1.yaml --every 10m --dead-nodes --certs')
+    .action(async (flags: InputFlags) => (await import('./schedule.js')).schedule(flags));
+  addInputOptions(command, fields);
+  command
+    .optionsGroup('Schedule:')
+    .option('--every <duration>', 'Time between passes; by default 5m')
+    .option('--cron <expression>', 'A cron expression, in UTC, in place of --every')
+    .option('--id <id>', 'Schedule id; by default one that a rerun of this command finds again')
+    .option('--seal-to <keys>', SEAL_HELP, collect)
+    .option('--json', JSON_HELP);
+}
+
+function addStartOptions(command: Command): void {
   command
     .optionsGroup('Run:')
     .option('--id <id>', 'Workflow id; by default one that a rerun of this command finds again')
     .option('--json', JSON_HELP)
     .option('--detach', 'Start the run, print its id, and leave')
     .option('--local-worker', 'Serve the run from this process')
-    .option(
-      '--seal-to <keys>',
-      "The workers' public keys, to seal --kubeconfig to; by default SLIPWAY_SEAL_TO",
-      collect,
-    )
+    .option('--seal-to <keys>', SEAL_HELP, collect)
     .option(
       '--wait-for-worker <duration>',
       'How long to wait for a worker before giving up, with nothing started',
@@ -55,7 +72,9 @@ export function addWorkflowCommands(program: Command): void {
       .description(description)
       .addHelpText('after', `\nExamples:\n${lines.join('\n')}`)
       .action(async (flags: StartFlags) => (await import('./start.js')).start(workflow, flags));
-    addWorkflowOptions(command, fields);
+    addInputOptions(command, fields);
+    addStartOptions(command);
+    if (workflow === 'maintainCluster') addScheduleCommand(program, fields);
   }
 }
 

@@ -7,6 +7,7 @@ import { Failure } from '../contracts/failures.js';
 import { isRecord } from '../contracts/text.js';
 import { decodeText, parseDocument, readAll, readSmallFile } from '../credentials/documents.js';
 import { splitPaths } from '../credentials/kubeconfig-files.js';
+import { listSetting } from '../credentials/policy.js';
 import { badInput } from './exit.js';
 import { fieldsOf } from './fields.js';
 import { flagOf, valueOf } from './flags.js';
@@ -21,9 +22,14 @@ export interface InputFlags extends Record<string, unknown> {
   sealed?: string;
   inCluster?: true;
   reset?: string[];
+  sealTo?: string[];
 }
 
 type Draft = Record<string, unknown>;
+
+export function sealKeys(given: string[] | undefined): string[] | undefined {
+  return given ?? listSetting(process.env.SLIPWAY_SEAL_TO, /[\s,]+/);
+}
 
 export async function readArgumentFile(path: string): Promise<Buffer> {
   if (path === '-') return readAll(process.stdin, 'Standard input');

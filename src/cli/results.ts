@@ -52,6 +52,7 @@ export function formatResult(result: Result<WorkflowName>): string {
   return [
     formatRows('nodes' in result && result.nodes),
     formatRows('certificates' in result && result.certificates),
+    formatRows('duties' in result && result.duties),
     formatRows('conditions' in result && result.conditions.map(({ message, ...row }) => row)),
     ...findings.map(formatFindingBlock),
     formatReport(result, dryRun),

@@ -7,11 +7,10 @@ import type { Cluster } from '../contracts/cluster.js';
 import { duration, toMs } from '../contracts/duration.js';
 import { Failure } from '../contracts/failures.js';
 import { loadKubeconfigFiles, splitPaths } from '../credentials/kubeconfig-files.js';
-import { listSetting } from '../credentials/policy.js';
 import { type Backend, localQueue, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
-import { buildInput, type InputFlags } from './input.js';
+import { buildInput, type InputFlags, sealKeys } from './input.js';
 import { print, printJson, say } from './output.js';
 
 export interface StartFlags extends InputFlags {
@@ -19,7 +18,6 @@ export interface StartFlags extends InputFlags {
   json?: boolean;
   detach?: boolean;
   localWorker?: boolean;
-  sealTo?: string[];
   waitForWorker: string;
 }
 
@@ -60,8 +58,7 @@ export async function start(workflow: WorkflowName, flags: StartFlags): Promise<
   const servesItself = Boolean(flags.localWorker) || !temporalSettings().isConfigured;
   checkFlags(flags, servesItself);
   const { input, isLocalPath } = await buildInput(workflow, flags);
-  const keys = flags.sealTo ?? listSetting(process.env.SLIPWAY_SEAL_TO, /[\s,]+/);
-  const sealTo = isLocalPath && !servesItself ? keys : undefined;
+  const sealTo = isLocalPath && !servesItself ? sealKeys(flags.sealTo) : undefined;
   // Bad input is refused before any server is started or asked.
   await prepare(workflow, input, sealTo);
   const cluster = input.cluster as Cluster;

@@ -11,10 +11,9 @@ import { dnsLabel, objectName } from '../contracts/names.js';
 import { clip, kebabCase } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
 import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
-import { listSetting } from '../credentials/policy.js';
 import { generateKey, seal } from '../credentials/sealing.js';
 import { badInput } from './exit.js';
-import { readArgumentFile } from './input.js';
+import { readArgumentFile, sealKeys } from './input.js';
 import { print, printJson, say } from './output.js';
 import { rbacObjects } from './rbac.js';
 
@@ -81,11 +80,7 @@ export async function keygen({ out }: { out?: string }): Promise<void> {
 
 export async function sealFile(
   file: string | undefined,
-  {
-    kubeconfig,
-    context,
-    to = listSetting(process.env.SLIPWAY_SEAL_TO, /[\s,]+/),
-  }: { kubeconfig?: string; context?: string; to?: string[] },
+  { kubeconfig, context, to = sealKeys(undefined) }: { kubeconfig?: string; context?: string; to?: string[] },
 ): Promise<void> {
   if (!to) throw badInput('Give the workers\' public key with --to or SLIPWAY_SEAL_TO. "slipway keygen" makes one');
   if (kubeconfig !== undefined && file !== undefined) throw badInput('Give a file or --kubeconfig, not both');

@@ -48,11 +48,12 @@ function indent(note: string): string {
 }
 
 export function formatSteps(status: RunStatus, spinner = '…'): string {
-  const width = Math.max(...status.steps.map(({ title }) => title.length));
+  const titleOf = ({ title, target }: StepProgress) => (target ? `${target}: ${title}` : title);
+  const width = Math.max(...status.steps.map((step) => titleOf(step).length));
   const lines = status.steps.flatMap((step) => {
     const mark = step.state === 'running' ? paint('cyan', spinner) : paint(...MARKS[step.state]);
     const counts = step.counts && countWrites(step.counts) > 0 ? formatCounts(step.counts) : '';
-    const head = `${mark} ${step.title.padEnd(width)}  ${paint('dim', `${elapsed(step).padStart(6)}  ${counts}`.trimEnd())}`;
+    const head = `${mark} ${titleOf(step).padEnd(width)}  ${paint('dim', `${elapsed(step).padStart(6)}  ${counts}`.trimEnd())}`;
     return [
       head.trimEnd(),
       ...notesOf(step).map((note) => indent(paint(step.state === 'running' ? 'yellow' : 'dim', note))),

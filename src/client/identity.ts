@@ -2,7 +2,7 @@ import { catalogue, type WorkflowName } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
 import { Failure } from '../contracts/failures.js';
 import { formatSelector, type NodeChoice } from '../contracts/selectors.js';
-import { kebabCase } from '../contracts/text.js';
+import { clip, kebabCase } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
 import { digest } from '../credentials/documents.js';
 import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
@@ -25,7 +25,7 @@ export interface Prepared {
   /** What to send. */
   input: unknown;
   /** For people. */
-  label: string;
+  summary: string;
 }
 
 export function fingerprintOf(workflow: string, input: unknown): string {
@@ -76,7 +76,7 @@ export async function prepare(
   }
   const label = labelOf(cluster, server);
   const names = {
-    label,
+    summary: `${workflow} on ${clip(label.replace(/[^\w.-]+/g, ' '), 100)}`,
     defaultId: idOf(label, place),
     idWithoutFile: idOf(labelOf(cluster, cluster.server), cluster),
   };

@@ -1,9 +1,9 @@
 import { type TemporalSettings, temporalSettings } from '../connection.js';
 import { type Input, isWorkflowName, type Result, WORKFLOW_NAMES, type WorkflowName } from '../contracts/catalogue.js';
 import { Failure } from '../contracts/failures.js';
-import { clip } from '../contracts/text.js';
-import { prepare } from './identity.js';
+import { prepare, type Prepared } from './identity.js';
 import { Run } from './run.js';
+import { putSchedule, type Scheduled, type ScheduleOptions } from './schedule.js';
 import { startOrJoin } from './starting.js';
 import { Temporal } from './temporal.js';
 
@@ -60,24 +60,20 @@ export class Slipway {
     if (!isWorkflowName(workflow)) {
       throw new Failure('InvalidInput', 'UnknownWorkflow', `The workflow must be one of ${WORKFLOW_NAMES.join(', ')}`);
     }
-    const { label, ...prepared } = await prepare(workflow, input, options.sealTo);
-    const { id = await this.idOf(workflow, input), taskQueue = this.temporal.settings.taskQueue } = options;
-    const summary = `${workflow} on ${clip(label.replace(/[^\w.-]+/g, ' '), 100)}`;
-    const { runId, joined } = await startOrJoin(this.temporal, { ...prepared, id, workflow, taskQueue, summary });
+    const prepared = await prepare(workflow, input, options.sealTo);
+    const { id = await this.chooseId(prepared), taskQueue = this.temporal.settings.taskQueue } = options;
+    const { runId, joined } = await startOrJoin(this.temporal, { ...prepared, id, workflow, taskQueue });
     return new Run(this.temporal, id, runId, joined);
+  }
+
+  /** Creates or updates the Temporal Schedule that runs `maintainCluster` on a cluster. */
+  schedule(input: Input<'maintainCluster'>, options: ScheduleOptions = {}): Promise<Scheduled> {
+    return putSchedule(this.temporal, input, options);
   }
 
   /** The id that `start` uses by default. */
   async idOf<Name extends WorkflowName>(workflow: Name, input: Input<Name>): Promise<string> {
-    const { defaultId, idWithoutFile } = await prepare(workflow, input);
-    if (defaultId === idWithoutFile) return defaultId;
-    try {
-      const earlier = await this.temporal.call((client) => client.workflow.getHandle(idWithoutFile).describe());
-      return earlier.status.name === 'RUNNING' ? idWithoutFile : defaultId;
-    } catch (error) {
-      if (error instanceof Failure && error.reason === 'RunNotFound') return defaultId;
-      throw error;
-    }
+    return this.chooseId(await prepare(workflow, input));
   }
 
   /** The latest run of this id, open or closed. */
@@ -111,5 +107,16 @@ export class Slipway {
 
   close(): Promise<void> {
     return this.temporal.close();
+  }
+
+  private async chooseId({ defaultId, idWithoutFile }: Prepared): Promise<string> {
+    if (defaultId === idWithoutFile) return defaultId;
+    try {
+      const earlier = await this.temporal.call((client) => client.workflow.getHandle(idWithoutFile).describe());
+      return earlier.status.name === 'RUNNING' ? idWithoutFile : defaultId;
+    } catch (error) {
+      if (error instanceof Failure && error.reason === 'RunNotFound') return defaultId;
+      throw error;
+    }
   }
 }

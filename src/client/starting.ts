@@ -1,5 +1,6 @@
 import { defaultPayloadConverter, WorkflowExecutionAlreadyStartedError } from '@temporalio/client';
 import { Failure } from '../contracts/failures.js';
+import { WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
 import { fingerprintOf } from './identity.js';
 import type { Temporal } from './temporal.js';
 
@@ -40,8 +41,7 @@ export async function startOrJoin(temporal: Temporal, launch: Launch): Promise<{
         args: [input],
         memo: { [FINGERPRINT_MEMO]: fingerprint },
         staticSummary: summary,
-        // What a crash in the middle of a workflow task costs.
-        workflowTaskTimeout: '5s',
+        workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,
       }),
     );
     return { runId: handle.firstExecutionRunId, joined: false };

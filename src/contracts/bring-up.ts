@@ -1,11 +1,10 @@
 import { z } from 'zod';
 import { apiFindings, apiOptions } from './api.js';
+import { orFalse } from './cluster.js';
 import { stackFindings, stackOptions } from './gpu-stack.js';
 import { devicePluginFindings, devicePluginOptions, oneVersion, verification, verifyOptions } from './gpu.js';
 import { explicitTaintsForGpuReady, untaintFindings, untaintOptions } from './nodes.js';
 import { oneNodeChoice } from './selectors.js';
-
-const orFalse = <Section extends z.ZodType>(section: Section) => z.union([section, z.literal(false)]).optional();
 
 export const bringUpOptions = {
   api: z.strictObject(apiOptions).optional().describe('Options of waitForApi'),

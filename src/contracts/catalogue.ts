@@ -6,11 +6,13 @@ import { runOptions } from './cluster.js';
 import * as endpoint from './endpoint.js';
 import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
-import * as upkeep from './node-upkeep.js';
+import * as removal from './node-removal.js';
 import * as nodes from './nodes.js';
 import { report } from './report.js';
 import type { Right } from './rights.js';
 import { oneNodeChoice } from './selectors.js';
+import * as storage from './storage.js';
+import * as upkeep from './upkeep.js';
 
 const input = <Options extends z.ZodRawShape>(options: Options) => z.strictObject({ ...runOptions, ...options });
 
@@ -139,23 +141,23 @@ export const catalogue = {
   },
   drain: {
     description: 'Cordon nodes and evict their pods, within their disruption budgets',
-    input: input(upkeep.drainOptions).check(oneNodeChoice, nodes.requiredNodeChoice),
-    result: result(upkeep.drainFindings.shape),
-    rights: upkeep.drainRights,
+    input: input(removal.drainOptions).check(oneNodeChoice, nodes.requiredNodeChoice),
+    result: result(removal.drainFindings.shape),
+    rights: removal.drainRights,
     examples: ['--nodes gpu-1 --delete-empty-dir-data', '--node-selector pool=old --max-parallel 2 --wait-for-volumes'],
   },
   clearNode: {
     description: 'Force-delete the pods that are stuck in Terminating on a dead node',
-    input: input(upkeep.clearOptions),
-    result: result(upkeep.clearFindings.shape),
-    rights: upkeep.clearRights,
+    input: input(removal.clearOptions),
+    result: result(removal.clearFindings.shape),
+    rights: removal.clearRights,
     examples: ['--node gpu-1', '--node gpu-1 --powered-off'],
   },
   purgeNode: {
-    description: 'Remove a lost node for good: its etcd member, its kubeadm entry and its Node',
-    input: input(upkeep.purgeOptions),
-    result: result(upkeep.purgeFindings.shape),
-    rights: upkeep.purgeRights,
+    description: 'Remove a lost node for good: its Ceph OSDs, its etcd member, its kubeadm entry and its Node',
+    input: input(removal.purgeOptions),
+    result: result(removal.purgeFindings.shape),
+    rights: removal.purgeRights,
     examples: ['--node cp-3 --dry-run', '--node gpu-1 --drain'],
   },
   checkCerts: {
@@ -185,6 +187,34 @@ export const catalogue = {
     result: result(endpoint.repointFindings.shape),
     rights: endpoint.repointRights,
     examples: ['--node-selector kubernetes.io/os=linux --new-server https://127.0.0.1:6444'],
+  },
+  reconcileStorage: {
+    description: "Give Rook the nodes, and raise Ceph's replication and daemons to match",
+    input: input(storage.reconcileStorageOptions).check(oneNodeChoice, storage.replicationRange),
+    result: result(storage.storageFindings.shape),
+    rights: storage.storageRights,
+    examples: ['--dry-run', '--node-selector storage=ceph --max-replication 2'],
+  },
+  setReplication: {
+    description: "Set the size of Ceph's pools, through Rook's resources",
+    input: input(storage.setReplicationOptions),
+    result: result({}),
+    rights: storage.replicationRights,
+    examples: ['--level 3', '--level 2 --block-pools replicapool --allow-lowering'],
+  },
+  waitForCephFilesystem: {
+    description: 'Wait until every rank of a Ceph filesystem is active',
+    input: input(storage.filesystemOptions),
+    result: result(storage.filesystemFindings.shape),
+    rights: storage.toolboxRights,
+    examples: ['--name rook-shared-fs'],
+  },
+  maintainCluster: {
+    description: 'One pass of upkeep: each duty whose section is given',
+    input: input(upkeep.upkeepOptions).check(upkeep.oneDuty),
+    result: result(upkeep.upkeepFindings.shape),
+    rights: upkeep.upkeepRights,
+    examples: ['--dead-nodes --certs --monitoring', '--storage --window-from 02:00 --window-to 05:00'],
   },
 } satisfies Record<string, Entry>;
 

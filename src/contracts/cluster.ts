@@ -84,3 +84,8 @@ export const runOptions = {
 export function timeout(standard: string, what = 'How long the step may take') {
   return duration.default(standard).describe(what);
 }
+
+/** A section of an input that is given, left out, or turned off. */
+export function orFalse<Section extends z.ZodType>(section: Section) {
+  return z.union([section, z.literal(false)]).optional();
+}

@@ -4,6 +4,8 @@ import type { Finding } from './findings.js';
 import type { Counts, Report } from './report.js';
 
 export const TASK_QUEUE = 'slipway';
+/** What a crash in the middle of a workflow task costs. */
+export const WORKFLOW_TASK_TIMEOUT = '5s';
 export const PROGRESS_QUERY = 'progress';
 export const RETRY_SIGNAL = 'retry';
 /** From an activity to its own run. Not for callers. */

@@ -67,6 +67,11 @@ export class Kube {
     }
   }
 
+  /** Like `find`, for a kind that the server may lack. */
+  async findOptional<T extends KubeObject>(kind: Kind<T>, { namespace, name }: Address): Promise<T | undefined> {
+    return (await this.list({ kind, namespace, fieldSelector: `metadata.name=${name}`, optional: true }))[0];
+  }
+
   async list<T extends KubeObject>(query: Query<T>): Promise<T[]> {
     return (await this.snapshot(query)).items;
   }

@@ -1,10 +1,10 @@
 import { WAIT_FOR_API } from './api.js';
-import { defineWorkflow } from './define.js';
+import { defineWorkflow, type Runbook } from './define.js';
 import { DEPLOY_STACK } from './gpu-stack.js';
 import { DEPLOY_PLUGIN, verify, VERIFY } from './gpu.js';
 import { UNTAINT } from './nodes.js';
 
-export const bringUp = defineWorkflow('bringUp', async (run, input) => {
+export const bringUpRunbook: Runbook<'bringUp'> = async (run, input) => {
   run.plan(WAIT_FOR_API, input.gpuStack ? DEPLOY_STACK : DEPLOY_PLUGIN, ...(input.verify ? [VERIFY] : []), UNTAINT);
   // The steps before untaint must run under the very taints that it removes.
   const { taints: tolerateTaints, onlyGpuReady } = input.untaint || {};
@@ -34,4 +34,6 @@ export const bringUp = defineWorkflow('bringUp', async (run, input) => {
     step && !('skipped' in step && step.skipped) ? step.summary : [],
   );
   return { summary: found.join('; ') || api.summary, api, devicePlugin, gpuStack, verify: verified, untaint };
-});
+};
+
+export const bringUp = defineWorkflow('bringUp', bringUpRunbook);

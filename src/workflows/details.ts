@@ -7,10 +7,10 @@ export function escapeMarkdown(text: string): string {
   return text.replace(/\s+/g, ' ').replace(/[\\`*_{}[\]()<>#+!|~&:@.]/g, '\\$&');
 }
 
-function stepLines({ title, state, waitingFor, findings = [], outcome }: StepProgress): string[] {
+function stepLines({ title, target, state, waitingFor, findings = [], outcome }: StepProgress): string[] {
   const notes = [...(waitingFor ? [`Waiting: ${waitingFor}`] : []), ...findings.map(formatFinding), outcome ?? ''];
   return [
-    `- **${escapeMarkdown(title)}**: ${state}`,
+    `- **${escapeMarkdown(target ? `${target}: ${title}` : title)}**: ${state}`,
     ...notes.filter(Boolean).map((note) => `  - ${escapeMarkdown(note)}`),
   ];
 }

@@ -6,3 +6,5 @@ export { reconcileInternalLoadBalancer, setKubeconfigServer } from './endpoint.j
 export { deployGpuStack, gpuStackStatus, reconcileGpuStack, removeGpuStack } from './gpu-stack.js';
 export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from './gpu.js';
 export { clearNode, cordon, drain, label, purgeNode, taint, uncordon, untaint } from './nodes.js';
+export { reconcileStorage, setReplication, waitForCephFilesystem } from './storage.js';
+export { maintainCluster } from './upkeep.js';

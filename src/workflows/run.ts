@@ -41,10 +41,10 @@ type ActivityName = keyof Activities;
 export type OptionsOf<Name extends ActivityName> = Omit<Parameters<Activities[Name]>[0], 'cluster' | 'dryRun'>;
 export type ResultOf<Name extends ActivityName> = Awaited<ReturnType<Activities[Name]>>;
 
-export interface StepSpec<Name extends ActivityName = ActivityName> {
+/** A step. Only one that runs no activity, being skipped or the workflow's own, may have another name. */
+export interface StepSpec<Name extends string = string> {
   activity: Name;
   title: string;
-  target?: string;
 }
 
 export interface RunOptions {
@@ -67,7 +67,8 @@ export class Run {
   private state: RunState = 'running';
   private failure: RunFailure | undefined;
   private pausedUntil: string | undefined;
-  private readonly records = new Map<StepSpec, StepRecord>();
+  private target: string | undefined;
+  private readonly records = new Map<string, StepRecord>();
 
   constructor(private readonly workflow: string) {
     setHandler(progressQuery, () => this.progress(), { description: 'Each step, its state, and what it waits for' });
@@ -81,6 +82,17 @@ export class Run {
   plan(...steps: StepSpec[]): void {
     for (const step of steps) this.recordOf(step);
     this.publish();
+  }
+
+  /** Gives the steps of `work` a target, for a run that takes the same steps several times. */
+  async on<T>(target: string, work: () => Promise<T>): Promise<T> {
+    const outer = this.target;
+    this.target = target;
+    try {
+      return await work();
+    } finally {
+      this.target = outer;
+    }
   }
 
   /** Runs an activity as a step. `cleanUp` runs if it fails or is cancelled, before any pause. */
@@ -229,8 +241,9 @@ export class Run {
   }
 
   private recordOf(spec: StepSpec): StepRecord {
-    const record = this.records.get(spec) ?? new StepRecord(stepIdOf(spec.activity), spec.title, spec.target);
-    this.records.set(spec, record);
+    const key = `${spec.activity} ${this.target}`;
+    const record = this.records.get(key) ?? new StepRecord(stepIdOf(spec.activity), spec.title, this.target);
+    this.records.set(key, record);
     return record;
   }
 

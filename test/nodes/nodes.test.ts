@@ -3,6 +3,7 @@ import { ConfigMaps, Leases, Nodes, Pods } from '../../src/kube/objects.js';
 import { foreignPlugin } from '../support/plugins.js';
 import { answer, before, writeTo } from '../support/proxy.js';
 import { blocked, CONTROL_PLANE, failureOf } from '../support/stack.js';
+import { addDaemon } from '../support/rook.js';
 import { useStack } from '../support/use-stack.js';
 import { podsOn } from '../support/workloads.js';
 
@@ -213,7 +214,7 @@ describe('purgeNode', () => {
     await stack.addNode('alive');
     await stack.addPod('bare', 'alive');
     await deadNode('storage');
-    await stack.addPod('osd-0', 'storage', { metadata: { labels: { app: 'rook-ceph-osd' } } });
+    await addDaemon(stack, 'osd', '0', { namespace: 'default', host: 'storage', replicas: 0 });
     await deadNode('dead');
     expect(await refusal({ node: 'alive' })).toBe('Unsafe NodeAlive');
     expect(await refusal({ node: 'alive', drain: {} })).toBe('Unsafe PodsForbidDrain');

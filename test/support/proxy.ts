@@ -5,7 +5,9 @@ import { buffer } from 'node:stream/consumers';
 import { connect } from 'node:tls';
 
 export const isWrite = ({ method, url }) =>
-  method === 'EXEC' ? url.includes('=remove') : method !== 'GET' && !url.includes('dryRun=All');
+  method === 'EXEC'
+    ? /command=(remove|out|in|purge|rm|set|reload)&/.test(url)
+    : method !== 'GET' && !url.includes('dryRun=All');
 export const writeTo = (part) => (seen) => isWrite(seen) && `${seen.url} ${seen.body}`.includes(part);
 
 /** Faults. Each gets the request, the response, and `forward`, which sends the request on to the real server. */

@@ -167,6 +167,20 @@ export class Stack {
     return this.kube.find(k.Nodes, { name });
   }
 
+  /** A simulated node that the node controller found unreachable some time ago. */
+  async addDeadNode(name, minutes = 90, labels = {}) {
+    const timeAdded = new Date(Date.now() - minutes * 60_000).toISOString();
+    const taints = ['NoSchedule', 'NoExecute'].map((effect) => ({
+      key: 'node.kubernetes.io/unreachable',
+      effect,
+      timeAdded,
+    }));
+    await this.kube.create(k.Nodes, {
+      metadata: { name, labels: { 'kubernetes.io/hostname': name, ...labels } },
+      ...{ spec: { taints }, status: { conditions: [{ type: 'Ready', status: 'Unknown' }] } },
+    });
+  }
+
   async taintsOf(name) {
     return ((await this.node(name)).spec.taints ?? []).map(
       ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`,
@@ -210,6 +224,7 @@ export class Stack {
     }));
     const standard = [
       k.DaemonSets,
+      k.Deployments,
       k.ControllerRevisions,
       k.Pods,
       k.RuntimeClasses,

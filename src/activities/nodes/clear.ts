@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
-import { clearOptions } from '../../contracts/node-upkeep.js';
+import { clearOptions } from '../../contracts/node-removal.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { few, plural } from '../../contracts/text.js';
 import { fullName, type Node, type Pod, Pods } from '../../kube/objects.js';

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { target, timeout } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
-import { drainOptions } from '../../contracts/node-upkeep.js';
+import { drainOptions } from '../../contracts/node-removal.js';
 import { requiredNodeChoice } from '../../contracts/nodes.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, groupBy, plural } from '../../contracts/text.js';

@@ -1,5 +1,5 @@
 import { hasStatus } from '../../contracts/failures.js';
-import type { DrainSettings } from '../../contracts/node-upkeep.js';
+import type { DrainSettings } from '../../contracts/node-removal.js';
 import type { Change } from '../../contracts/report.js';
 import { canonical, clip } from '../../contracts/text.js';
 import { ApiFailure, isAbsent } from '../../kube/answers.js';

@@ -17,7 +17,8 @@ const CUDA_SAMPLE = 'nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0';
 
 function librariesOf(program) {
   try {
-    return output('ldd', program).match(/\/\S+(?= \(0x)/g) ?? [];
+    // A position-independent Go program needs no library, and still needs the loader.
+    return output('ldd', program).match(/\/\S+(?= \(0x)/g) ?? librariesOf('/bin/sh');
   } catch {
     // It is linked statically.
     return [];

@@ -111,6 +111,8 @@ export class KubeadmPlane {
     const paths = readdirSync(etc, { recursive: true }).filter((path) => statSync(join(etc, path)).isFile());
     const files = Object.fromEntries(paths.map((path) => [path, readFileSync(join(etc, path), 'utf8')]));
     for (const path of paths.filter((one) => one.includes('manifests'))) files[path] = adapt(files[path], this.host);
+    // "kubeadm join" would have written the cluster's endpoint.
+    files['kubernetes/kubelet.conf'] = files['kubernetes/kubelet.conf'].replace(this.nodes[name].address, this.host);
     if (name !== 'w1') return files;
 
     // As after a kubelet's first rotation: one file holds its certificate and key.

@@ -1,22 +1,18 @@
 import { z } from 'zod';
 import { target } from '../../../contracts/cluster.js';
 import { Failure } from '../../../contracts/failures.js';
-import { purgeOptions } from '../../../contracts/node-upkeep.js';
+import { purgeOptions } from '../../../contracts/node-removal.js';
 import { few } from '../../../contracts/text.js';
 import type { Kube } from '../../../kube/kube.js';
 import {
   type ConfigMap,
   ConfigMaps,
-  type DaemonSet,
-  defineKind,
-  fullName,
   isNodeReady,
   isPodReady,
   nameOf,
   type Node,
   Nodes,
   type Pod,
-  Pods,
 } from '../../../kube/objects.js';
 import type { Step } from '../../step/step.js';
 import { findSignOfLife } from '../liveness.js';
@@ -26,16 +22,14 @@ import { findMember, guardMinimums, guardQuorum, unsafe } from './guards.js';
 import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from './kubeadm-config.js';
 import { rancherEtcd, rancherMembers } from './rancher.js';
 
-/** Only its pod template is read, which it has in common with a DaemonSet. */
-const Deployments = defineKind<DaemonSet>('apps/v1', 'Deployment');
-const OSD = 'app=rook-ceph-osd';
-
 /** What the first step found, kept in the run's history for the later ones. */
 const identity = z.object({
   uid: z.string().optional(),
   addresses: z.array(z.string()),
   memberId: z.string().optional(),
   wasAlive: z.boolean(),
+  hostname: z.string(),
+  osds: z.array(z.object({ id: z.int(), uuid: z.string(), wasIn: z.boolean() })),
 });
 
 export const purgeInput = z.strictObject({ ...target, ...purgeOptions, identity: identity.optional() });
@@ -53,18 +47,6 @@ export interface Assessment {
   config: ConfigMap | undefined;
   hasConfigEntry: boolean;
   etcd: EtcdFinding;
-}
-
-async function refuseOsds(kube: Kube, name: string, node: Node | undefined): Promise<void> {
-  const hostname = node?.metadata.labels?.['kubernetes.io/hostname'] ?? name;
-  const isPinned = ({ spec }: DaemonSet) => spec.template.spec?.nodeSelector?.['kubernetes.io/hostname'] === hostname;
-  const osds = await Promise.all([
-    kube.list({ kind: Deployments, labelSelector: OSD, keep: isPinned }),
-    kube.list({ kind: Pods, labelSelector: OSD, fieldSelector: `spec.nodeName=${name}` }),
-  ]);
-  const names = osds.flat().map(({ metadata }) => fullName(metadata));
-  if (names.length > 0)
-    throw unsafe('NodeHoldsOsds', `${name} holds Ceph OSDs (${few(names)}). Remove them with Rook first`);
 }
 
 interface Cluster {
@@ -146,7 +128,6 @@ export async function assess({ kube }: Step, options: PurgeInput): Promise<Asses
     );
   if (sign && known && !known.wasAlive)
     throw unsafe('NodeAlive', `${name} has come back (${sign}) since the purge began, and has not been drained`);
-  await refuseOsds(kube, name, node);
 
   const entry = statusEntry(config, name);
   const reported = (node?.status?.addresses ?? [])

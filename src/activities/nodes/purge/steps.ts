@@ -2,13 +2,15 @@ import { stringify } from 'yaml';
 import { z } from 'zod';
 import { Failure } from '../../../contracts/failures.js';
 import type { Change } from '../../../contracts/report.js';
-import { ConfigMaps, nameOf, Nodes, OURS } from '../../../kube/objects.js';
+import { few } from '../../../contracts/text.js';
+import { ConfigMaps, hostnameOf, nameOf, Nodes, OURS } from '../../../kube/objects.js';
 import { defineActivity } from '../../step/define.js';
 import { checkHostTask, type HostTask, runHostTask } from '../../step/host-task.js';
 import { holdLock } from '../../step/lock.js';
 import type { Step } from '../../step/step.js';
 import { waitUntil } from '../../step/wait.js';
 import { deleteObjects, recordWrite, retryConflicts } from '../../step/writes.js';
+import { checkStorage, osdDeploymentsOn } from '../../storage/osd-survey.js';
 import { nodeQuery } from '../choose.js';
 import { surveyDrain } from '../drain.js';
 import { editNodes } from '../edit.js';
@@ -22,7 +24,7 @@ import { rancherEtcd } from './rancher.js';
 const PURGED = { namespace: 'kube-system', name: 'slipway-purged-nodes' };
 const MOST_REMEMBERED = 100;
 
-async function rememberPurge(step: Step, name: string): Promise<void> {
+export async function rememberPurge(step: Step, name: string): Promise<void> {
   await retryConflicts(step, async () => {
     const live = await step.kube.find(ConfigMaps, PURGED);
     const names = live?.data?.nodes?.split('\n') ?? [];
@@ -48,7 +50,7 @@ function snapshotTask(step: Step, etcd: Etcd, { node, snapshotDir }: PurgeInput)
   return { task, path };
 }
 
-async function lockAndAssess(step: Step, options: PurgeInput): Promise<Assessment> {
+export async function lockAndAssess(step: Step, options: PurgeInput): Promise<Assessment> {
   await holdLock(step, 'purge');
   return assess(step, options);
 }
@@ -56,7 +58,9 @@ async function lockAndAssess(step: Step, options: PurgeInput): Promise<Assessmen
 /** Checks all that can be checked, and writes nothing. */
 export const checkPurge = defineActivity(purgeInput, async (step, options) => {
   const { node, isAlive, addresses, hasConfigEntry, etcd } = await assess(step, options);
-  const hasWork = node !== undefined || hasConfigEntry || etcd.kind !== 'none';
+  const hostname = node ? hostnameOf(node) : options.node;
+  const storage = await checkStorage(step, hostname, options);
+  const hasWork = node !== undefined || hasConfigEntry || etcd.kind !== 'none' || storage.hasStorage;
   if (!hasWork && !(await step.kube.find(ConfigMaps, PURGED))?.data?.nodes?.split('\n').includes(options.node)) {
     throw new Failure(
       'NotFound',
@@ -75,9 +79,11 @@ export const checkPurge = defineActivity(purgeInput, async (step, options) => {
       addresses,
       memberId: etcd.kind === 'none' ? undefined : etcd.member.id,
       wasAlive: isAlive,
+      hostname,
+      osds: storage.osds,
     },
     etcd: etcd.kind === 'none' ? etcd : { kind: etcd.kind, why: '' },
-    ...{ hasWork, isAlive, hasConfigEntry },
+    ...{ hasWork, isAlive, hasConfigEntry, hasStorage: storage.hasStorage },
   };
 });
 
@@ -177,6 +183,12 @@ export const deleteNode = defineActivity(purgeInput, async (step, options) => {
   const { node, etcd } = await lockAndAssess(step, options);
   if (etcd.kind !== 'none' && !step.dryRun)
     throw unsafe('MemberRemains', `etcd still has the member ${etcd.member.id} of ${options.node}`);
+  const osds = step.dryRun ? [] : await osdDeploymentsOn(step.kube, options.identity?.hostname ?? options.node);
+  if (osds.length > 0)
+    throw unsafe(
+      'NodeHoldsOsds',
+      `Rook has put ${few(osds.map(nameOf))} on ${options.node} since the purge began. Purge it again`,
+    );
   await rememberPurge(step, options.node);
   await deleteObjects(step, Nodes, node ? [node] : []);
   if (!step.dryRun) {

@@ -6,6 +6,7 @@ import { hostPath, objectName } from './names.js';
 import { nodeEditRights } from './nodes.js';
 import { type Right, WATCH } from './rights.js';
 import { nodeChoice, nodeSelector } from './selectors.js';
+import { cephRights, rook } from './storage.js';
 
 export const drainSettings = {
   ignoreDaemonSets: z
@@ -47,17 +48,20 @@ export const clearFindings = z.object({
     .describe('Pods that these still hold'),
 });
 
-export const purgeGuards = {
-  node,
+export const purgeSettings = {
   minReadyControlPlaneNodes: z.int().min(1).default(2).describe('How many must remain, to purge a control-plane node'),
   minReadyWorkers: z.int().min(0).default(0).describe('How many must remain'),
   snapshotDir: hostPath.default('/var/lib/slipway/snapshots').describe("Where a surviving node keeps etcd's snapshot"),
+  rook,
+  osdTimeout: timeout('2h', "How long Ceph may take to move the node's data"),
   hostTask: hostTaskOptions,
   timeout: timeout('5m', 'How long each step may take'),
 };
 
 export const purgeOptions = {
-  ...purgeGuards,
+  node,
+  ...purgeSettings,
+  acceptDataLoss: z.boolean().optional().describe('Destroy OSDs that can never become safe to destroy'),
   drain: z
     .union([z.strictObject(drainSettings), z.literal(false)])
     .optional()
@@ -65,6 +69,7 @@ export const purgeOptions = {
 };
 
 export const purgeFindings = z.object({
+  osds: z.array(z.int()).optional().describe('The ids of its Ceph OSDs'),
   etcdMember: z.string().optional().describe("The member's id in hex, as etcdctl prints it; on RKE2 and K3s, its name"),
   snapshot: z.object({ node: z.string(), path: z.string(), bytes: z.number(), sha256: z.string() }).optional(),
 });
@@ -97,7 +102,8 @@ export const purgeRights: Right[] = [
   ...livenessRights,
   ...hostTaskRights,
   { resource: 'nodes', verbs: ['delete'] },
-  { resource: 'apps:deployments', verbs: ['list'] },
+  ...cephRights,
+  { resource: 'apps:deployments', verbs: ['delete'], namespace: 'own' },
   { resource: 'configmaps', verbs: ['get', 'create', 'patch'], namespace: 'kube-system' },
   { resource: 'pods/exec', verbs: ['get', 'create'], namespace: 'kube-system' },
 ];

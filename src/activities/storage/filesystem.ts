@@ -1,0 +1,65 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { filesystemOptions } from '../../contracts/storage.js';
+import { few, plural } from '../../contracts/text.js';
+import { defineActivity } from '../step/define.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { Ceph } from './ceph.js';
+import { requireRook } from './rook.js';
+
+const input = z.strictObject({ ...target, ...filesystemOptions });
+
+const daemon = z.object({ name: z.string(), rank: z.int(), state: z.string(), laggy_since: z.string().optional() });
+const mdsMap = z.object({
+  fs_name: z.string(),
+  max_mds: z.int(),
+  in: z.array(z.int()),
+  damaged: z.array(z.int()).default([]),
+  info: z.record(z.string(), daemon),
+});
+const fsDump = z.object({ filesystems: z.array(z.object({ mdsmap: mdsMap })) });
+
+/** A standby is no proof of health, and its absence no fault. */
+export function judgeFilesystem(
+  { filesystems }: z.infer<typeof fsDump>,
+  name: string,
+): { activeRanks: number; problem?: string } {
+  const maps = filesystems.map(({ mdsmap }) => mdsmap);
+  const map = maps.find(({ fs_name }) => fs_name === name);
+  if (!map)
+    return {
+      activeRanks: 0,
+      problem: `Ceph has no filesystem of that name, only: ${few(maps.map(({ fs_name }) => fs_name)) || 'none'}`,
+    };
+  const ranks = [...new Set([...Array(Math.max(1, map.max_mds)).keys(), ...map.in])];
+  const problems = ranks.flatMap((rank) => {
+    const holder = Object.values(map.info).find((one) => one.rank === rank && one.state !== 'up:standby-replay');
+    if (!holder) return `rank ${rank} ${map.damaged.includes(rank) ? 'is damaged' : 'has no daemon'}`;
+    if (holder.laggy_since) return `rank ${rank} is laggy`;
+    return holder.state === 'up:active' ? [] : `rank ${rank} is ${holder.state}`;
+  });
+  return { activeRanks: ranks.length - problems.length, ...(problems.length > 0 && { problem: few(problems) }) };
+}
+
+async function look({ kube }: Step, { rook, name }: z.infer<typeof input>) {
+  const { activeRanks, problem } = judgeFilesystem(
+    await (await Ceph.open(kube, rook)).read(fsDump, 'fs', 'dump'),
+    name,
+  );
+  return { healthy: !problem, activeRanks, summary: `${name}: ${problem ?? plural(activeRanks, 'active rank')}` };
+}
+
+export const cephFilesystemOk = defineActivity(input, async (step, options) => {
+  await requireRook(step.kube, options.rook);
+  return look(step, options);
+});
+
+export const waitForCephFilesystem = defineActivity(input, async (step, options) => {
+  await requireRook(step.kube, options.rook);
+  return waitUntil(step, {}, async () => {
+    const { healthy, ...found } = await look(step, options);
+    const advice = 'Check its rook-ceph-mds pods, and "ceph fs status"';
+    return healthy ? { done: found } : { waitingFor: `the filesystem ${found.summary}`, advice, recheckMs: 1000 };
+  });
+});

@@ -1,0 +1,92 @@
+import { z } from 'zod';
+import { few, plural } from '../../contracts/text.js';
+import type { Ceph, OsdMap, TreeNode } from './ceph.js';
+
+const rules = z.array(
+  z.object({
+    rule_id: z.int(),
+    steps: z.array(z.object({ op: z.string(), item_name: z.string().optional(), type: z.string().optional() })),
+  }),
+);
+const groups = z.array(z.object({ pgid: z.string(), state: z.string(), acting: z.array(z.int()) }));
+const groupDump = z.union([groups, z.object({ pg_stats: groups.default([]) }).transform(({ pg_stats }) => pg_stats)]);
+
+export interface Layout extends OsdMap {
+  tree: TreeNode[];
+  rules: z.infer<typeof rules>;
+  groups: z.infer<typeof groups>;
+}
+
+export async function readLayout(ceph: Ceph): Promise<Layout> {
+  const [map, tree, found, placed] = await Promise.all([
+    ceph.map(),
+    ceph.tree(),
+    ceph.read(rules, 'osd', 'crush', 'rule', 'dump'),
+    ceph.read(groupDump, 'pg', 'dump', 'pgs_brief'),
+  ]);
+  return { ...map, tree, rules: found, groups: placed };
+}
+
+function descendants(tree: readonly TreeNode[], top: TreeNode | undefined): TreeNode[] {
+  return top
+    ? [top, ...tree.filter(({ id }) => top.children.includes(id)).flatMap((child) => descendants(tree, child))]
+    : [];
+}
+
+/** A pool whose rule could not place all its copies without the leaving OSDs. */
+function shortage(
+  { tree, rules, osds }: Layout,
+  pool: Layout['pools'][number],
+  leaving: readonly number[],
+): string | undefined {
+  const steps = rules.find(({ rule_id }) => rule_id === pool.crush_rule)?.steps ?? [];
+  const [take, another] = steps.filter(({ op }) => op === 'take');
+  const domain = steps.findLast(({ op }) => op.startsWith('choose'))?.type;
+  if (!take || another) return undefined;
+  const [root, deviceClass] = take.item_name?.split('~') ?? [];
+  const reach = descendants(
+    tree,
+    tree.find(({ name }) => name === root),
+  );
+  const suits = ({ id, device_class }: TreeNode) => id >= 0 && (!deviceClass || device_class === deviceClass);
+  if (!reach.some((node) => suits(node) && leaving.includes(node.id))) return undefined;
+
+  const stays = (node: TreeNode) =>
+    suits(node) && !leaving.includes(node.id) && osds.some((osd) => osd.osd === node.id && osd.in);
+  const left = reach.filter((node) => node.type === domain && descendants(tree, node).some(stays)).length;
+  return left < pool.size
+    ? `${pool.pool_name} needs ${plural(pool.size, domain ?? 'place')} and would have ${left}`
+    : undefined;
+}
+
+/**
+ * Placement groups that are not whole without these OSDs. Ceph's own verdict is not enough: it overlooks stale groups,
+ * and just after "osd out" it has forgotten what an OSD stores, and calls it safe while objects are still degraded.
+ */
+export function unsettledGroups({ groups }: Layout, leaving: readonly number[]): Layout['groups'] {
+  return groups.filter(({ state, acting }) => {
+    const flags = state.split('+');
+    return (
+      !flags.includes('active') ||
+      !flags.includes('clean') ||
+      flags.includes('stale') ||
+      acting.some((id) => leaving.includes(id))
+    );
+  });
+}
+
+/** Why these OSDs can never become safe to destroy, as the cluster is. */
+export function whyNeverSafe(layout: Layout, leaving: readonly number[]): string | undefined {
+  const down = layout.osds.filter(({ up }) => !up).map(({ osd }) => osd);
+  const isLost = ({ state, acting }: Layout['groups'][number]) =>
+    /down|incomplete/.test(state)
+      ? leaving.some((id) => down.includes(id)) && down.every((id) => leaving.includes(id))
+      : acting.length > 0 && acting.every((id) => leaving.includes(id) && down.includes(id));
+  const lost = layout.pools.filter(({ pool }) =>
+    layout.groups.some((group) => group.pgid.startsWith(`${pool}.`) && isLost(group)),
+  );
+  if (lost.length > 0)
+    return `they are down, and hold the only copy of data in ${few(lost.map(({ pool_name }) => pool_name))}. Bring the node back`;
+  const shortages = layout.pools.flatMap((pool) => shortage(layout, pool, leaving) ?? []);
+  return shortages.length > 0 ? `${few(shortages)}. Add a storage node, or lower the replication` : undefined;
+}

@@ -1,0 +1,85 @@
+import { Failure } from '../../contracts/failures.js';
+import type { Rook } from '../../contracts/storage.js';
+import { few } from '../../contracts/text.js';
+import type { Kube } from '../../kube/kube.js';
+import { type Deployment, Deployments, fullName } from '../../kube/objects.js';
+import type { Step } from '../step/step.js';
+import { Ceph, type TreeNode } from './ceph.js';
+import { type Layout, readLayout, whyNeverSafe } from './osd-safety.js';
+import { CephClusters, clusterAddress, requireRook } from './rook.js';
+
+export const OSD_SELECTOR = 'app=rook-ceph-osd';
+
+/** An OSD on a portable volume has none: it moves to another node with its data. */
+export const pinnedHost = ({ spec }: Deployment) => spec.template.spec?.nodeSelector?.['kubernetes.io/hostname'];
+export const osdIdOf = ({ metadata }: Deployment) => Number(metadata.labels?.['ceph-osd-id'] ?? NaN);
+export const osdNames = (ids: readonly number[]) =>
+  few(
+    ids.map((id) => `osd.${id}`),
+    5,
+  );
+
+export function crushHostOf(tree: readonly TreeNode[], hostname: string): TreeNode | undefined {
+  return tree.find(({ type, name }) => type === 'host' && name === hostname.replaceAll('.', '-'));
+}
+
+export function osdDeploymentsOn(kube: Kube, hostname: string): Promise<Deployment[]> {
+  return kube.list({ kind: Deployments, labelSelector: OSD_SELECTOR, keep: (osd) => pinnedHost(osd) === hostname });
+}
+
+export function neverSafe(hostname: string, ids: readonly number[], why: string): Failure {
+  const message = `${osdNames(ids)} on ${hostname} can never become safe to destroy: ${why}, or set acceptDataLoss`;
+  return new Failure('Unsafe', 'OsdsNeverSafe', message);
+}
+
+/** Ceph's tree has the say, and Rook's Deployments must agree with it. */
+export function findOsds({ tree, osds }: Layout, hostname: string, deployments: readonly Deployment[]) {
+  const own = crushHostOf(tree, hostname)?.children ?? [];
+  const elsewhere = deployments.filter(
+    (one) => !own.includes(osdIdOf(one)) && tree.some(({ children }) => children.includes(osdIdOf(one))),
+  );
+  if (elsewhere.length > 0) {
+    const message = `Rook runs ${osdNames(elsewhere.map(osdIdOf))} on ${hostname}, but "ceph osd tree" has it under another host. Remove it by hand`;
+    throw new Failure('Unsafe', 'OsdsDisagree', message);
+  }
+  const ids = new Set([...own, ...deployments.map(osdIdOf)]);
+  return osds
+    .filter(({ osd }) => ids.has(osd))
+    .map(({ osd, uuid, in: isIn }) => ({ id: osd, uuid, wasIn: Boolean(isIn) }));
+}
+
+/** What Rook and Ceph have of a host. It throws if that cannot be removed safely. */
+export async function checkStorage(
+  step: Step,
+  hostname: string,
+  options: { rook: Rook; acceptDataLoss?: boolean | undefined },
+) {
+  const { kube } = step;
+  const { rook } = options;
+  const [cluster, deployments] = await Promise.all([
+    kube.findOptional(CephClusters, clusterAddress(rook)),
+    osdDeploymentsOn(kube, hostname),
+  ]);
+  const strangers = deployments.filter(({ metadata }) => !cluster || metadata.namespace !== rook.namespace);
+  if (strangers.length > 0) {
+    const message = `${hostname} holds OSDs (${few(strangers.map(({ metadata }) => fullName(metadata)))}) that are not of the CephCluster ${fullName(clusterAddress(rook))}. Set rook.namespace and rook.cephCluster`;
+    throw new Failure('Unsafe', 'NodeHoldsOsds', message);
+  }
+  if (!cluster || cluster.spec.external?.enable) return { hasStorage: false, osds: [] };
+
+  await requireRook(kube, rook);
+  const isListed = cluster.spec.storage?.nodes?.some(({ name }) => name === hostname) ?? false;
+  const ceph = await Ceph.open(kube, rook).catch((error: unknown) => {
+    if (isListed || deployments.length > 0 || !(error instanceof Failure) || !error.reason.includes('Toolbox'))
+      throw error;
+    step.ledger.warn(`Rook has nothing on ${hostname}. Ceph itself was not asked, since no toolbox is Ready`);
+  });
+  if (!ceph) return { hasStorage: false, osds: [] };
+
+  const layout = await readLayout(ceph);
+  const osds = findOsds(layout, hostname, deployments);
+  const ids = osds.map(({ id }) => id);
+  const why = whyNeverSafe(layout, ids);
+  if (why && !options.acceptDataLoss) throw neverSafe(hostname, ids, why);
+  return { hasStorage: isListed || deployments.length > 0 || crushHostOf(layout.tree, hostname) !== undefined, osds };
+}

@@ -1,0 +1,110 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
+import { priorityOptions, type Rook, STORAGE_DEFAULTS } from '../../contracts/storage.js';
+import { few } from '../../contracts/text.js';
+import { defineKind, type Deployment, Deployments, fullName } from '../../kube/objects.js';
+import { defineActivity } from '../step/define.js';
+import { holdLock } from '../step/lock.js';
+import { rolloutLag } from '../step/rollout.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { CephFilesystems, editCephCluster, editSpec, type PoolOwner, requireCephCluster, requireRook } from './rook.js';
+
+const PriorityClasses = defineKind('scheduling.k8s.io/v1', 'PriorityClass');
+const DAEMONS = 'app in (rook-ceph-mon,rook-ceph-mgr,rook-ceph-osd,rook-ceph-mds)';
+
+/** Daemons that one field of Rook's restarts. */
+interface Group {
+  name: string;
+  has: string | undefined;
+  includes: (deployment: Deployment) => boolean;
+  set: () => Promise<unknown>;
+}
+
+async function groupsOf(step: Step, rook: Rook, filesystems: string[], wanted: string): Promise<Group[]> {
+  const { priorityClassNames: names } = (await requireCephCluster(step.kube, rook)).spec;
+  const groups = ['mgr', 'mon', 'osd'].map((daemon): Group => ({
+    name: daemon,
+    has: names?.[daemon] || names?.all,
+    includes: ({ metadata }) => metadata.labels?.app === `rook-ceph-${daemon}`,
+    set: () =>
+      editCephCluster(step, rook, ({ spec }) =>
+        spec.priorityClassNames?.[daemon] || spec.priorityClassNames?.all
+          ? undefined
+          : {
+              spec: { priorityClassNames: { [daemon]: wanted } },
+              detail: `give its daemons the priority class ${wanted}`,
+            },
+      ),
+  }));
+  for (const name of filesystems) {
+    const read = () => step.kube.findOptional(CephFilesystems, { namespace: rook.namespace, name });
+    const first = await read();
+    if (!first) continue;
+    const plan = ({ spec }: PoolOwner) =>
+      spec.metadataServer?.priorityClassName
+        ? undefined
+        : {
+            spec: { metadataServer: { priorityClassName: wanted } },
+            detail: `give its daemons the priority class ${wanted}`,
+          };
+    groups.push({
+      name: `mds of ${name}`,
+      has: first.spec.metadataServer?.priorityClassName,
+      includes: ({ metadata }) => metadata.labels?.app === 'rook-ceph-mds' && metadata.labels.rook_file_system === name,
+      set: () => editSpec(step, CephFilesystems, async () => (await read()) ?? first, plan),
+    });
+  }
+  return groups;
+}
+
+/** One kind of daemon at a time, and the next only when Rook has restarted the last. A user's own class stays. */
+export const prioritizeRook = defineActivity(z.strictObject({ ...target, ...priorityOptions }), async (step, input) => {
+  const {
+    rook,
+    filesystems = STORAGE_DEFAULTS.filesystems,
+    priorityClass: wanted = STORAGE_DEFAULTS.priorityClass,
+  } = input;
+  if (wanted === false) return { summary: 'Turned off by priorityClass: false', skipped: true };
+  const [groups] = await Promise.all([groupsOf(step, rook, filesystems, wanted), requireRook(step.kube, rook)]);
+  const progress = step.remember('priority', { hasBegun: false });
+  const summary = `Rook's daemons ${step.dryRun ? 'would have' : 'have'} a priority class`;
+  if (!progress.hasBegun && groups.every(({ has }) => has)) return { summary };
+  if (!(await step.kube.find(PriorityClasses, { name: wanted }))) {
+    const message = `The PriorityClass ${wanted} does not exist, and pods that named it would be refused`;
+    if (input.priorityClass) throw new Failure('NotFound', 'PriorityClassMissing', message);
+    return { summary: message, skipped: true };
+  }
+
+  const query = { kind: Deployments, namespace: rook.namespace, labelSelector: DAEMONS };
+  const asked = new Set(groups.filter(({ has }) => has === wanted));
+  const lagOf = (deployment: Deployment) =>
+    [...asked].some(({ includes }) => includes(deployment)) &&
+    deployment.spec.template.spec?.priorityClassName !== wanted
+      ? `${fullName(deployment.metadata)} (Rook has not changed it yet)`
+      : rolloutLag(deployment);
+  const settle = () =>
+    waitUntil(step, { daemons: query }, ({ daemons }) => {
+      const lags = daemons.flatMap((deployment) => lagOf(deployment) ?? []);
+      return lags.length > 0
+        ? { waitingFor: few(lags), advice: "Read the log of Rook's operator" }
+        : { done: undefined };
+    });
+
+  const down =
+    progress.hasBegun || asked.size > 0 ? [] : (await step.kube.list(query)).flatMap((one) => rolloutLag(one) ?? []);
+  if (down.length > 0)
+    return { summary: `No daemon is restarted while others are not ready: ${few(down)}`, skipped: true };
+  await holdLock(step, 'a storage change');
+  progress.hasBegun = true;
+  for (const group of groups.filter(({ has }) => !has)) {
+    if (!step.dryRun) await settle();
+    step.renewDeadline();
+    await group.set();
+    asked.add(group);
+  }
+  for (const group of groups.filter(({ has }) => has === wanted)) await group.set();
+  if (!step.dryRun) await settle();
+  return { summary };
+});

@@ -1,0 +1,124 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
+import { choosePools, setReplicationOptions } from '../../contracts/storage.js';
+import { plural } from '../../contracts/text.js';
+import { fullName, type Kind } from '../../kube/objects.js';
+import { defineActivity } from '../step/define.js';
+import type { Step } from '../step/step.js';
+import {
+  CephBlockPools,
+  CephFilesystems,
+  CephObjectStores,
+  editSpec,
+  type PoolOwner,
+  type PoolSpec,
+  requireRook,
+  type SpecEdit,
+} from './rook.js';
+
+export interface Sizing {
+  level: number;
+  allowLowering?: boolean | undefined;
+}
+
+export const needsResize = (size: number, { level, allowLowering }: Sizing) =>
+  size < level || (size > level && Boolean(allowLowering));
+
+export function belowMinSize(pool: string, minSize: number, level: number): Failure {
+  const message = `${pool} has min_size ${minSize}, so a size of ${level} would stop its I/O. Lower min_size first`;
+  return new Failure('Unsafe', 'BelowMinSize', message);
+}
+
+/** Plans every pool of one resource. The API server accepts a size on an erasure-coded pool, but Rook then fails. */
+export function planReplication(
+  { metadata, spec }: PoolOwner,
+  sizing: Sizing,
+): { edit: SpecEdit; erasureCoded: string[] } {
+  const { level } = sizing;
+  const found = { raised: [] as string[], erasureCoded: [] as string[], replicated: 0 };
+  function resize(pool: PoolSpec | undefined, field: string): PoolSpec | undefined {
+    const size = pool?.replicated?.size;
+    if (pool?.erasureCoded?.dataChunks || pool?.erasureCoded?.codingChunks) return void found.erasureCoded.push(field);
+    if (!size) return undefined;
+    found.replicated++;
+    if (!needsResize(size, sizing)) return undefined;
+    const minSize = Number(pool.parameters?.min_size);
+    if (level < size && minSize > level) throw belowMinSize(`${field} of ${fullName(metadata)}`, minSize, level);
+    found.raised.push(`${field} from ${size} to ${level}`);
+    return { replicated: { ...pool.replicated, size: level, ...(level === 1 && { requireSafeReplicaSize: false }) } };
+  }
+
+  const own = resize(spec, 'the pool');
+  const single = {
+    metadataPool: resize(spec.metadataPool, 'metadataPool'),
+    dataPool: resize(spec.dataPool, 'dataPool'),
+  };
+  const listed = spec.dataPools?.map((pool, index) => resize(pool, `dataPools[${index}]`));
+  // A merge patch replaces a list whole.
+  const dataPools = listed?.some(Boolean)
+    ? spec.dataPools?.map((pool, index) => ({ ...pool, ...listed[index] }))
+    : undefined;
+  const { raised, erasureCoded, replicated } = found;
+  if (raised.length > 0)
+    return { erasureCoded, edit: { spec: { ...own, ...single, dataPools }, detail: `resize ${raised.join(', ')}` } };
+  const why = erasureCoded.length > 0 ? 'it is erasure-coded' : 'it has no replicated pool of its own';
+  return { erasureCoded, edit: replicated === 0 ? { skipped: why } : undefined };
+}
+
+export function resizePools(step: Step, kind: Kind<PoolOwner>, first: PoolOwner, sizing: Sizing): Promise<SpecEdit> {
+  let listed: PoolOwner | undefined = first;
+  async function read(): Promise<PoolOwner> {
+    const live = listed ?? (await step.kube.findOptional(kind, first.metadata));
+    listed = undefined;
+    if (live) return live;
+    throw new Failure('Conflict', 'Deleted', `Someone deleted the ${kind.kind} ${fullName(first.metadata)}`, {
+      patience: 'brief',
+    });
+  }
+  return editSpec(step, kind, read, (live) => {
+    const { edit, erasureCoded } = planReplication(live, sizing);
+    if (edit && 'spec' in edit && erasureCoded.length > 0)
+      return { ...edit, detail: `${edit.detail}; ${erasureCoded.join(', ')} is erasure-coded and stays` };
+    return edit;
+  });
+}
+
+export const setReplication = defineActivity(
+  z.strictObject({ ...target, ...setReplicationOptions }),
+  async (step, input) => {
+    const { namespace } = input.rook;
+    const { blockPools, filesystems, objectStores } = choosePools(input);
+    const kinds = [
+      [CephBlockPools, blockPools],
+      [CephFilesystems, filesystems],
+      [CephObjectStores, objectStores],
+    ] as const;
+    const wanted = kinds.flatMap(([kind, names]) => [...new Set(names)].map((name) => ({ kind, name })));
+    const [found] = await Promise.all([
+      Promise.all(
+        wanted.map(async (one) => ({
+          ...one,
+          live: await step.kube.findOptional(one.kind, { namespace, name: one.name }),
+        })),
+      ),
+      requireRook(step.kube, input.rook),
+    ]);
+    // A plan that must be refused stops the others before their writes.
+    for (const { live } of found) if (live) planReplication(live, input);
+
+    let sized = 0;
+    for (const { kind, name, live } of found) {
+      const edit = live ? await resizePools(step, kind, live, input) : { skipped: 'it does not exist' };
+      if (!live)
+        step.ledger.record({ action: 'skipped', kind: kind.kind, namespace, name, detail: 'it does not exist' });
+      if (!edit || 'spec' in edit) sized++;
+    }
+    if (sized === 0)
+      return { summary: `None of the named resources in ${namespace} has a replicated pool`, skipped: true };
+    const size = input.allowLowering ? input.level : `at least ${input.level}`;
+    return {
+      summary: `The pools of ${plural(sized, 'resource')} ${step.dryRun ? 'would ask' : 'ask'} for a size of ${size}`,
+    };
+  },
+);

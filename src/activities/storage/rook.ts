@@ -1,0 +1,114 @@
+import { Failure } from '../../contracts/failures.js';
+import type { Change } from '../../contracts/report.js';
+import { type Rook, STORAGE_DEFAULTS } from '../../contracts/storage.js';
+import { canonical } from '../../contracts/text.js';
+import type { Kube } from '../../kube/kube.js';
+import { defineKind, Deployments, fullName, type Kind, type KubeObject } from '../../kube/objects.js';
+import { holdLock } from '../step/lock.js';
+import type { Step } from '../step/step.js';
+import { patchObject, retryConflicts, subjectOf } from '../step/writes.js';
+
+// Only the fields that Slipway reads. Patches copy whole lists as they came, so the rest is kept.
+export interface PoolSpec {
+  name?: string;
+  replicated?: { size?: number; requireSafeReplicaSize?: boolean };
+  erasureCoded?: { dataChunks?: number; codingChunks?: number };
+  parameters?: { min_size?: string };
+}
+
+export interface CephCluster extends KubeObject {
+  spec: {
+    external?: { enable?: boolean };
+    mon?: { count?: number };
+    mgr?: { count?: number };
+    storage?: { useAllNodes?: boolean; nodes?: { name: string }[] | null };
+    priorityClassNames?: Record<string, string | undefined> | null;
+  };
+}
+
+export interface PoolOwner extends KubeObject {
+  spec: PoolSpec & {
+    metadataPool?: PoolSpec;
+    dataPool?: PoolSpec;
+    dataPools?: PoolSpec[];
+    metadataServer?: { priorityClassName?: string };
+  };
+}
+
+const GROUP = 'ceph.rook.io/v1';
+export const CephClusters = defineKind<CephCluster>(GROUP, 'CephCluster');
+export const CephBlockPools = defineKind<PoolOwner>(GROUP, 'CephBlockPool');
+export const CephFilesystems = defineKind<PoolOwner>(GROUP, 'CephFilesystem');
+export const CephObjectStores = defineKind<PoolOwner>(GROUP, 'CephObjectStore');
+
+export const clusterAddress = ({ namespace, cephCluster }: Rook) => ({ namespace, name: cephCluster });
+
+export function isAtLeast(version: string, major: number, minor: number): boolean {
+  const [hasMajor = 0, hasMinor = 0] = version.replace(/^v/, '').split('.').map(Number);
+  return hasMajor > major || (hasMajor === major && hasMinor >= minor);
+}
+
+/** Rook's version. The operator may be in another namespace than its cluster. It throws if that is too old. */
+export async function requireRook(kube: Kube, { namespace, version: given }: Rook): Promise<string> {
+  const operators = given
+    ? []
+    : await kube.list({ kind: Deployments, fieldSelector: 'metadata.name=rook-ceph-operator' });
+  const operator = operators.find(({ metadata }) => metadata.namespace === namespace) ?? operators[0];
+  const tag = /:v?(\d+\.\d+(\.\d+)?)[^/]*$/.exec(
+    operator?.spec.template.spec?.containers[0]?.image?.split('@')[0] ?? '',
+  )?.[1];
+  const version = given ?? tag ?? STORAGE_DEFAULTS.rookVersion;
+  if (isAtLeast(version, 1, 4)) return version;
+  throw new Failure(
+    'Unsupported',
+    'RookTooOld',
+    `Rook ${version} is older than 1.4, the oldest that Slipway supports. Upgrade it`,
+  );
+}
+
+export async function requireCephCluster(kube: Kube, rook: Rook): Promise<CephCluster> {
+  const cluster = await kube.findOptional(CephClusters, clusterAddress(rook));
+  const what = `The CephCluster ${fullName(clusterAddress(rook))}`;
+  if (!cluster)
+    throw new Failure(
+      'NotFound',
+      'CephClusterMissing',
+      `${what} does not exist. Set rook.namespace and rook.cephCluster`,
+    );
+  if (!cluster.spec.external?.enable) return cluster;
+  throw new Failure('Unsupported', 'ExternalCeph', `${what} is external, so its daemons are not Rook's to change`);
+}
+
+/** A patch of `spec`, why there is none although one was asked for, or nothing if all is as wanted. */
+export type SpecEdit = { spec: object; detail: string } | { skipped: string } | undefined;
+
+/** Plans on a fresh read, takes the lock only for a real change, and patches the version that it planned on. */
+export function editSpec<T extends KubeObject>(
+  step: Step,
+  kind: Kind<T>,
+  live: () => Promise<T>,
+  plan: (live: T) => SpecEdit,
+): Promise<SpecEdit> {
+  return retryConflicts(step, async () => {
+    const object = await live();
+    const edit = plan(object);
+    if (edit && 'spec' in edit) {
+      await holdLock(step, 'a storage change');
+      const patched = await patchObject(step, kind, object, { spec: edit.spec }, edit.detail);
+      if (canonical((patched as { spec?: object }).spec) === canonical((object as { spec?: object }).spec))
+        throw new Failure(
+          'Unsupported',
+          'FieldDropped',
+          `The API server dropped the change "${edit.detail}" of ${kind.kind} ${fullName(object.metadata)}. Rook's CRDs may be older than Rook`,
+        );
+    } else {
+      const change: Partial<Change> = (edit && { action: 'skipped', detail: edit.skipped }) || {};
+      step.ledger.record({ action: 'unchanged', ...subjectOf(kind, object), ...change });
+    }
+    return edit;
+  });
+}
+
+export function editCephCluster(step: Step, rook: Rook, plan: (live: CephCluster) => SpecEdit): Promise<SpecEdit> {
+  return editSpec(step, CephClusters, () => requireCephCluster(step.kube, rook), plan);
+}

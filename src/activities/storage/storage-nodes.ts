@@ -1,0 +1,72 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { oneNodeChoice } from '../../contracts/selectors.js';
+import { storageNodeOptions } from '../../contracts/storage.js';
+import { few, plural } from '../../contracts/text.js';
+import { Deployments, hostnameOf, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { chooseNodes } from '../nodes/choose.js';
+import { isLinux } from '../nodes/roles.js';
+import { defineActivity } from '../step/define.js';
+import { subjectOf } from '../step/writes.js';
+import { Ceph, type TreeNode } from './ceph.js';
+import { OSD_SELECTOR, pinnedHost } from './osd-survey.js';
+import { type CephCluster, editCephCluster, requireCephCluster, requireRook, type SpecEdit } from './rook.js';
+
+const isUsable = (node: Node) =>
+  isLinux(node) &&
+  isNodeReady(node) &&
+  !node.spec?.unschedulable &&
+  !node.spec?.taints?.some(({ key }) => key === 'node.kubernetes.io/network-unavailable');
+
+/** Hosts whose OSDs are down count too: their data is still theirs. */
+export function countOsdHosts(tree: readonly TreeNode[]): number {
+  return tree.filter(({ type, children }) => type === 'host' && children.some((id) => id >= 0)).length;
+}
+
+/** `osdHosts` is given only to replace `useAllNodes`. */
+export function planStorageNodes(
+  { spec: { storage } }: CephCluster,
+  hostnames: string[],
+  osdHosts?: string[],
+): SpecEdit {
+  if (storage?.useAllNodes && !osdHosts) return { skipped: 'useAllNodes is on, so Rook uses every node already' };
+  const listed = storage?.nodes ?? [];
+  const wanted = [...new Set([...hostnames, ...(storage?.useAllNodes ? (osdHosts ?? []) : [])])].sort();
+  const added = wanted.filter((name) => !listed.some((entry) => entry.name === name));
+  if (added.length === 0 && !storage?.useAllNodes) return undefined;
+  const nodes = [...listed, ...added.map((name) => ({ name }))];
+  if (!storage?.useAllNodes) return { spec: { storage: { nodes } }, detail: `use ${few(added)} for storage` };
+  return {
+    spec: { storage: { nodes, useAllNodes: false } },
+    detail: `list ${plural(nodes.length, 'node')} in place of useAllNodes`,
+  };
+}
+
+export const useNodesForStorage = defineActivity(
+  z.strictObject({ ...target, ...storageNodeOptions }).check(oneNodeChoice),
+  async (step, { rook, replaceUseAllNodes, ...choice }) => {
+    const { kube } = step;
+    const [nodes] = await Promise.all([
+      chooseNodes(kube, choice),
+      requireRook(kube, rook).then(() => requireCephCluster(kube, rook)),
+    ]);
+    const osdHosts = countOsdHosts(await (await Ceph.open(kube, rook)).tree());
+    const osds = replaceUseAllNodes
+      ? await kube.list({ kind: Deployments, namespace: rook.namespace, labelSelector: OSD_SELECTOR })
+      : undefined;
+
+    for (const node of choice.nodes ? nodes.filter((one) => !isUsable(one)) : []) {
+      step.ledger.record({ action: 'skipped', ...subjectOf(Nodes, node), detail: 'it is not Ready, or cordoned' });
+      step.ledger.warn(`${nameOf(node)} is not Ready, or cordoned, so it was not added to the storage`);
+    }
+    const hostnames = nodes.filter(isUsable).map(hostnameOf);
+    await editCephCluster(step, rook, (live) =>
+      planStorageNodes(
+        live,
+        hostnames,
+        osds?.flatMap((osd) => pinnedHost(osd) ?? []),
+      ),
+    );
+    return { osdHosts, summary: `${plural(osdHosts, 'host')} with OSDs` };
+  },
+);

@@ -1,0 +1,91 @@
+import { z } from 'zod';
+import { target, timeout } from '../../contracts/cluster.js';
+import { toMs } from '../../contracts/duration.js';
+import { objectName } from '../../contracts/names.js';
+import { parseSelector, satisfies } from '../../contracts/selectors.js';
+import { toPattern } from '../../contracts/taints.js';
+import { few, plural } from '../../contracts/text.js';
+import { deadNodeRules, gpuNodeRules, timeWindow } from '../../contracts/upkeep.js';
+import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { hasWorkingGpus } from '../gpu/inventory.js';
+import { nodeQuery } from '../nodes/choose.js';
+import { isReporting } from '../nodes/liveness.js';
+import { planTaints } from '../nodes/taint-plan.js';
+import { defineActivity } from '../step/define.js';
+import { waitUntil } from '../step/wait.js';
+import { windowClosesAt } from './window.js';
+
+const deadRules = z.strictObject(deadNodeRules);
+const gpuRules = z.strictObject(gpuNodeRules);
+
+/** By the earlier of the two taints: the one with NoExecute comes late when many nodes fail. */
+function unreachableSince(node: Node): number {
+  const taints = (node.spec?.taints ?? []).filter(
+    ({ key, timeAdded }) => key === 'node.kubernetes.io/unreachable' && timeAdded,
+  );
+  return Math.min(...taints.map(({ timeAdded = '' }) => Date.parse(timeAdded)));
+}
+
+/** Longest dead first. Many at once is more likely a fault of the network than of the nodes. */
+export function findDeadNodes(
+  nodes: readonly Node[],
+  { deadAfter, maxUnreachable }: z.infer<typeof deadRules>,
+  now: number,
+) {
+  const silent = nodes.filter((node) => !isReporting(node));
+  const dead = silent.filter((node) => now - unreachableSince(node) >= toMs(deadAfter));
+  const isMany = silent.length > maxUnreachable || (silent.length > 1 && silent.length > nodes.length / 3);
+  if (dead.length === 0 || !isMany)
+    return {
+      deadNodes: dead.sort((a, b) => unreachableSince(a) - unreachableSince(b)).map(nameOf),
+      massFailure: undefined,
+    };
+  const massFailure = `${silent.length} of ${plural(nodes.length, 'node')} are unreachable (${few(silent.map(nameOf))}), so none is cleared or purged. Check the network, or run purgeNode on each`;
+  return { deadNodes: [], massFailure };
+}
+
+function whyNotReady(node: Node, { taints = [] }: z.infer<typeof gpuRules>): string | undefined {
+  if (!hasWorkingGpus(node)) return 'no GPUs';
+  return planTaints(node, { remove: taints.map(toPattern) }) && 'still tainted';
+}
+
+export const surveyCluster = defineActivity(
+  z.strictObject({
+    ...target,
+    deadNodes: deadRules.optional(),
+    gpu: gpuRules.optional(),
+    window: timeWindow.optional(),
+    timeout: timeout('2m'),
+  }),
+  async ({ kube }, { deadNodes, gpu, window }) => {
+    const nodes = await kube.list({ kind: Nodes });
+    const selector = gpu && parseSelector(gpu.nodeSelector);
+    const waits = (node: Node) =>
+      gpu &&
+      isNodeReady(node) &&
+      !node.spec?.unschedulable &&
+      satisfies(node.metadata.labels, selector ?? []) &&
+      whyNotReady(node, gpu);
+    return {
+      ...(deadNodes ? findDeadNodes(nodes, deadNodes, Date.now()) : { deadNodes: [], massFailure: undefined }),
+      newGpuNodes: nodes.filter(waits).map(nameOf),
+      windowClosesAt: window && windowClosesAt(window, Date.now()),
+      summary: `${nodes.filter(isNodeReady).length} of ${plural(nodes.length, 'node')} Ready`,
+    };
+  },
+);
+
+/** A bring-up is content with some GPU nodes, and a pass only with every new one. */
+export const confirmGpuNodes = defineActivity(
+  z.strictObject({ ...target, ...gpuNodeRules, nodes: z.array(objectName), timeout: timeout('5m') }),
+  async (step, { nodes: names, ...rules }) => {
+    if (step.dryRun) return { summary: `${few(names)} would be brought to ready` };
+    return waitUntil(step, { nodes: nodeQuery({ nodes: names }) }, ({ nodes }) => {
+      const lags = nodes
+        .filter((node) => whyNotReady(node, rules))
+        .map((node) => `${nameOf(node)} (${whyNotReady(node, rules)})`);
+      if (lags.length > 0) return { waitingFor: few(lags), advice: '"slipway diagnose-gpu" says why' };
+      return { done: { summary: `Ready for GPU work: ${few(nodes.map(nameOf)) || 'none, since they have left'}` } };
+    });
+  },
+);

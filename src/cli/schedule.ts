@@ -1,0 +1,32 @@
+import { temporalSettings } from '../connection.js';
+import type { Input } from '../contracts/catalogue.js';
+import { withBackend } from './backend.js';
+import { badInput } from './exit.js';
+import { buildInput, type InputFlags, sealKeys } from './input.js';
+import { paint, print, printJson, say } from './output.js';
+
+interface Flags extends InputFlags {
+  every?: string;
+  cron?: string;
+  id?: string;
+  json?: boolean;
+}
+
+export async function schedule(flags: Flags): Promise<void> {
+  if (!temporalSettings().isConfigured)
+    throw badInput('A schedule needs a server and a worker that stay: set TEMPORAL_ADDRESS, and run "slipway worker"');
+  const { input, isLocalPath } = await buildInput('maintainCluster', flags);
+  const { every, cron, id, json } = flags;
+  const options = { every, cron, id, sealTo: isLocalPath ? sealKeys(flags.sealTo) : undefined };
+
+  await withBackend(async ({ slipway, settings }) => {
+    const scheduled = await slipway.schedule(input as Input<'maintainCluster'>, options);
+    const verb = scheduled.created ? 'Created' : 'Updated';
+    say(`${verb} the schedule ${paint('bold', scheduled.id)}${scheduled.paused ? ', which is paused' : ''}`);
+    say(paint('dim', scheduled.url));
+    if (!(await slipway.hasWorker()))
+      say(`No worker polls the task queue ${settings.taskQueue}. Start "slipway worker"`);
+    if (json) printJson(scheduled);
+    else print(scheduled.id);
+  });
+}

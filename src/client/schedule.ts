@@ -1,0 +1,91 @@
+import { ScheduleAlreadyRunning, type ScheduleOptions as TemporalSchedule } from '@temporalio/client';
+import { z } from 'zod';
+import { duration, toMs } from '../contracts/duration.js';
+import { Failure } from '../contracts/failures.js';
+import { WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
+import { validate } from '../contracts/validate.js';
+import { digest } from '../credentials/documents.js';
+import { prepare } from './identity.js';
+import type { Temporal } from './temporal.js';
+
+const WORKFLOW = 'maintainCluster';
+const MOST_JITTER_MS = 60_000;
+
+export interface ScheduleOptions {
+  /** Time between passes; by default "5m". */
+  every?: string | undefined;
+  /** A cron expression, in place of `every`. */
+  cron?: string | undefined;
+  /** By default it comes from the cluster and `dryRun`. */
+  id?: string | undefined;
+  taskQueue?: string | undefined;
+  /** The workers' public keys. With them, `cluster.kubeconfig` is read here and sent sealed. */
+  sealTo?: readonly string[] | undefined;
+}
+
+export interface Scheduled {
+  id: string;
+  /** Its page in the Temporal UI. */
+  url: string;
+  created: boolean;
+  paused: boolean;
+}
+
+const timing = z
+  .object({
+    every: duration.refine((text) => toMs(text) >= 1000, 'must be at least 1s').optional(),
+    cron: z
+      .string()
+      .regex(/^\S[^\p{Cc}]{0,200}$/u, 'must be a cron expression')
+      .optional(),
+    id: z
+      .string()
+      .regex(/^\S[^\p{Cc}]{0,199}$/u, 'must be one line of 1 to 200 characters')
+      .optional(),
+  })
+  .refine(({ every, cron }) => !(every && cron), { path: ['cron'], error: 'give every or cron, not both' });
+
+/** A fleet's schedules must not all fire in the same second, so each id has an offset of its own. */
+function intervalOf(id: string, every: string) {
+  const seconds = Math.round(toMs(every) / 1000);
+  const offset = parseInt(digest(id, 8), 16) % Math.min(seconds, MOST_JITTER_MS / 1000);
+  return { every: seconds * 1000, offset: offset * 1000 };
+}
+
+export async function putSchedule(temporal: Temporal, given: unknown, options: ScheduleOptions): Promise<Scheduled> {
+  const { input, summary, defaultId } = await prepare(WORKFLOW, given, options.sealTo);
+  const { every = '5m', cron, id = defaultId } = validate(timing, options);
+  const { taskQueue, uiUrl, namespace } = temporal.settings;
+  const wanted = {
+    spec: cron ? { cronExpressions: [cron] } : { intervals: [intervalOf(id, every)] },
+    action: {
+      ...{ type: 'startWorkflow', workflowType: WORKFLOW, workflowId: id, args: [input], staticSummary: summary },
+      ...{ taskQueue: options.taskQueue ?? taskQueue, workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT },
+    },
+    // A pass reads the cluster as it is, so one that was missed has nothing to make up for.
+    policies: { overlap: 'SKIP', catchupWindow: '10s' },
+  } satisfies Omit<TemporalSchedule, 'scheduleId'>;
+  const where = { id, url: `${uiUrl}/namespaces/${namespace}/schedules/${encodeURIComponent(id)}` };
+
+  return temporal
+    .call(async ({ schedule }) => {
+      try {
+        await schedule.create({ scheduleId: id, ...wanted });
+        return { ...where, created: true, paused: false };
+      } catch (error) {
+        if (!(error instanceof ScheduleAlreadyRunning)) throw error;
+      }
+      const handle = schedule.getHandle(id);
+      const { action, state } = await handle.describe();
+      if (action.workflowType !== WORKFLOW)
+        throw new Failure('Conflict', 'ScheduleTaken', `The schedule ${id} runs something else. Choose another id`);
+      await handle.update((previous) => ({ ...wanted, state: previous.state }));
+      return { ...where, created: false, paused: state.paused };
+    }, 15_000)
+    .catch((error: unknown) => {
+      // The SDK's way to pass on the server's refusal of a spec.
+      throw cron && error instanceof TypeError
+        ? new Failure('InvalidInput', 'BadField', `cron: ${error.message}`)
+        : error;
+    });
+}

@@ -1,0 +1,128 @@
+import { z } from 'zod';
+import { timeout } from './cluster.js';
+import { execRights, lockRights } from './disruption.js';
+import { dnsLabel, objectName } from './names.js';
+import { type Right, WATCH } from './rights.js';
+import { nodeChoice } from './selectors.js';
+
+export const STORAGE_DEFAULTS = {
+  rookVersion: '1.4.3',
+  priorityClass: 'node-critical',
+  blockPools: ['replicapool'],
+  filesystems: ['rook-shared-fs'],
+  objectStores: ['replicated'],
+};
+
+export const rook = z
+  .strictObject({
+    namespace: dnsLabel.default('rook-ceph').describe("Namespace of Rook's cluster"),
+    cephCluster: objectName.default('rook-ceph').describe('Name of its CephCluster'),
+    version: z
+      .string()
+      .regex(/^v?\d+\.\d+(\.\d+)?$/, 'must be a version, such as 1.14.2')
+      .optional()
+      .describe(`Rook's version; by default its operator's image tag, else ${STORAGE_DEFAULTS.rookVersion}`),
+  })
+  .prefault({});
+
+export type Rook = z.infer<typeof rook>;
+
+const level = z.int().min(1).max(10);
+const names = (what: string, [standard]: string[]) =>
+  z.array(objectName).max(100).optional().describe(`Names of ${what}; ${standard} if no list is given`);
+
+export const storageStep = { rook, timeout: timeout('5m', 'How long each step may take') };
+
+const pools = {
+  blockPools: names('CephBlockPools', STORAGE_DEFAULTS.blockPools),
+  filesystems: names('CephFilesystems', STORAGE_DEFAULTS.filesystems),
+  objectStores: names('CephObjectStores', STORAGE_DEFAULTS.objectStores),
+};
+
+export type PoolNames = z.infer<z.ZodObject<typeof pools>>;
+
+/** Naming one kind of pool must not change the default pool of another kind. */
+export function choosePools({ blockPools, filesystems, objectStores }: PoolNames): Record<keyof PoolNames, string[]> {
+  if (!(blockPools ?? filesystems ?? objectStores)) return STORAGE_DEFAULTS;
+  return { blockPools: blockPools ?? [], filesystems: filesystems ?? [], objectStores: objectStores ?? [] };
+}
+
+const allowLowering = z.boolean().optional().describe('Also lower a size that is above the level');
+
+export const managerPoolOptions = { level: level.describe('How many copies'), allowLowering, ...storageStep };
+export const setReplicationOptions = { ...managerPoolOptions, ...pools };
+
+export const storageNodeOptions = {
+  ...nodeChoice,
+  replaceUseAllNodes: z.boolean().optional().describe('Turn useAllNodes off, listing every host that has an OSD'),
+  ...storageStep,
+};
+
+export const priorityOptions = {
+  priorityClass: z
+    .union([objectName, z.literal(false)])
+    .optional()
+    .describe(`For Rook's daemons, or false for none; by default ${STORAGE_DEFAULTS.priorityClass}, if it exists`),
+  filesystems: pools.filesystems,
+  rook,
+  timeout: timeout('30m', 'How long each kind of daemon may take to restart'),
+};
+
+export const reconcileStorageOptions = {
+  minReplication: level.default(1).describe('The lowest level, however few hosts have OSDs'),
+  maxReplication: level.default(3).describe('The highest level'),
+  allowLowering,
+  ...pools,
+  priorityClass: priorityOptions.priorityClass,
+  restartTimeout: priorityOptions.timeout,
+  ...storageNodeOptions,
+};
+
+export const replicationRange = z.refine<{ minReplication: number; maxReplication: number }>(
+  ({ minReplication, maxReplication }) => minReplication <= maxReplication,
+  { path: ['minReplication'], error: 'must not be above maxReplication' },
+);
+
+export const storageFindings = z.object({
+  osdHosts: z.int(),
+  level: z.int().describe('The level that follows from them'),
+});
+
+export const filesystemOptions = {
+  name: objectName.default('rook-shared-fs').describe('Name of the filesystem'),
+  rook,
+  timeout: timeout('10m', 'How long to wait'),
+};
+
+export const filesystemFindings = z.object({ activeRanks: z.int() });
+
+const versionRights: Right[] = [{ resource: 'apps:deployments', verbs: ['list'] }];
+
+export const toolboxRights: Right[] = [
+  ...versionRights,
+  ...execRights,
+  { resource: 'pods', verbs: WATCH, namespace: 'own' },
+];
+
+export const cephRights: Right[] = [
+  ...toolboxRights,
+  { resource: 'ceph.rook.io:cephclusters', verbs: ['list', 'patch'] },
+];
+
+export const replicationRights: Right[] = [
+  ...versionRights,
+  ...lockRights,
+  ...['cephblockpools', 'cephfilesystems', 'cephobjectstores'].map((kind) => ({
+    resource: `ceph.rook.io:${kind}`,
+    verbs: ['list', 'patch'],
+    namespace: 'own' as const,
+  })),
+];
+
+export const storageRights: Right[] = [
+  ...cephRights,
+  ...replicationRights,
+  { resource: 'nodes', verbs: ['list'] },
+  { resource: 'apps:deployments', verbs: WATCH, namespace: 'own' },
+  { resource: 'scheduling.k8s.io:priorityclasses', verbs: ['get'] },
+];

@@ -1,0 +1,136 @@
+import { z } from 'zod';
+import { apiRights } from './api.js';
+import { bringUpOptions, oneGpuSection } from './bring-up.js';
+import { checkInterval, rotateCertsOptions, rotateCertsRights } from './certs.js';
+import { orFalse, timeout } from './cluster.js';
+import { duration } from './duration.js';
+import { balancerOptions, balancerRights } from './endpoint.js';
+import { stackRights } from './gpu-stack.js';
+import { verifyOptions, verifyRights } from './gpu.js';
+import { dnsLabel, objectName } from './names.js';
+import { clearOptions, clearRights, purgeRights, purgeSettings } from './node-removal.js';
+import { APPLY, type Right } from './rights.js';
+import { nodeSelector, oneNodeChoice } from './selectors.js';
+import { reconcileStorageOptions, replicationRange, storageRights } from './storage.js';
+import { taintPatterns } from './taints.js';
+
+export const DUTIES = ['deadNodes', 'storage', 'certs', 'internalLoadBalancer', 'monitoring', 'gpu'] as const;
+export type Duty = (typeof DUTIES)[number];
+
+export const DAYS = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri', 'Sat', 'Sun'] as const;
+
+function isTimeZone(timeZone: string): boolean {
+  try {
+    new Intl.DateTimeFormat('en-US', { timeZone });
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+const timeOfDay = z.string().regex(/^([01]\d|2[0-3]):[0-5]\d$/, 'must be a time such as "02:00"');
+
+export const timeWindow = z
+  .strictObject({
+    from: timeOfDay.describe('When disruptive duties may begin'),
+    to: timeOfDay.describe('From when they may not; an earlier time means the next day'),
+    days: z
+      .array(z.enum(DAYS))
+      .min(1, 'must not be empty')
+      .optional()
+      .describe('Days on which it opens, such as Sat,Sun'),
+    timeZone: z
+      .string()
+      .max(64)
+      .refine(isTimeZone, 'must be a time zone such as Europe/Berlin')
+      .default('UTC')
+      .describe('Of these times'),
+  })
+  .refine(({ from, to }) => from !== to, { path: ['to'], error: 'must differ from "from"' });
+
+export type TimeWindow = z.infer<typeof timeWindow>;
+
+export const deadNodeRules = {
+  deadAfter: duration.default('1h').describe('How long a node must have been unreachable'),
+  maxUnreachable: z
+    .int()
+    .min(1)
+    .default(3)
+    .describe('With more nodes unreachable, or over a third of all, none is touched'),
+};
+
+export const gpuNodeRules = {
+  nodeSelector: nodeSelector.default('nvidia.com/gpu.present=true').describe('Label selector of the GPU nodes'),
+  taints: taintPatterns.optional().describe('Start-up taints to remove from a node once its GPUs work'),
+};
+
+export const monitoringOptions = {
+  namespace: dnsLabel.default('monitoring').describe('Namespace of both'),
+  prometheus: objectName.default('k8s').describe('Name of the Prometheus'),
+  alertmanager: objectName.default('prometheus-alertmanager').describe('Name of the Alertmanager'),
+  timeout: timeout('1m'),
+};
+
+// On a schedule, these would restart everything at every pass.
+const { renewNow, ...certOptions } = rotateCertsOptions;
+const { rewrite, ...balancerSettings } = balancerOptions;
+const { nodes, nodeSelector: verifySelector, ...verifySettings } = verifyOptions;
+
+export const upkeepOptions = {
+  deadNodes: orFalse(
+    z.strictObject({
+      ...deadNodeRules,
+      clear: z.boolean().default(true).describe("Force-delete a dead node's stuck pods"),
+      stuckFor: clearOptions.stuckFor,
+      purge: orFalse(z.strictObject(purgeSettings)).describe('Also purge dead nodes'),
+      maxPurges: z.int().min(1).default(1).describe('How many in one pass'),
+    }),
+  ).describe('Clear dead nodes'),
+  storage: orFalse(z.strictObject(reconcileStorageOptions).check(oneNodeChoice, replicationRange)).describe(
+    'Run reconcileStorage',
+  ),
+  certs: orFalse(z.strictObject({ checkInterval, ...certOptions })).describe('Run rotateCerts when a check is due'),
+  internalLoadBalancer: orFalse(z.strictObject(balancerSettings)).describe('Run reconcileInternalLoadBalancer'),
+  monitoring: orFalse(z.strictObject(monitoringOptions)).describe('Scale Prometheus and Alertmanager with the nodes'),
+  gpu: orFalse(
+    z
+      .strictObject({
+        ...gpuNodeRules,
+        devicePlugin: bringUpOptions.devicePlugin,
+        gpuStack: bringUpOptions.gpuStack,
+        verify: orFalse(z.strictObject(verifySettings)).describe('Run a test pod on each new node'),
+        timeout: timeout('5m', 'How long to wait for the new nodes'),
+      })
+      .check(oneGpuSection),
+  ).describe('Bring new GPU nodes to ready'),
+  window: timeWindow.optional(),
+  timeout: timeout('2m', 'How long the first look at the cluster may take'),
+};
+
+export const oneDuty = z.refine<Partial<Record<Duty, unknown>>>((given) => DUTIES.some((duty) => given[duty]), {
+  error: `must have at least one duty: ${DUTIES.join(', ')}`,
+});
+
+export const upkeepFindings = z.object({
+  duties: z
+    .array(z.object({ duty: z.enum(DUTIES), state: z.enum(['done', 'deferred']), summary: z.string() }))
+    .describe('Each duty that was given; one outside the window is deferred'),
+});
+
+export const upkeepRights: Right[] = [
+  ...[
+    apiRights,
+    clearRights,
+    purgeRights,
+    storageRights,
+    rotateCertsRights,
+    balancerRights,
+    stackRights,
+    verifyRights,
+  ].flat(),
+  { resource: 'configmaps', verbs: APPLY, namespace: 'own' },
+  ...['prometheuses', 'alertmanagers'].map((kind) => ({
+    resource: `monitoring.coreos.com:${kind}`,
+    verbs: ['list', 'patch'],
+  })),
+];

@@ -1,0 +1,116 @@
+import type { ParsedInput, Result } from '../contracts/catalogue.js';
+import { few } from '../contracts/text.js';
+import { DUTIES, type Duty } from '../contracts/upkeep.js';
+import { bringUpRunbook } from './bring-up.js';
+import { rotate } from './certs.js';
+import { defineWorkflow } from './define.js';
+import { balance } from './endpoint.js';
+import { IndependentParts } from './independent.js';
+import { clear, purge } from './nodes.js';
+import type { ResultOf, Run } from './run.js';
+import { reconcile } from './storage.js';
+
+const SURVEY = { activity: 'slipwaySurveyCluster', title: 'Look at the nodes' } as const;
+const CERTS_DUE = { activity: 'checkRotateCertsDue', title: 'See whether a certificate check is due' } as const;
+const STAMP = { activity: 'stampCertRotation', title: 'Stamp the certificate check' } as const;
+const MONITORING = { activity: 'slipwayScaleMonitoring', title: 'Scale Prometheus and Alertmanager' } as const;
+const CONFIRM_GPUS = { activity: 'slipwayConfirmGpuNodes', title: 'Wait until the new GPU nodes are ready' } as const;
+
+const DISRUPTIVE: readonly Duty[] = ['deadNodes', 'storage', 'certs', 'internalLoadBalancer'];
+
+type Sections = { [Name in Duty]: Exclude<ParsedInput<'maintainCluster'>[Name], false | undefined> };
+
+interface Pass {
+  run: Run;
+  survey: ResultOf<'slipwaySurveyCluster'>;
+  isInWindow: () => boolean;
+}
+
+async function deadNodes({ run, survey, isInWindow }: Pass, section: Sections['deadNodes']) {
+  if (survey.massFailure)
+    await run.failUnlessRetried(SURVEY, { type: 'Unsafe', reason: 'ManyNodesDown', message: survey.massFailure });
+  const parts = new IndependentParts();
+  const purged: string[] = [];
+  const cleared: string[] = [];
+  for (const node of survey.deadNodes) {
+    await run.on(node, async () => {
+      const { stuckFor, purge: settings } = section;
+      // A purge that must be refused keeps no pod from being cleared, and no other node from its turn.
+      if (section.clear && isInWindow() && (await parts.attempt(() => clear(run, { node, stuckFor, timeout: '2m' }))))
+        cleared.push(node);
+      if (!settings || purged.length >= section.maxPurges || !isInWindow()) return;
+      if (await parts.attempt(() => purge(run, { ...settings, node }))) purged.push(node);
+    });
+  }
+  parts.conclude();
+  if (survey.deadNodes.length === 0) return { summary: 'No node is dead' };
+  return {
+    summary: `Dead: ${few(survey.deadNodes)}. Cleared: ${few(cleared) || 'none'}. Purged: ${few(purged) || 'none'}`,
+  };
+}
+
+async function certs({ run }: Pass, { checkInterval, ...options }: Sections['certs']) {
+  const { namespace } = options.hostTask;
+  const check = await run.step(CERTS_DUE, { namespace, interval: checkInterval });
+  if (!check.due) return check;
+  const rotation = await rotate(run, options);
+  await run.step(STAMP, { namespace });
+  return rotation;
+}
+
+async function gpu(
+  { run, survey }: Pass,
+  { nodeSelector, taints, devicePlugin, gpuStack, verify, timeout }: Sections['gpu'],
+) {
+  const nodes = survey.newGpuNodes;
+  if (nodes.length === 0) return { summary: 'No GPU node waits' };
+  await bringUpRunbook(run, {
+    ...{ devicePlugin, gpuStack, verify: verify && { ...verify, nodes } },
+    untaint: taints ? { nodes, taints, onlyGpuReady: true, timeout } : false,
+  });
+  return run.step(CONFIRM_GPUS, { nodeSelector, taints, nodes, timeout });
+}
+
+const RUNBOOKS: { [Name in Duty]: (pass: Pass, section: Sections[Name]) => Promise<{ summary: string }> } = {
+  deadNodes,
+  storage: ({ run }, section) => reconcile(run, section),
+  certs,
+  internalLoadBalancer: ({ run }, section) => balance(run, section),
+  monitoring: ({ run }, section) => run.step(MONITORING, section),
+  gpu,
+};
+
+const perform = <Name extends Duty>(duty: Name, pass: Pass, section: Sections[Name]) => RUNBOOKS[duty](pass, section);
+
+export const maintainCluster = defineWorkflow('maintainCluster', async (run, input) => {
+  const survey = await run.step(SURVEY, {
+    deadNodes: input.deadNodes
+      ? { deadAfter: input.deadNodes.deadAfter, maxUnreachable: input.deadNodes.maxUnreachable }
+      : undefined,
+    gpu: input.gpu ? { nodeSelector: input.gpu.nodeSelector, taints: input.gpu.taints } : undefined,
+    ...{ window: input.window, timeout: input.timeout },
+  });
+  const isInWindow = () => !input.window || Date.now() < (survey.windowClosesAt ?? 0);
+
+  const parts = new IndependentParts();
+  const duties: Result<'maintainCluster'>['duties'] = [];
+  for (const duty of DUTIES) {
+    const section = input[duty];
+    if (!section) continue;
+    if (DISRUPTIVE.includes(duty) && !isInWindow()) {
+      duties.push({ duty, state: 'deferred', summary: 'Outside the window' });
+      run.skip({ activity: duty, title: `The duty ${duty}` }, 'Outside the window');
+      continue;
+    }
+    await parts.attempt(async () => {
+      const { summary } = await run.on(duty, () => perform(duty, { run, survey, isInWindow }, section));
+      duties.push({ duty, state: 'done', summary });
+    });
+  }
+  parts.conclude();
+  const named = (wanted: string) => duties.flatMap(({ duty, state }) => (state === wanted ? duty : [])).join(', ');
+  return {
+    duties,
+    summary: `Done: ${named('done') || 'nothing'}${named('deferred') && `. Deferred: ${named('deferred')}`}`,
+  };
+});

@@ -1,0 +1,219 @@
+import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
+import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/storage/rook.js';
+import { Deployments, Leases, nameOf, Nodes } from '../../../src/kube/objects.js';
+import { until } from '../../support/processes.js';
+import { isWrite, swallowAnswer } from '../../support/proxy.js';
+import { RealCeph } from '../../support/real-node/real-ceph.js';
+import { BRIDGE } from '../../support/real-node/real-node.js';
+import { addDaemon, addPools, installRook, putRook, ROOK, specOf } from '../../support/rook.js';
+import { blocked, failureOf, Stack } from '../../support/stack.js';
+
+// The tests build on each other: each leaves the cluster that the next one needs.
+const stack = new Stack();
+const ceph = new RealCeph();
+const osds = {};
+let worker;
+
+const cluster = () => specOf(stack, CephClusters, ROOK);
+const deployments = async () =>
+  (await stack.kube.list({ kind: Deployments, labelSelector: 'app=rook-ceph-osd' })).map(nameOf);
+
+/** The node's name, its hostname label and its CRUSH host all differ. */
+async function addHost(name, count) {
+  await stack.addNode(`node-${name}`, { labels: { 'kubernetes.io/hostname': `${name}.example`, storage: 'yes' } });
+  osds[name] = [];
+  for (let index = 0; index < count; index++) {
+    osds[name].push(await ceph.addOsd(`${name}-example`));
+    await addDaemon(stack, 'osd', String(osds[name].at(-1)), { host: `${name}.example` });
+  }
+}
+
+async function lose(name) {
+  await ceph.killOsds(...osds[name]);
+  await stack.kubelet.setUp(`node-${name}`, false);
+}
+
+beforeAll(async () => {
+  await stack.start({ host: BRIDGE });
+  await Promise.all([ceph.start(stack), installRook(stack), stack.startWorker().then((started) => (worker = started))]);
+  for (const [name, count] of Object.entries({ a: 1, b: 1, c: 2 })) await addHost(name, count);
+  await ceph.addPool('data', 2, 24);
+  const nodes = [{ name: 'a.example', devices: [{ name: 'sdb' }] }];
+  await putRook(stack, CephClusters, ROOK, {
+    mon: { count: 1, allowMultiplePerNode: true },
+    storage: { useAllNodes: false, nodes },
+  });
+  await addPools(stack);
+  await addDaemon(stack, 'operator', undefined, { image: 'rook/ceph:v1.14.2', replicas: 0 });
+});
+afterEach(() => stack.proxy.reset());
+afterAll(async () => {
+  await ceph.stop();
+  await stack.stop();
+});
+
+describe('reconcileStorage', () => {
+  const input = { nodeSelector: 'storage=yes', maxReplication: 2 };
+  const managerPool = async () =>
+    (await ceph.ceph('osd dump')).pools.find(({ pool_name }) => pool_name === 'device_health_metrics');
+
+  it('says how to start the toolbox, and changes nothing without it', async () => {
+    const { reason, message } = await stack.failureOf('reconcileStorage', input);
+    expect([reason, message, stack.proxy.writes()]).toEqual([
+      'NoToolbox',
+      expect.stringContaining('toolbox.enabled=true'),
+      [],
+    ]);
+    await ceph.startToolbox();
+  });
+
+  it('follows the hosts with OSDs, and then writes nothing', async () => {
+    await until(managerPool, 'the manager pool');
+    const planned = await stack.run('reconcileStorage', { ...input, dryRun: true });
+    expect(stack.proxy.writes()).toEqual([]);
+    const { osdHosts, level, counts } = await stack.run('reconcileStorage', input);
+    expect([osdHosts, level, counts.configured, planned.counts.configured]).toEqual([3, 2, 7, 7]);
+    expect(await cluster()).toMatchObject({
+      ...{ mon: { count: 3, allowMultiplePerNode: true }, mgr: { count: 2 } },
+      storage: {
+        nodes: [{ name: 'a.example', devices: [{ name: 'sdb' }] }, { name: 'b.example' }, { name: 'c.example' }],
+      },
+    });
+    expect([(await specOf(stack, CephBlockPools, 'replicapool')).replicated.size, (await managerPool()).size]).toEqual([
+      2, 2,
+    ]);
+    stack.proxy.reset();
+    await stack.run('reconcileStorage', { ...input, maxReplication: 1 });
+    expect(stack.proxy.writes()).toEqual([]);
+  });
+
+  it("keeps a user's min_size, which Ceph resets with the size", async () => {
+    await ceph.ceph('osd pool set device_health_metrics size 3');
+    await ceph.ceph('osd pool set device_health_metrics min_size 2');
+    await stack.run('reconcileStorage', { ...input, allowLowering: true });
+    expect(await managerPool()).toMatchObject({ size: 2, min_size: 1 });
+    await ceph.ceph('osd pool set device_health_metrics size 3');
+    await ceph.ceph('osd pool set device_health_metrics min_size 1');
+    await stack.run('reconcileStorage', { ...input, minReplication: 4, maxReplication: 4 });
+    expect(await managerPool()).toMatchObject({ size: 4, min_size: 1 });
+    await ceph.ceph('osd pool set device_health_metrics size 2');
+  });
+
+  it('sets the priority class of one kind of daemon at a time', async () => {
+    const prioritized = { ...input, priorityClass: 'system-node-critical' };
+    expect((await stack.failureOf('reconcileStorage', { ...input, priorityClass: 'absent' })).reason).toBe(
+      'PriorityClassMissing',
+    );
+    await addDaemon(stack, 'mgr', 'a', { host: 'a.example' });
+    await until(async () =>
+      (await stack.kube.list({ kind: Deployments })).every(
+        ({ spec, status }) => spec.replicas === (status.availableReplicas ?? 0),
+      ),
+    );
+    const run = await stack.begin('reconcileStorage', prioritized);
+    await blocked(run, 'rook-ceph-mgr-a .Rook has not changed it yet');
+    expect((await cluster()).priorityClassNames).toEqual({ mgr: 'system-node-critical' });
+
+    // The test plays the operator.
+    const pod = { priorityClassName: 'system-node-critical' };
+    await addDaemon(stack, 'mgr', 'a', { host: 'a.example', ...pod });
+    await blocked(run, 'rook-ceph-osd-0');
+    expect((await specOf(stack, CephFilesystems, 'rook-shared-fs')).metadataServer.priorityClassName).toBeUndefined();
+    for (const [name, ids] of Object.entries(osds))
+      for (const id of ids) await addDaemon(stack, 'osd', String(id), { host: `${name}.example`, ...pod });
+    await run.result();
+    expect((await specOf(stack, CephFilesystems, 'rook-shared-fs')).metadataServer).toMatchObject({
+      activeCount: 1,
+      ...pod,
+    });
+  });
+});
+
+it('waits for a filesystem until its one daemon is active', async () => {
+  for (const pool of ['meta', 'files']) await ceph.addPool(pool, 2);
+  await ceph.ceph('fs new rook-shared-fs meta files');
+  const run = await stack.begin('waitForCephFilesystem');
+  await blocked(run, 'rank 0 has no daemon');
+  ceph.startDaemon('mds', 'a');
+  expect((await run.result()).activeRanks).toBe(1);
+  expect((await stack.failureOf('waitForCephFilesystem', { name: 'rook-shared', timeout: '4s' })).message).toContain(
+    'only: rook-shared-fs',
+  );
+});
+
+describe('purgeNode', () => {
+  it("marks a live node's OSDs in again after a cancel", async () => {
+    await ceph.untilClean();
+    await ceph.ceph('osd set norecover');
+    await ceph.ceph('osd set nobackfill');
+    const run = await stack.begin('purgeNode', { node: 'node-c', drain: {} });
+    await blocked(run, 'to be safe to destroy');
+    expect((await ceph.osds())[osds.c[0]].in).toBe(0);
+    await run.cancel();
+    await failureOf(run);
+    expect(Object.values(await ceph.osds()).map((osd) => osd.in)).toEqual([1, 1, 1, 1]);
+    for (const flag of ['norecover', 'nobackfill']) await ceph.ceph(`osd unset ${flag}`);
+    await ceph.untilClean();
+  });
+
+  it('removes every OSD of a dead node, with the worker killed after each write, and loses no object', async () => {
+    await lose('c');
+    const writes = [
+      'command=out',
+      'cephclusters',
+      '/deployments/',
+      'command=purge',
+      'command=rm',
+      'DELETE /api/v1/nodes',
+    ];
+    const stops = writes.map((part) =>
+      stack.proxy.inject((seen) => isWrite(seen) && `${seen.method} ${seen.url}`.includes(part), swallowAnswer, 1),
+    );
+    const run = await stack.begin('purgeNode', { node: 'node-c' });
+    for (const stop of stops) {
+      await expect.poll(() => stop.hits, { timeout: 90_000 }).toBe(1);
+      await worker.kill();
+      worker = await stack.startWorker();
+    }
+    expect(await run.result()).toMatchObject({ osds: osds.c, counts: { deleted: 6, configured: 1 } });
+    expect([
+      Object.keys(await ceph.osds()),
+      await ceph.hosts(),
+      await deployments(),
+      await stack.node('node-c'),
+    ]).toEqual([['0', '1'], ['a-example', 'b-example'], ['rook-ceph-osd-0', 'rook-ceph-osd-1'], undefined]);
+    expect([(await cluster()).storage.nodes.map(({ name }) => name), await ceph.intactObjects('data')]).toEqual([
+      ['a.example', 'b.example'],
+      24,
+    ]);
+  });
+
+  it('refuses when too few hosts would remain', async () => {
+    const { type, message } = await stack.failureOf('purgeNode', { node: 'node-b', drain: {} });
+    expect([type, message, stack.proxy.writes()]).toEqual([
+      'Unsafe',
+      expect.stringContaining('data needs 2 hosts and would have 1'),
+      [],
+    ]);
+  });
+
+  it('destroys nothing of a single-copy pool, unless the loss is accepted', async () => {
+    await addHost('d', 1);
+    await ceph.addPool('single', 1, 8);
+    await ceph.untilClean();
+    await lose('d');
+    const { reason, message } = await stack.failureOf('purgeNode', { node: 'node-d' });
+    expect([reason, message]).toEqual(['OsdsNeverSafe', expect.stringContaining('the only copy of data in single')]);
+    expect([stack.proxy.writes(), (await ceph.osds())[osds.d[0]].in]).toEqual([[], 1]);
+
+    const { warnings } = await stack.run('purgeNode', { node: 'node-d', acceptDataLoss: true });
+    expect([warnings, await ceph.hosts()]).toEqual([
+      [expect.stringContaining('acceptDataLoss')],
+      ['a-example', 'b-example'],
+    ]);
+    expect([
+      await stack.kube.find(Leases, { namespace: 'kube-system', name: 'slipway' }),
+      (await stack.kube.list({ kind: Nodes })).length,
+    ]).toEqual([undefined, 3]);
+  });
+});
