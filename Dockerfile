@@ -7,6 +7,8 @@ COPY tsconfig.json ./
 COPY scripts scripts
 COPY src src
 RUN node scripts/build.js && npm prune --omit=dev --ignore-scripts
+# The pinned release from Helm's makers, checked against their checksum.
+RUN cp "$(node --input-type=module -e "console.log(await (await import('./dist/programs/find.js')).findProgram('helm'))")" helm
 
 FROM node:24.11.1-bookworm-slim
 # The native core reads the system's roots when it connects to Temporal Cloud.
@@ -15,6 +17,7 @@ WORKDIR /app
 COPY --from=build /app/package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
+COPY --from=build /app/helm /usr/local/bin/helm
 ENV NODE_ENV=production SLIPWAY_HEALTH_ADDRESS=0.0.0.0:8080
 USER 1000:1000
 HEALTHCHECK --interval=5s --timeout=5s --start-period=30s \

@@ -7,13 +7,14 @@ const LAYERS = {
   contracts: [],
   credentials: [],
   kube: ['credentials'],
-  activities: ['kube', 'credentials'],
+  programs: [],
+  activities: ['kube', 'credentials', 'programs'],
   workflows: [],
   worker: ['activities', 'credentials', 'connection'],
   connection: [],
   client: ['credentials', 'connection'],
-  local: ['kube', 'credentials'],
-  cli: ['client', 'worker', 'local', 'credentials', 'connection'],
+  local: ['kube', 'credentials', 'programs'],
+  cli: ['client', 'worker', 'local', 'credentials', 'connection', 'programs'],
 };
 
 const layerRules = Object.entries(LAYERS).map(([layer, allowed]) => ({

@@ -1,6 +1,6 @@
 import pMap from 'p-map';
 import { Events, Pods } from '../src/kube/objects.js';
-import { findProgram } from '../src/local/programs.js';
+import { findProgram } from '../src/programs/find.js';
 import { foreignPlugin } from '../test/support/plugins.js';
 import { launch, until } from '../test/support/processes.js';
 import { GPU_LABEL } from '../test/support/stack.js';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Nodes } from '../src/kube/objects.js';
-import { findProgram } from '../src/local/programs.js';
+import { findProgram } from '../src/programs/find.js';
 import { launch, slipway, until } from '../test/support/processes.js';
 import { answer } from '../test/support/proxy.js';
 import { blocked } from '../test/support/stack.js';

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Services } from '../src/activities/gpu/stack/components.js';
 import { Budgets, DaemonSets } from '../src/kube/objects.js';
-import { PINS } from '../src/local/pins.js';
-import { fetchProgram } from '../src/local/programs.js';
+import { PINS } from '../src/programs/pins.js';
+import { fetchProgram } from '../src/programs/find.js';
 import { launch, until } from '../test/support/processes.js';
 import { writeTo } from '../test/support/proxy.js';
 import { blocked, GPU_LABEL } from '../test/support/stack.js';

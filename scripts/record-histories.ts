@@ -1,6 +1,6 @@
 // Records a history for each scenario that has none in test/histories. Those of a release are never recorded again.
 import { existsSync, writeFileSync } from 'node:fs';
-import { findProgram } from '../src/local/programs.js';
+import { findProgram } from '../src/programs/find.js';
 import { launch, ROOT, until } from '../test/support/processes.js';
 import { blocked, GPU_LABEL, Stack } from '../test/support/stack.js';
 

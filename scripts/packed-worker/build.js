@@ -25,7 +25,7 @@ const { metafile } = buildSync({
     'age-encryption',
     '@peculiar/x509',
     'reflect-metadata',
-    'ws',
+    'ws', 'tar',
     '*-proxy-agent',
     '*/bundler.js',
   ],
@@ -35,8 +35,8 @@ const { metafile } = buildSync({
 });
 
 // An activity finds its script beside itself too.
-for (const file of readdirSync('src/activities', { recursive: true }).filter((name) => name.endsWith('.sh'))) {
-  copyFileSync(join('src/activities', file), join('dist', basename(file)));
+for (const file of readdirSync('src', { recursive: true }).filter((name) => name.endsWith('.sh'))) {
+  copyFileSync(join('src', file), join('dist', basename(file)));
 }
 
 const packages = new Set(

@@ -17,6 +17,12 @@ import { keepGpuStack } from './gpu/stack/reconcile.js';
 import { removeGpuStack } from './gpu/stack/remove.js';
 import { gpuStackStatus } from './gpu/stack/status.js';
 import { verifyGpu } from './gpu/verify-gpu.js';
+import { waitForKarpenter } from './karpenter/controller.js';
+import { installChart } from './karpenter/install.js';
+import { applyNodePools } from './karpenter/pools.js';
+import { removeNodePools, uninstallChart } from './karpenter/remove.js';
+import { excludeUpgrader, restoreUpgrader } from './karpenter/upgrader.js';
+import { verifyKarpenter } from './karpenter/verify.js';
 import { clearNode } from './nodes/clear.js';
 import { drain, liftCordons } from './nodes/drain.js';
 import { cordon, label, taint, uncordon } from './nodes/marks.js';
@@ -82,6 +88,14 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     slipwayScaleMonitoring: scaleMonitoring(policy),
     slipwayRemoveOsds: removeOsds(policy),
     slipwayRestoreOsds: restoreOsds(policy),
+    excludeUpgrader: excludeUpgrader(policy),
+    slipwayRestoreUpgrader: restoreUpgrader(policy),
+    slipwayInstallChart: installChart(policy),
+    slipwayWaitForKarpenter: waitForKarpenter(policy),
+    slipwayApplyNodePools: applyNodePools(policy),
+    slipwayVerifyKarpenter: verifyKarpenter(policy),
+    slipwayRemoveNodePools: removeNodePools(policy),
+    slipwayUninstallChart: uninstallChart(policy),
     slipwayDrain: drain(policy),
     slipwayLiftCordons: liftCordons(policy),
     slipwayClearNode: clearNode(policy),

@@ -1,10 +1,8 @@
 import type { Slipway } from '../client.js';
 import { localSettings, type TemporalSettings, temporalSettings } from '../connection.js';
-import type { Cluster } from '../contracts/cluster.js';
 import { digest } from '../credentials/documents.js';
-import { splitPaths } from '../credentials/kubeconfig-files.js';
-import { policyFromEnv } from '../credentials/policy.js';
 import { joinEmbedded } from '../local/embedded.js';
+import { policyFor } from './own-files.js';
 
 const LOCAL_QUEUE = 'slipway-local-';
 
@@ -17,22 +15,17 @@ export interface Backend {
   slipway: Slipway;
   settings: TemporalSettings;
   isEmbedded: boolean;
-  /** Serves a queue from this process until the command ends. */
-  serve: (taskQueue: string, cluster: Cluster) => Promise<void>;
+  /** Serves a queue from this process until the command ends, with the files that `input` names. */
+  serve: (taskQueue: string, input: unknown) => Promise<void>;
 }
 
-async function startLocalWorker(settings: TemporalSettings, { kubeconfig = '', context }: Cluster) {
+async function startLocalWorker(settings: TemporalSettings, input: unknown) {
   const [{ installRuntime }, { WorkerService }] = await Promise.all([
     import('../worker/runtime.js'),
     import('../worker/serve.js'),
   ]);
   installRuntime({});
-  // Others can reach this queue, so it opens only the kubeconfig and context of its own run.
-  const given = policyFromEnv();
-  const policy = given.allowedDirs
-    ? given
-    : { ...given, allowedDirs: [], trustedKubeconfig: { paths: splitPaths(kubeconfig), context } };
-  const service = new WorkerService(settings, policy);
+  const service = new WorkerService(settings, policyFor(input));
   const running = service.run();
   return () => (service.stop(), running);
 }
@@ -47,8 +40,8 @@ export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Pro
   let stopWorker: (() => Promise<void>) | undefined;
   try {
     const slipway = await Slipway.connect(settings);
-    const serve: Backend['serve'] = async (taskQueue, cluster) => {
-      stopWorker = await startLocalWorker({ ...settings, taskQueue }, cluster);
+    const serve: Backend['serve'] = async (taskQueue, input) => {
+      stopWorker = await startLocalWorker({ ...settings, taskQueue }, input);
     };
     return await use({ slipway, settings, isEmbedded: embedded !== undefined, serve });
   } finally {

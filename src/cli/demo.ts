@@ -8,7 +8,7 @@ import { type Run, Slipway } from '../client.js';
 import { localSettings } from '../connection.js';
 import { ControlPlane } from '../local/control-plane.js';
 import { Daemon } from '../local/daemon.js';
-import { findProgram } from '../local/programs.js';
+import { findProgram } from '../programs/find.js';
 import { SimulatedKubelet, type SimulatedNode } from '../local/simulated-kubelet.js';
 import { startTemporal } from '../local/temporal-server.js';
 import { DEMO_FAULTS } from './demo-faults.js';

@@ -1,5 +1,4 @@
 import type { Run } from '../client.js';
-import type { Cluster } from '../contracts/cluster.js';
 import { formatMs } from '../contracts/duration.js';
 import { type Backend, isLocalQueue, withBackend } from './backend.js';
 import { badInput } from './exit.js';
@@ -27,8 +26,7 @@ async function attach(backend: Backend, id: string, flags: Flags): Promise<{ run
   if (servesItself && flags.detach)
     throw badInput(`--detach needs a worker that stays, and ${id} has only this command`);
   // On a shared server anyone may have written the input, so only the user names the kubeconfig to open.
-  const cluster = backend.isEmbedded ? ((input as { cluster?: Cluster } | undefined)?.cluster ?? {}) : flags;
-  if (servesItself) await backend.serve(taskQueue, cluster);
+  if (servesItself) await backend.serve(taskQueue, backend.isEmbedded ? input : { cluster: flags });
   else if (isLocalQueue(taskQueue))
     say('This run is served by the job that started it. If that is gone, add --local-worker');
   return { run, servesItself };

@@ -1,17 +1,18 @@
-import { delimiter } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { prepare } from '../client/identity.js';
 import { temporalSettings } from '../connection.js';
-import type { Input, WorkflowName } from '../contracts/catalogue.js';
+import { catalogue, type WorkflowName } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
 import { duration, toMs } from '../contracts/duration.js';
 import { Failure } from '../contracts/failures.js';
-import { loadKubeconfigFiles, splitPaths } from '../credentials/kubeconfig-files.js';
+import { validate } from '../contracts/validate.js';
+import { loadKubeconfigFiles } from '../credentials/kubeconfig-files.js';
 import { type Backend, localQueue, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
 import { buildInput, type InputFlags, sealKeys } from './input.js';
 import { print, printJson, say } from './output.js';
+import { makePathsAbsolute } from './own-files.js';
 
 export interface StartFlags extends InputFlags {
   id?: string;
@@ -60,18 +61,18 @@ export async function start(workflow: WorkflowName, flags: StartFlags): Promise<
   const { input, isLocalPath } = await buildInput(workflow, flags);
   const sealTo = isLocalPath && !servesItself ? sealKeys(flags.sealTo) : undefined;
   // Bad input is refused before any server is started or asked.
-  await prepare(workflow, input, sealTo);
-  const cluster = input.cluster as Cluster;
-  // A rerun may start in another directory.
-  if (servesItself && cluster.kubeconfig) cluster.kubeconfig = splitPaths(cluster.kubeconfig).join(delimiter);
-  const context = servesItself ? await contextOf(cluster) : undefined;
+  validate(catalogue[workflow].input, input);
+  if (servesItself) makePathsAbsolute(input);
+  const prepared = await prepare(workflow, input, sealTo);
+  const cluster = input.cluster as Cluster | undefined;
+  const context = servesItself && cluster ? await contextOf(cluster) : undefined;
 
   await withBackend(async (backend) => {
-    const id = flags.id ?? (await backend.slipway.idOf(workflow, input as Input<WorkflowName>));
+    const id = flags.id ?? (await backend.slipway.idOfPrepared(prepared));
     const taskQueue = servesItself ? localQueue(id) : undefined;
     if (!taskQueue) await awaitWorker(backend, flags);
-    const run = await backend.slipway.start(workflow, input as Input<WorkflowName>, { id, taskQueue, sealTo });
-    if (taskQueue) await backend.serve(taskQueue, { ...cluster, context });
+    const run = await backend.slipway.startPrepared(prepared, { id, taskQueue });
+    if (taskQueue) await backend.serve(taskQueue, { ...input, cluster: { ...cluster, context } });
     announce(run, run.joined ? 'Joined' : 'Started');
     if (!flags.detach) process.exitCode = await follow(run, { json: flags.json, servesItself });
     else if (flags.json) printJson({ id, url: run.url, joined: run.joined });

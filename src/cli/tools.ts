@@ -7,6 +7,7 @@ import { HAPROXY_IMAGE } from '../contracts/endpoint.js';
 import { codeOf, Failure } from '../contracts/failures.js';
 import { mirror, onMirror, resolveImages } from '../contracts/gpu-images.js';
 import { PLUGIN_DEFAULTS, VERIFY_IMAGE } from '../contracts/gpu.js';
+import { PAUSE_IMAGE } from '../contracts/karpenter.js';
 import { dnsLabel, objectName } from '../contracts/names.js';
 import { clip, kebabCase } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
@@ -55,7 +56,14 @@ export function images(flags: object): void {
   const { driver, ...stack } = resolveImages({}, process.env);
   const { repository, version } = PLUGIN_DEFAULTS;
   for (const image of new Set(
-    [...Object.values(stack), `${repository}:${version}`, VERIFY_IMAGE, HOST_TASK_IMAGE, HAPROXY_IMAGE].sort(),
+    [
+      ...Object.values(stack),
+      `${repository}:${version}`,
+      VERIFY_IMAGE,
+      HOST_TASK_IMAGE,
+      HAPROXY_IMAGE,
+      PAUSE_IMAGE,
+    ].sort(),
   )) {
     print(registry ? `${image} ${onMirror(image, registry)}` : image);
   }

@@ -17,6 +17,7 @@ interface AnyInput extends NodeChoice {
 }
 
 export interface Prepared {
+  workflow: WorkflowName;
   defaultId: string;
   /** The id of a run that was started before its kubeconfig existed. */
   idWithoutFile: string;
@@ -76,6 +77,7 @@ export async function prepare(
   }
   const label = labelOf(cluster, server);
   const names = {
+    workflow,
     summary: `${workflow} on ${clip(label.replace(/[^\w.-]+/g, ' '), 100)}`,
     defaultId: idOf(label, place),
     idWithoutFile: idOf(labelOf(cluster, cluster.server), cluster),

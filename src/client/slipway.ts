@@ -60,9 +60,13 @@ export class Slipway {
     if (!isWorkflowName(workflow)) {
       throw new Failure('InvalidInput', 'UnknownWorkflow', `The workflow must be one of ${WORKFLOW_NAMES.join(', ')}`);
     }
-    const prepared = await prepare(workflow, input, options.sealTo);
-    const { id = await this.chooseId(prepared), taskQueue = this.temporal.settings.taskQueue } = options;
-    const { runId, joined } = await startOrJoin(this.temporal, { ...prepared, id, workflow, taskQueue });
+    return this.startPrepared(await prepare(workflow, input, options.sealTo), options);
+  }
+
+  /** @internal */
+  async startPrepared<R>(prepared: Prepared, options: StartOptions): Promise<Run<R>> {
+    const { id = await this.idOfPrepared(prepared), taskQueue = this.temporal.settings.taskQueue } = options;
+    const { runId, joined } = await startOrJoin(this.temporal, { ...prepared, id, taskQueue });
     return new Run(this.temporal, id, runId, joined);
   }
 
@@ -73,7 +77,7 @@ export class Slipway {
 
   /** The id that `start` uses by default. */
   async idOf<Name extends WorkflowName>(workflow: Name, input: Input<Name>): Promise<string> {
-    return this.chooseId(await prepare(workflow, input));
+    return this.idOfPrepared(await prepare(workflow, input));
   }
 
   /** The latest run of this id, open or closed. */
@@ -109,7 +113,8 @@ export class Slipway {
     return this.temporal.close();
   }
 
-  private async chooseId({ defaultId, idWithoutFile }: Prepared): Promise<string> {
+  /** @internal */
+  async idOfPrepared({ defaultId, idWithoutFile }: Prepared): Promise<string> {
     if (defaultId === idWithoutFile) return defaultId;
     try {
       const earlier = await this.temporal.call((client) => client.workflow.getHandle(idWithoutFile).describe());

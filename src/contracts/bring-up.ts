@@ -3,6 +3,7 @@ import { apiFindings, apiOptions } from './api.js';
 import { orFalse } from './cluster.js';
 import { stackFindings, stackOptions } from './gpu-stack.js';
 import { devicePluginFindings, devicePluginOptions, oneVersion, verification, verifyOptions } from './gpu.js';
+import { installFindings, installOptions, knownPool } from './karpenter.js';
 import { explicitTaintsForGpuReady, untaintFindings, untaintOptions } from './nodes.js';
 import { oneNodeChoice } from './selectors.js';
 
@@ -17,6 +18,7 @@ export const bringUpOptions = {
   untaint: orFalse(z.strictObject(untaintOptions).check(oneNodeChoice, explicitTaintsForGpuReady)).describe(
     'Remove taints, even where the cluster has workers',
   ),
+  karpenter: z.strictObject(installOptions).check(knownPool).optional().describe('Install Karpenter, last'),
 };
 
 export const oneGpuSection = z.refine<{ devicePlugin?: unknown; gpuStack?: unknown }>(
@@ -30,4 +32,5 @@ export const bringUpFindings = z.object({
   gpuStack: stackFindings.optional(),
   verify: verification.optional(),
   untaint: untaintFindings.optional(),
+  karpenter: installFindings.optional(),
 });

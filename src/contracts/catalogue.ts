@@ -6,6 +6,7 @@ import { runOptions } from './cluster.js';
 import * as endpoint from './endpoint.js';
 import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
+import * as karpenter from './karpenter.js';
 import * as removal from './node-removal.js';
 import * as nodes from './nodes.js';
 import { report } from './report.js';
@@ -208,6 +209,27 @@ export const catalogue = {
     result: result(storage.filesystemFindings.shape),
     rights: storage.toolboxRights,
     examples: ['--name rook-shared-fs'],
+  },
+  installKarpenter: {
+    description: 'Install Karpenter for Linode on a Rancher cluster, with its node class and pools',
+    input: input(karpenter.installOptions).check(karpenter.knownPool),
+    result: result(karpenter.installFindings.shape),
+    rights: karpenter.helmRights,
+    examples: ['-f karpenter.yaml --dry-run', '-f karpenter.yaml --verify'],
+  },
+  removeKarpenter: {
+    description: 'Remove Karpenter: its pools and their machines first, then its class and chart',
+    input: input(karpenter.removeOptions),
+    result: result({}),
+    rights: karpenter.helmRights,
+    examples: ['--dry-run'],
+  },
+  excludeUpgrader: {
+    description: "Keep Rancher's system agent upgrader off Karpenter's nodes",
+    input: input(karpenter.upgraderOptions),
+    result: result({}),
+    rights: karpenter.upgraderRights,
+    examples: ['', '--strategy instanceType'],
   },
   maintainCluster: {
     description: 'One pass of upkeep: each duty whose section is given',

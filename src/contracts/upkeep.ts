@@ -7,6 +7,7 @@ import { duration } from './duration.js';
 import { balancerOptions, balancerRights } from './endpoint.js';
 import { stackRights } from './gpu-stack.js';
 import { verifyOptions, verifyRights } from './gpu.js';
+import { upgraderOptions, upgraderRights } from './karpenter.js';
 import { dnsLabel, objectName } from './names.js';
 import { clearOptions, clearRights, purgeRights, purgeSettings } from './node-removal.js';
 import { APPLY, type Right } from './rights.js';
@@ -14,7 +15,15 @@ import { nodeSelector, oneNodeChoice } from './selectors.js';
 import { reconcileStorageOptions, replicationRange, storageRights } from './storage.js';
 import { taintPatterns } from './taints.js';
 
-export const DUTIES = ['deadNodes', 'storage', 'certs', 'internalLoadBalancer', 'monitoring', 'gpu'] as const;
+export const DUTIES = [
+  'deadNodes',
+  'storage',
+  'certs',
+  'internalLoadBalancer',
+  'monitoring',
+  'gpu',
+  'upgrader',
+] as const;
 export type Duty = (typeof DUTIES)[number];
 
 export const DAYS = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri', 'Sat', 'Sun'] as const;
@@ -103,6 +112,7 @@ export const upkeepOptions = {
       })
       .check(oneGpuSection),
   ).describe('Bring new GPU nodes to ready'),
+  upgrader: orFalse(z.strictObject(upgraderOptions)).describe("Keep excludeUpgrader's term in place"),
   window: timeWindow.optional(),
   timeout: timeout('2m', 'How long the first look at the cluster may take'),
 };
@@ -128,6 +138,7 @@ export const upkeepRights: Right[] = [
     stackRights,
     verifyRights,
   ].flat(),
+  ...upgraderRights,
   { resource: 'configmaps', verbs: APPLY, namespace: 'own' },
   ...['prometheuses', 'alertmanagers'].map((kind) => ({
     resource: `monitoring.coreos.com:${kind}`,

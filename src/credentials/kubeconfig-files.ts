@@ -15,8 +15,8 @@ export async function loadKubeconfigFiles(
   given: AccessPolicy,
 ): Promise<Selection> {
   const paths = splitPaths(list);
-  const trusted = paths.join() === given.trustedKubeconfig?.paths.join() ? given.trustedKubeconfig : undefined;
-  const policy = trusted ? {} : given;
+  const trusted = given.trustedKubeconfigs?.filter((one) => one.paths.join() === paths.join()) ?? [];
+  const policy = trusted.length > 0 ? {} : given;
   const files: Kubeconfig[] = [];
   let missing: Failure | undefined;
   for (const path of paths) {
@@ -31,8 +31,8 @@ export async function loadKubeconfigFiles(
   }
   if (missing && files.length === 0) throw missing;
   const select = (name: string | undefined) => selectContext(files, name, `The kubeconfig ${list}`);
-  const selection = select(context ?? trusted?.context);
-  if (trusted && selection.context !== select(trusted.context).context) {
+  const selection = select(context ?? trusted[0]?.context);
+  if (trusted.length > 0 && !trusted.some((one) => selection.context === (one.context ?? select(undefined).context))) {
     throw forbidden('another context of that kubeconfig', 'run the command with that --context');
   }
   return inlineFiles(selection, policy);

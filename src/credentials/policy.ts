@@ -6,8 +6,8 @@ import { Failure } from '../contracts/failures.js';
 export interface AccessPolicy {
   /** Paths must lie in these directories, links resolved. Without the list, any path goes. */
   allowedDirs?: string[] | undefined;
-  /** One kubeconfig that may be used wherever it lies, with the files that it names: only this context, else its current one. */
-  trustedKubeconfig?: { paths: string[]; context?: string | undefined } | undefined;
+  /** Kubeconfigs that may be used wherever they lie, with the files that they name: each only in its context, else its current one. */
+  trustedKubeconfigs?: { paths: string[]; context?: string | undefined }[] | undefined;
   allowInCluster?: boolean | undefined;
   /** Namespaces of the worker's own cluster whose Secrets may be referenced. */
   secretNamespaces?: string[] | undefined;

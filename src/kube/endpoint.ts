@@ -118,3 +118,40 @@ export async function toEndpoint(selection: Selection, override: string | undefi
     refused: issued?.forget,
   };
 }
+
+/** The same access as a kubeconfig, for another program. It holds the credential itself, and runs no plugin. */
+export function toKubeconfigText({ server, headers, tls, proxy }: Endpoint): string {
+  const toBase64 = (text: string | undefined) => text && Buffer.from(text).toString('base64');
+  const [scheme, credential = ''] = String(headers.Authorization ?? '').split(' ');
+  const [username, ...password] = scheme === 'Basic' ? Buffer.from(credential, 'base64').toString().split(':') : [];
+  const extras = Object.entries(headers).filter(([name]) => name.startsWith('Impersonate-Extra-'));
+  const cluster = {
+    server: displayServer(server),
+    'certificate-authority-data': toBase64(tls.ca),
+    'insecure-skip-tls-verify': tls.insecure,
+    'tls-server-name': tls.serverName,
+    'proxy-url': proxy,
+  };
+  const user = {
+    ...{ token: scheme === 'Bearer' ? credential : undefined, username, password: username && password.join(':') },
+    ...{ 'client-certificate-data': toBase64(tls.cert), 'client-key-data': toBase64(tls.key) },
+    ...{
+      as: headers['Impersonate-User'],
+      'as-uid': headers['Impersonate-Uid'],
+      'as-groups': headers['Impersonate-Group'],
+    },
+    'as-user-extra': Object.fromEntries(
+      extras.map(([name, values]) => [decodeURIComponent(name.slice('Impersonate-Extra-'.length)), values]),
+    ),
+  };
+  const name = 'slipway';
+  const contexts = [{ name, context: { cluster: name, user: name } }];
+  return JSON.stringify({
+    apiVersion: 'v1',
+    kind: 'Config',
+    'current-context': name,
+    contexts,
+    clusters: [{ name, cluster }],
+    users: [{ name, user }],
+  });
+}

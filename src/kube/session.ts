@@ -143,7 +143,8 @@ export class Session {
     }
   }
 
-  private async endpoint(): Promise<Endpoint> {
+  /** The current address and credential. */
+  async endpoint(): Promise<Endpoint> {
     if (!this.current || this.current.until <= Date.now()) {
       this.current = { endpoint: this.resolve(), until: Date.now() + ENDPOINT_LIFE_MS };
     }

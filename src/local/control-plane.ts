@@ -7,8 +7,8 @@ import { connect } from '../kube/access.js';
 import type { Kube } from '../kube/kube.js';
 import { defineKind } from '../kube/objects.js';
 import { Daemon, freePort } from './daemon.js';
-import { KUBERNETES_VERSION, type Program } from './pins.js';
-import { findProgram } from './programs.js';
+import { KUBERNETES_VERSION, type Program } from '../programs/pins.js';
+import { findProgram } from '../programs/find.js';
 
 const ServiceAccounts = defineKind('v1', 'ServiceAccount');
 

@@ -1,15 +1,13 @@
-import { spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
 import { Failure } from '../contracts/failures.js';
 import { clip } from '../contracts/text.js';
+import { spawnTethered } from '../programs/tethered.js';
 
-const TETHER = fileURLToPath(new URL('tether.sh', import.meta.url));
 const START_TIMEOUT_MS = 90_000;
 const handedOut = new Set<number>();
 
@@ -43,10 +41,9 @@ export class Daemon {
     env: NodeJS.ProcessEnv = process.env,
   ) {
     const log = openSync(logFile, 'a');
-    // In a process group of its own, so that Ctrl-C reaches us first and the server is still there for the clean-up.
-    const child = spawn('/bin/sh', [TETHER, program, ...args], { stdio: ['pipe', log, log], detached: true, env });
+    const { child, kill } = spawnTethered(program, args, ['ignore', log, log], env);
     closeSync(log);
-    this.release = () => child.stdin?.destroy();
+    this.release = kill;
     this.exited = once(child, 'exit').then(() => void (this.hasExited = true));
   }
 

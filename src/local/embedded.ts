@@ -7,8 +7,8 @@ import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { Failure, messageOf } from '../contracts/failures.js';
-import { stateDir } from './dirs.js';
-import { findProgram } from './programs.js';
+import { stateDir } from '../programs/dirs.js';
+import { findProgram } from '../programs/find.js';
 import type { TemporalAddress } from './temporal-server.js';
 
 const KEEPER = fileURLToPath(new URL('../../dist/local/keeper.js', import.meta.url));

@@ -9,7 +9,7 @@ import type { Kube } from '../kube/kube.js';
 import { Mirror } from '../kube/mirror.js';
 import { ConfigMaps, Events, fullName, Leases, nameOf, Nodes, type Pod, Pods, type Taint } from '../kube/objects.js';
 import type { ControlPlane } from './control-plane.js';
-import { KUBERNETES_VERSION } from './pins.js';
+import { KUBERNETES_VERSION } from '../programs/pins.js';
 import { type Fate, fateOf, type Machine, toPodStatus } from './simulated-pods.js';
 
 const TICK_MS = 50;

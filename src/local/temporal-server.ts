@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { Daemon, freePort } from './daemon.js';
-import { findProgram } from './programs.js';
+import { findProgram } from '../programs/find.js';
 
 /** By default the server paces each hand-off of a task by 50 ms, which suits a shared server and not a private one. */
 const UNPACED = [

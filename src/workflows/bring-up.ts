@@ -2,10 +2,12 @@ import { WAIT_FOR_API } from './api.js';
 import { defineWorkflow, type Runbook } from './define.js';
 import { DEPLOY_STACK } from './gpu-stack.js';
 import { DEPLOY_PLUGIN, verify, VERIFY } from './gpu.js';
+import { install, planInstall } from './karpenter.js';
 import { UNTAINT } from './nodes.js';
 
 export const bringUpRunbook: Runbook<'bringUp'> = async (run, input) => {
   run.plan(WAIT_FOR_API, input.gpuStack ? DEPLOY_STACK : DEPLOY_PLUGIN, ...(input.verify ? [VERIFY] : []), UNTAINT);
+  if (input.karpenter) planInstall(run, input.karpenter);
   // The steps before untaint must run under the very taints that it removes.
   const { taints: tolerateTaints, onlyGpuReady } = input.untaint || {};
 
@@ -30,10 +32,20 @@ export const bringUpRunbook: Runbook<'bringUp'> = async (run, input) => {
       await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
   } while (verified?.failure);
 
-  const found = [devicePlugin, gpuStack, verified, untaint].flatMap((step) =>
+  const karpenter = input.karpenter && (await install(run, input.karpenter));
+
+  const found = [devicePlugin, gpuStack, verified, untaint, karpenter].flatMap((step) =>
     step && !('skipped' in step && step.skipped) ? step.summary : [],
   );
-  return { summary: found.join('; ') || api.summary, api, devicePlugin, gpuStack, verify: verified, untaint };
+  return {
+    summary: found.join('; ') || api.summary,
+    api,
+    devicePlugin,
+    gpuStack,
+    verify: verified,
+    untaint,
+    karpenter,
+  };
 };
 
 export const bringUp = defineWorkflow('bringUp', bringUpRunbook);

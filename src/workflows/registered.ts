@@ -8,3 +8,4 @@ export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from '
 export { clearNode, cordon, drain, label, purgeNode, taint, uncordon, untaint } from './nodes.js';
 export { reconcileStorage, setReplication, waitForCephFilesystem } from './storage.js';
 export { maintainCluster } from './upkeep.js';
+export { excludeUpgrader, installKarpenter, removeKarpenter } from './karpenter.js';

@@ -6,6 +6,7 @@ import { rotate } from './certs.js';
 import { defineWorkflow } from './define.js';
 import { balance } from './endpoint.js';
 import { IndependentParts } from './independent.js';
+import { EXCLUDE_UPGRADER } from './karpenter.js';
 import { clear, purge } from './nodes.js';
 import type { ResultOf, Run } from './run.js';
 import { reconcile } from './storage.js';
@@ -78,6 +79,7 @@ const RUNBOOKS: { [Name in Duty]: (pass: Pass, section: Sections[Name]) => Promi
   internalLoadBalancer: ({ run }, section) => balance(run, section),
   monitoring: ({ run }, section) => run.step(MONITORING, section),
   gpu,
+  upgrader: ({ run }, section) => run.step(EXCLUDE_UPGRADER, section),
 };
 
 const perform = <Name extends Duty>(duty: Name, pass: Pass, section: Sections[Name]) => RUNBOOKS[duty](pass, section);

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { Nodes, RuntimeClasses } from '../../src/kube/objects.js';
-import { findProgram } from '../../src/local/programs.js';
+import { findProgram } from '../../src/programs/find.js';
 import { launch } from '../support/processes.js';
 import { hang, loseAnswer, writeTo } from '../support/proxy.js';
 import { blocked, CONTROL_PLANE, failureOf, textOf } from '../support/stack.js';

@@ -1,4 +1,4 @@
-import { fetchProgram } from '../../src/local/programs.js';
+import { fetchProgram } from '../../src/programs/find.js';
 
 /** A program that only the tests need, from conda-forge. */
 export function fromConda(name, conda) {

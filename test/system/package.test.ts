@@ -2,7 +2,7 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'nod
 import { delimiter, dirname, join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { parseAllDocuments } from 'yaml';
-import { findProgram } from '../../src/local/programs.js';
+import { findProgram } from '../../src/programs/find.js';
 import { fromConda } from '../support/extra-programs.js';
 import { launch, ROOT } from '../support/processes.js';
 import { useStack } from '../support/use-stack.js';

@@ -3,7 +3,7 @@ import type { Change } from '../../contracts/report.js';
 import { nameOf, OURS, type Secret, Secrets } from '../../kube/objects.js';
 import { roll, type Workload } from '../step/rollout.js';
 import type { Step } from '../step/step.js';
-import { patchObject, subjectOf } from '../step/writes.js';
+import { subjectOf } from '../step/writes.js';
 import {
   CERTIFICATE_MARK,
   certificatesIn,
@@ -24,6 +24,8 @@ const ENDS = ['contour', 'envoy'] as const;
 const DETAIL = 'a new CA, certificate and key';
 
 type Ends = Record<(typeof ENDS)[number], Secret>;
+
+const changeOf = (secret: Secret): Change => ({ action: 'configured', ...subjectOf(Secrets, secret), detail: DETAIL });
 
 /** Each end is judged by the other's trust, since that is what a handshake does. */
 export function contourRows(ends: Ends, renewBefore: string): CertificateRow[] {
@@ -52,9 +54,7 @@ async function stage(step: Step, namespace: string, ends: Ends): Promise<Secret>
     const { cert, key } = await issueLeaf(issuer, end, names, certificatesIn(ends[end], 'tls.crt')[0]);
     Object.assign(texts, { [`${end}.crt`]: cert, [`${end}.key`]: key });
   }
-  await step.intend(
-    ENDS.map((end): Change => ({ action: 'configured', ...subjectOf(Secrets, ends[end]), detail: DETAIL })),
-  );
+  await step.intend(ENDS.map((end) => changeOf(ends[end])));
   return step.kube.create(Secrets, { metadata: { namespace, name: STAGED, labels: OURS }, data: toData(texts) });
 }
 
@@ -91,8 +91,8 @@ export const rotateContourCerts = defineRotation('contour', "Contour's certifica
     for (const end of ENDS) {
       const data = toData(textsOf(end));
       if (Object.entries(data).some(([key, value]) => ends[end].data?.[key] !== value))
-        ends[end] = await patchObject(step, Secrets, ends[end], { data }, DETAIL, kube);
-      else step.ledger.record({ action: 'unchanged', ...subjectOf(Secrets, ends[end]) });
+        ends[end] = await kube.patch(Secrets, ends[end].metadata, { data });
+      step.ledger.record(changeOf(ends[end]));
     }
   }
   // After every single write, each end still trusts the other.

@@ -1,3 +1,4 @@
+import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { balancerOptions } from '../../contracts/endpoint.js';
@@ -21,9 +22,6 @@ import { refuseRancher } from './kubeadm-only.js';
 /** On a Node: the config that its HAProxy was seen to load, and the step that saw it. */
 const LOADED = 'slipway.dev/haproxy';
 const VALIDATE = 'printf %s "$1" >"$2"; haproxy -c -f "$2"; code=$?; rm "$2"; exit $code';
-/** Old workers finish their streams while new ones take over. */
-const RELOAD = 'rm -f "$1"; kill -USR2 1; for _ in $(seq 50); do [ -S "$1" ] && exit; sleep 0.2; done; exit 1';
-
 const input = z.strictObject({ ...target, ...balancerOptions });
 type Input = z.infer<typeof input>;
 
@@ -59,6 +57,7 @@ async function install(step: Step, node: string, balancer: Balancer, options: In
     pods: { kind: Pods, namespace: 'kube-system', fieldSelector: `metadata.name=haproxy-${node}` },
     nodes: { kind: Nodes, fieldSelector: `metadata.name=${node}` },
   };
+  const reload = await readFile(new URL('reload-haproxy.sh', import.meta.url), 'utf8');
   let hasReloaded = false;
   await waitUntil(step, queries, async ({ pods: [pod], nodes: [live] }) => {
     if (!live || !isReporting(live))
@@ -71,7 +70,7 @@ async function install(step: Step, node: string, balancer: Balancer, options: In
       const { exitCode, stderr } = await exec(step.kube, pod.metadata, 'haproxy', [
         'sh',
         '-c',
-        RELOAD,
+        reload,
         'reload',
         balancer.socket,
       ]);

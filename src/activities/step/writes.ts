@@ -59,10 +59,9 @@ export function patchObject<T extends KubeObject>(
   live: T,
   patch: Parameters<Kube['patch']>[2],
   detail: string,
-  kube = step.kube,
 ): Promise<T> {
   const change: Change = { action: 'configured', ...subjectOf(kind, live), detail };
-  return recordWrite(step, change, () => kube.patch(kind, live.metadata, patch, { dryRun: step.dryRun }));
+  return recordWrite(step, change, () => step.kube.patch(kind, live.metadata, patch, { dryRun: step.dryRun }));
 }
 
 async function createObject<T extends KubeObject>(step: Step, kind: Kind<T>, desired: T, verb: 'create' | 'apply') {

@@ -7,8 +7,8 @@ import { ServiceAccounts } from '../../../src/activities/gpu/stack/components.js
 import { HAPROXY_IMAGE } from '../../../src/contracts/endpoint.js';
 import { connect } from '../../../src/kube/access.js';
 import { isPodReady, Nodes } from '../../../src/kube/objects.js';
-import { KUBERNETES_VERSION } from '../../../src/local/pins.js';
-import { findProgram } from '../../../src/local/programs.js';
+import { KUBERNETES_VERSION } from '../../../src/programs/pins.js';
+import { findProgram } from '../../../src/programs/find.js';
 import { until } from '../processes.js';
 import { CONTROL_PLANE } from '../stack.js';
 import { baseArchive, buildArchive } from './images.js';

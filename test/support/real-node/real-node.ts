@@ -4,7 +4,7 @@ import { mkdirSync, openSync, readFileSync, readlinkSync, renameSync, symlinkSyn
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { isNodeReady } from '../../../src/kube/objects.js';
-import { findProgram } from '../../../src/local/programs.js';
+import { findProgram } from '../../../src/programs/find.js';
 import { until } from '../processes.js';
 import { PAUSE } from './images.js';
 

@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { connect as connectTcp, createServer } from 'node:net';
 import { connect } from 'node:tls';
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
@@ -14,6 +14,7 @@ import {
   tracesOf,
   verifyLater,
 } from '../../support/certificates.js';
+import { formsOf, installKarpenterKinds, karpenterInput, playKarpenter } from '../../support/karpenter.js';
 import { until } from '../../support/processes.js';
 import { hang, writeTo } from '../../support/proxy.js';
 import { BUSYBOX } from '../../support/real-node/images.js';
@@ -38,6 +39,20 @@ afterAll(() => stack.stop());
 async function containers(namespace = 'kube-system') {
   const pods = await stack.pods(namespace);
   return Object.fromEntries(pods.map((pod) => [nameOf(pod), pod.status.containerStatuses?.[0]?.containerID]));
+}
+
+/** The log of each task pod, read just before the pod goes. */
+function collectLogs() {
+  const logs = [];
+  stack.proxy.inject(
+    ({ method, url }) => method === 'DELETE' && url.includes('/pods/'),
+    async ({ seen, pass }) => {
+      const [, namespace, name] = /namespaces\/(.+)\/pods\/([^?]+)/.exec(seen.url);
+      logs.push(await stack.kube.log({ namespace, name }, {}));
+      await pass();
+    },
+  );
+  return logs;
 }
 
 async function servedDays({ address }) {
@@ -137,14 +152,7 @@ describe('certificates', () => {
     await putWorkload(stack, 'Deployment', 'kurl', 'registry', { image: BUSYBOX, nodeName: 'w1' });
     const [oldPod] = await until(async () => (await stack.pods('kurl')).some(isPodReady) && stack.pods('kurl'));
 
-    const logs = [];
-    stack.proxy.inject(
-      (seen) => seen.method === 'DELETE' && seen.url.includes('/pods/'),
-      async ({ seen, pass }) => {
-        logs.push(await stack.kube.log({ namespace: 'kurl', name: /pods\/([^?]+)/.exec(seen.url)[1] }, {}));
-        await pass();
-      },
-    );
+    const logs = collectLogs();
     const input = { targets: ['registry', 'kubeletClient'] };
     const run = await stack.begin('rotateCerts', input);
     expect([(await run.result()).rotated, logs]).toEqual([input.targets, ['', '']]);
@@ -172,6 +180,28 @@ describe('certificates', () => {
 
     expect((await stack.run('rotateCerts', input)).rotated).toEqual([]);
   });
+});
+
+it("installKarpenter reads the join details from a worker's RKE2 config, and shows them nowhere", async () => {
+  const dropIns = w1.path('/etc/rancher/rke2/config.yaml.d');
+  mkdirSync(dropIns, { recursive: true });
+  const [server, token] = ['https://198.51.100.7:9345', 'K10abcdef::node:the-agents-own-token'];
+  writeFileSync(
+    `${dropIns}/50-rancher.yaml`,
+    JSON.stringify({ server, token: 'outdated', 'node-label': ['a=b'] }, null, 2),
+    { mode: 0o600 },
+  );
+  writeFileSync(`${dropIns}/99-ours.yml`, `\uFEFFtoken: "${token}"\r\n`, { mode: 0o600 });
+  await installKarpenterKinds(stack);
+  const controller = playKarpenter(stack);
+  const logs = collectLogs();
+  const { join, ...input } = karpenterInput(stack, { values: { image: BUSYBOX } });
+  const run = await stack.begin('installKarpenter', input);
+  expect([(await run.result()).warnings, logs]).toEqual([[expect.stringContaining('Plan')], ['']]);
+  await controller.stop();
+  expect(await readSecret(stack, 'smart-scaler', 'karpenter')).toMatchObject({ server, token });
+  const seen = textOf(await stack.history(run)) + worker.stderr;
+  for (const form of [server, token].flatMap(formsOf)) expect(seen).not.toContain(form);
 });
 
 describe('the endpoint', () => {

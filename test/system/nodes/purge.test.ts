@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { readFileSync, statSync } from 'node:fs';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { isPodReady, Leases, Nodes } from '../../../src/kube/objects.js';
-import { findProgram } from '../../../src/local/programs.js';
+import { findProgram } from '../../../src/programs/find.js';
 import { baseArchive, buildArchive, BUSYBOX } from '../../support/real-node/images.js';
 import { BRIDGE, RealNode } from '../../support/real-node/real-node.js';
 import { until } from '../../support/processes.js';

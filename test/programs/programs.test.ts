@@ -7,8 +7,8 @@ import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { create } from 'tar';
 import { afterEach, beforeEach, expect, it, vi } from 'vitest';
-import { PINS } from '../../src/local/pins.js';
-import { findProgram } from '../../src/local/programs.js';
+import { PINS } from '../../src/programs/pins.js';
+import { findProgram } from '../../src/programs/find.js';
 
 const SCRIPT = '#!/bin/sh\necho fetched\n';
 const sha256 = (bytes) => createHash('sha256').update(bytes).digest('hex');

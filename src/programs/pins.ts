@@ -1,4 +1,5 @@
 export const KUBERNETES_VERSION = '1.34.3';
+const HELM_VERSION = '4.2.0';
 const TEMPORAL_VERSION = '1.7.0';
 /** The oldest line that etcd's makers build for every platform and that Kubernetes supports; conda-forge has 3.4. */
 const ETCD_RELEASE = 'v3.5.21';
@@ -57,6 +58,14 @@ export const PINS = {
       const base = `https://github.com/temporalio/cli/releases/download/v${TEMPORAL_VERSION}`;
       const url = `${base}/temporal_cli_${TEMPORAL_VERSION}_${os}_${arch}.tar.gz`;
       return { url, checksumsUrl: `${base}/checksums.txt`, member: 'temporal' };
+    },
+  },
+  helm: {
+    conda: `kubernetes-helm=${HELM_VERSION}`,
+    home: 'https://helm.sh/docs/intro/install/',
+    release(os, arch) {
+      const url = `https://get.helm.sh/helm-v${HELM_VERSION}-${os}-${arch}.tar.gz`;
+      return { url, checksumsUrl: `${url}.sha256sum`, member: `${os}-${arch}/helm` };
     },
   },
   etcd: etcd('etcd'),

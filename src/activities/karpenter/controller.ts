@@ -1,0 +1,64 @@
+import { z } from 'zod';
+import { target, timeout } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
+import { RELEASE } from '../../contracts/karpenter.js';
+import { few } from '../../contracts/text.js';
+import { type Deployment, Deployments, Events, isPodReady, nameOf, type Pod, Pods } from '../../kube/objects.js';
+import { defineActivity } from '../step/define.js';
+import { judgePending } from '../step/pending-pod.js';
+import { rolloutLag } from '../step/rollout.js';
+import { waitUntil } from '../step/wait.js';
+import { conditionOf, Definitions, findNodeClassKind, NODE_CLASS, NodePools } from './kinds.js';
+
+const { namespace } = RELEASE;
+const POOL_DEFINITION = 'nodepools.karpenter.sh';
+
+/** The vendor's names and labels are not published, so the controller is whatever Deployment the release made. */
+const isOfRelease = ({ metadata }: Deployment) => metadata.annotations?.['meta.helm.sh/release-name'] === RELEASE.name;
+
+const crashOf = ({ status }: Pod) =>
+  status?.containerStatuses?.find(({ state }) => state?.waiting?.reason === 'CrashLoopBackOff');
+
+export const waitForKarpenter = defineActivity(z.strictObject({ ...target, timeout: timeout('5m') }), async (step) => {
+  if (step.dryRun) return { summary: 'A dry run does not wait for the controller', skipped: true };
+  const definitions = { kind: Definitions, fieldSelector: `metadata.name=${POOL_DEFINITION}` };
+  await waitUntil(step, { definitions }, async ({ definitions: [pools] }) => {
+    const advice =
+      "Check that this is the vendor's chart for Rancher and Linode. Helm installs a chart's crds/ only once";
+    const isServed = pools && conditionOf(pools, 'Established')?.status === 'True';
+    if (!isServed) return { waitingFor: `the CRD of ${NodePools.kind}`, advice };
+    if (await findNodeClassKind(step.kube)) return { done: undefined };
+    return { waitingFor: `the CRD of ${NODE_CLASS.kind} in ${NODE_CLASS.group}`, advice, recheckMs: 300 };
+  });
+
+  const queries = {
+    deployments: { kind: Deployments, namespace, keep: isOfRelease },
+    pods: { kind: Pods, namespace },
+    events: { kind: Events, namespace },
+  };
+  return waitUntil(step, queries, ({ deployments, pods, events }) => {
+    if (deployments.length === 0)
+      return { waitingFor: `a Deployment of the release in ${namespace}`, advice: 'Check the chart and its values' };
+    if (deployments.every(({ spec }) => spec.replicas === 0))
+      throw new Failure(
+        'Unhealthy',
+        'ControllerStopped',
+        `${few(deployments.map(nameOf))} in ${namespace} is scaled to zero. Scale it up`,
+      );
+    const lags = deployments.flatMap((deployment) => rolloutLag(deployment) ?? []);
+    if (lags.length === 0) return { done: { summary: `Ready: ${few(deployments.map(nameOf))}` } };
+
+    // Its log is not quoted, since the controller knows the secrets.
+    const pod = pods.find(
+      (one) =>
+        !isPodReady(one) &&
+        !one.metadata.deletionTimestamp &&
+        deployments.some((owner) => nameOf(one).startsWith(nameOf(owner))),
+    );
+    const why = pod && (crashOf(pod) ? 'it keeps crashing' : judgePending(pod, events).detail);
+    return {
+      waitingFor: `the controller ${few(lags)}${pod ? `: ${nameOf(pod)}: ${why}` : ''}`,
+      advice: `See "kubectl -n ${namespace} describe pods", and their logs`,
+    };
+  });
+});

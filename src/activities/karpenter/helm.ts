@@ -1,0 +1,102 @@
+import { once } from 'node:events';
+import { mkdtemp, open, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { Failure } from '../../contracts/failures.js';
+import { RELEASE } from '../../contracts/karpenter.js';
+import { clip } from '../../contracts/text.js';
+import { toKubeconfigText } from '../../kube/endpoint.js';
+import { unlessAborted } from '../../kube/session.js';
+import { FIRST_EXTRA_FD, spawnTethered } from '../../programs/tethered.js';
+import type { Step } from '../step/step.js';
+import { redact } from './redact.js';
+
+const WATCHDOG_MS = 1000;
+/** By then the Helm of an attempt that Temporal has given up on is dead: its tether or its watchdog has killed it. */
+export const HELM_GONE_MS = 8000;
+
+/** HELM_DEBUG would print the values, and the others would choose another cluster or another store. */
+const UNSAFE_SETTING = /^(HELM_(DEBUG|DRIVER|KUBE|NAMESPACE)|KUBECONFIG$|SLIPWAY_|TEMPORAL_)/;
+const PASSING =
+  /unreachable|connection (refused|reset)|\bEOF\b|i\/o timeout|TLS handshake|currently unable|too many requests|etcdserver:|error on the server|client connection lost|transport connection broken|is in progress/i;
+
+export interface HelmCall {
+  args: string[];
+  /** Sent on standard input. */
+  values?: object;
+  secrets?: readonly string[];
+  /** It changes the cluster, so a cancel lets it finish. */
+  mustFinish?: boolean;
+}
+
+export async function withScratch<T>(use: (dir: string) => Promise<T>): Promise<T> {
+  const dir = await mkdtemp(join(tmpdir(), 'slipway-helm-'));
+  try {
+    return await use(dir);
+  } finally {
+    await rm(dir, { recursive: true, force: true });
+  }
+}
+
+/** Kills a Helm whose attempt Temporal no longer confirms, since the next attempt will take it for dead. */
+function watchOver(step: Step, kill: () => void): NodeJS.Timeout {
+  let misses = 0;
+  return setInterval(() => {
+    step.checkpoint().then(
+      () => (misses = 0),
+      () => !step.context.cancellationDetails?.cancelRequested && ++misses >= 3 && kill(),
+    );
+  }, WATCHDOG_MS);
+}
+
+async function spawnHelm(step: Step, dir: string, { args, values, mustFinish }: HelmCall) {
+  const program = await unlessAborted((await import('../../programs/find.js')).findProgram('helm'), step.signal);
+  const path = join(dir, 'kubeconfig');
+  const file = await open(path, 'wx+', 0o600);
+  // On Linux the credential is never in a file that has a name, so no crash can leave it behind.
+  const isNameless = process.platform === 'linux';
+  try {
+    if (isNameless) await rm(dir, { recursive: true });
+    await file.writeFile(toKubeconfigText(await step.kube.session.endpoint()));
+    const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !UNSAFE_SETTING.test(name)));
+    const settings = { KUBECONFIG: isNameless ? `/dev/fd/${FIRST_EXTRA_FD}` : path, HELM_NAMESPACE: RELEASE.namespace };
+    step.signal.throwIfAborted();
+    // What Helm prints on success holds the values.
+    const { child, kill } = spawnTethered(program, args, ['pipe', 'ignore', 'pipe', file.fd], { ...env, ...settings });
+    child.stdin?.on('error', () => {}).end(values && JSON.stringify(values));
+    const watchdog = mustFinish ? watchOver(step, kill) : undefined;
+    if (!mustFinish) step.signal.addEventListener('abort', kill);
+    try {
+      const [[code], said] = await Promise.all([
+        once(child, 'exit') as Promise<[number | null]>,
+        child.stderr && text(child.stderr),
+      ]);
+      return { code, said: said ?? '' };
+    } finally {
+      clearInterval(watchdog);
+      step.signal.removeEventListener('abort', kill);
+      kill();
+    }
+  } finally {
+    await file.close();
+  }
+}
+
+/** Runs the real Helm against the step's cluster. */
+export async function helm(step: Step, call: HelmCall): Promise<void> {
+  const [verb] = call.args;
+  step.waitingFor({ waitingFor: `helm ${verb}${call.mustFinish ? '. A cancel lets it finish' : ''}` });
+  const { code, said } = await withScratch((dir) => spawnHelm(step, dir, call));
+  if (code === 0) return step.waitingFor(undefined);
+  if (code === null || code > 128)
+    throw new Failure('Unhealthy', 'HelmKilled', `helm ${verb} was killed`, { patience: 'full' });
+  const error = said.slice(Math.max(0, said.lastIndexOf('\nError: ')));
+  const words = clip(redact(error.slice(0, 4000), call.secrets ?? []), 900);
+  throw new Failure('Unhealthy', 'HelmFailed', `helm ${verb} failed: ${words}`, {
+    patience: PASSING.test(error) ? 'full' : 'none',
+  });
+}
+
+/** Helm gives up before the step does, and then marks its revision as failed. */
+export const helmTimeout = ({ remainingMs }: Step) => `--timeout=${Math.max(1, Math.floor(remainingMs / 1000) - 2)}s`;

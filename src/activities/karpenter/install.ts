@@ -1,0 +1,110 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
+import { type InstallOptions, installOptions, RELEASE, SECRET_VALUES } from '../../contracts/karpenter.js';
+import type { Change } from '../../contracts/report.js';
+import { isRecord } from '../../contracts/text.js';
+import { type Node, Nodes } from '../../kube/objects.js';
+import { isControlPlane } from '../nodes/roles.js';
+import { defineActivity } from '../step/define.js';
+import { holdLock } from '../step/lock.js';
+import type { Step } from '../step/step.js';
+import { recordWrite } from '../step/writes.js';
+import { withChart } from './chart.js';
+import { helm, helmTimeout } from './helm.js';
+import { findJoinDetails, readSecretText } from './join.js';
+import { checkPools } from './pools.js';
+import { findRevision, isCurrent, isPending, labelsFor, recoverRelease, RELEASE_SUBJECT } from './release.js';
+import { checkExclusion } from './upgrader.js';
+
+type Secrets = Record<(typeof SECRET_VALUES)[number], string>;
+
+const byVersion = (a: string, b: string) => a.localeCompare(b, 'en', { numeric: true });
+
+/** The oldest server's, since a kubelet must not be newer than any API server. */
+export function chooseRke2Version(nodes: readonly Node[], given: string | undefined): string {
+  const versionsOf = (some: readonly Node[]) =>
+    some.map(({ status }) => status?.nodeInfo?.kubeletVersion ?? '').filter((version) => version.includes('+rke2'));
+  const [own = versionsOf(nodes).sort(byVersion)[0]] = versionsOf(nodes.filter(isControlPlane)).sort(byVersion);
+  const minorOf = (version: string) => Number(version.split('.')[1]);
+  if (given && own && minorOf(given) > minorOf(own))
+    throw new Failure(
+      'InvalidInput',
+      'BadField',
+      `nodeClass.rke2Version: ${given} is newer than the control plane's ${own}`,
+    );
+  const version = given ?? own;
+  if (version) return version;
+  throw new Failure(
+    'Unsupported',
+    'NotRke2',
+    'No node runs RKE2, so its version is unknown. Give nodeClass.rke2Version',
+  );
+}
+
+function valuesOf(given: InstallOptions['values'] = {}, secrets: Secrets): object {
+  const section = (value: unknown) => (isRecord(value) ? value : {});
+  const rancherLinode = section(given.rancherLinode);
+  const encoded = Object.fromEntries(SECRET_VALUES.map((key) => [key, Buffer.from(secrets[key]).toString('base64')]));
+  return { ...given, rancherLinode: { ...rancherLinode, cluster: { ...section(rancherLinode.cluster), ...encoded } } };
+}
+
+async function readLinodeSecrets(step: Step, options: InstallOptions) {
+  const linodeToken = (await readSecretText(step, 'linodeToken', options.linodeToken)).trim();
+  const rootPass = await readSecretText(step, 'rootPassword', options.rootPassword);
+  const { length } = [...rootPass];
+  if (length >= 11 && length <= 128) return { linodeToken, rootPass };
+  throw new Failure('InvalidInput', 'BadSecret', 'rootPassword: Linode wants 11 to 128 characters');
+}
+
+/** All that can be checked of the whole install is checked here, before Helm writes. */
+export const installChart = defineActivity(z.strictObject({ ...target, ...installOptions }), async (step, options) => {
+  const linode = await readLinodeSecrets(step, options);
+  const nodes = await step.kube.list({ kind: Nodes });
+  const rke2Version = chooseRke2Version(nodes, options.nodeClass.rke2Version);
+  if (options.upgrader !== false) await checkExclusion(step, nodes, options.upgrader?.strategy ?? 'nodePool');
+  await checkPools(step, { ...options, nodeClass: { ...options.nodeClass, rke2Version } });
+  let revision = await findRevision(step.kube);
+
+  return withChart(step, options.chart, async (path, digest) => {
+    const secrets = { ...linode, ...(await findJoinDetails(step, nodes, options)) };
+    const values = valuesOf(options.values, secrets);
+    const upgrade = (mustFinish: boolean, ...more: string[]) => {
+      const args = [
+        'upgrade',
+        '--install',
+        RELEASE.name,
+        path,
+        '--create-namespace',
+        '--reset-values',
+        '--values=-',
+        helmTimeout(step),
+      ];
+      return helm(step, { args: [...args, ...more], values, secrets: Object.values(secrets), mustFinish });
+    };
+    if (!isCurrent(revision, digest, values)) {
+      if (!isPending(revision)) await upgrade(false, '--dry-run=server');
+      await holdLock(step, 'a Helm release');
+      if (!step.dryRun) revision = await recoverRelease(step);
+    }
+    if (revision && isCurrent(revision, digest, values)) {
+      step.ledger.record({ action: 'unchanged', ...RELEASE_SUBJECT });
+      return { revision: revision.number, rke2Version, summary: `Revision ${revision.number} is current` };
+    }
+
+    const next = (revision?.number ?? 0) + 1;
+    const detail = `${step.dryRun ? 'would run ' : ''}helm upgrade --install`;
+    const change: Change = { action: revision ? 'configured' : 'created', ...RELEASE_SUBJECT, detail };
+    await recordWrite(step, change, async () => step.dryRun || upgrade(true, labelsFor(next, digest)));
+    const made = step.dryRun ? undefined : await findRevision(step.kube);
+    if (!step.dryRun && made?.status !== 'deployed')
+      throw new Failure('Unhealthy', 'HelmFailed', `Helm ended well, but the release is ${made?.status ?? 'missing'}`, {
+        patience: 'full',
+      });
+    return {
+      revision: made?.number ?? next,
+      rke2Version,
+      summary: `Revision ${made?.number ?? next} ${step.dryRun ? 'would be' : 'is'} deployed`,
+    };
+  });
+});

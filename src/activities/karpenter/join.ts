@@ -1,0 +1,149 @@
+import { isIPv6 } from 'node:net';
+import type { SecretReference } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
+import type { InstallOptions, Join } from '../../contracts/karpenter.js';
+import { decodeText } from '../../credentials/documents.js';
+import { connect, resolveSecret } from '../../kube/access.js';
+import { parseJson } from '../../kube/answers.js';
+import { fullName, internalAddresses, isNodeReady, nameOf, type Node, Secrets } from '../../kube/objects.js';
+import { byName } from '../nodes/choose.js';
+import { hasRole, isControlPlane, isLinux } from '../nodes/roles.js';
+import { withHostShell } from '../step/host-shell.js';
+import type { Step } from '../step/step.js';
+import { isKarpenterNode } from './kinds.js';
+import { mergeRke2Config, textSetting } from './rke2-config.js';
+
+const CONFIG_DIR = '/etc/rancher/rke2';
+const READ = new URL('read-rke2-config.sh', import.meta.url);
+
+interface Found {
+  server?: string | undefined;
+  token?: string | undefined;
+  isServerToken?: boolean;
+}
+
+/** Editors and `echo` add a line break, which must not be encoded with the secret. */
+export async function readSecretText(step: Step, field: string, reference: SecretReference): Promise<string> {
+  try {
+    const text = decodeText(await resolveSecret(reference, step.policy, step.signal)).replace(/[\r\n]+$/, '');
+    if (text.trim() && !/[\r\n]/.test(text)) return text;
+    throw new Failure('InvalidInput', 'BadSecret', 'must be one line that is not empty');
+  } catch (error) {
+    if (!(error instanceof Failure) || step.signal.aborted) throw error;
+    // Nothing is about to write this file, unlike an installer's kubeconfig.
+    const patience = error.type === 'NotFound' ? 'none' : error.patience;
+    throw new Failure(error.type, error.reason, `${field}: ${error.message}`, { patience });
+  }
+}
+
+async function fromRancher(step: Step, { cluster, name, namespace }: NonNullable<Join['rancher']>): Promise<Found> {
+  const kube = connect(cluster, step.policy, step.signal);
+  const address = { namespace, name: `${name}-rke-state` };
+  const state = await kube.find(Secrets, address);
+  if (!state) {
+    const message = `Rancher's cluster has no Secret ${fullName(address)}. Check join.rancher.name; an imported cluster has none`;
+    throw new Failure('NotFound', 'SecretMissing', message);
+  }
+  const plans = await kube.list({
+    ...{ kind: Secrets, namespace, fieldSelector: 'type=rke.cattle.io/machine-plan' },
+    labelSelector: `rke.cattle.io/cluster-name=${name}`,
+  });
+  const urls = byName(plans).flatMap(({ metadata: { labels = {}, annotations = {} } }) =>
+    // A machine with only etcd serves no agent.
+    labels['rke.cattle.io/etcd-role'] === 'true' && labels['rke.cattle.io/control-plane-role'] !== 'true'
+      ? []
+      : annotations['rke.cattle.io/join-url'] || [],
+  );
+  const [agent, server] = ['agentToken', 'serverToken'].map((key) =>
+    Buffer.from(state.data?.[key] ?? '', 'base64')
+      .toString()
+      .trim(),
+  );
+  return { server: urls[0], token: agent || server, isServerToken: !agent };
+}
+
+const isServer = (node: Node) => isControlPlane(node) || hasRole(node, 'etcd');
+
+function chooseSource(nodes: readonly Node[], named: string | undefined): Node {
+  const ready = byName(
+    nodes.filter(
+      (node) => isNodeReady(node) && isLinux(node) && (named ? nameOf(node) === named : !isKarpenterNode(node)),
+    ),
+  );
+  const rank = (node: Node) => 2 * Number(isServer(node)) + Number(!node.metadata.labels?.['rke.cattle.io/machine']);
+  const [best] = ready.sort((a, b) => rank(a) - rank(b));
+  if (best) return best;
+  throw new Failure(
+    'NotFound',
+    'NodeNotFound',
+    `No Ready Linux node${named ? ` named ${named}` : ''} has an RKE2 config to read. Give join.token`,
+  );
+}
+
+function fromHost(step: Step, source: Node, { hostTask }: InstallOptions): Promise<Found> {
+  const node = nameOf(source);
+  return withHostShell(step, { name: 'read-join', node, mounts: [{ path: CONFIG_DIR }] }, hostTask, async (shell) => {
+    async function read(...names: string[]) {
+      const lines = [...(await shell(READ, ...names)).matchAll(/^(\S*) (.+)$/gm)];
+      return new Map(lines.map(([, data = '', name = '']) => [name, Buffer.from(data, 'base64')]));
+    }
+    const config = mergeRke2Config(await read(), node);
+    async function tokenOf(key: string): Promise<string | undefined> {
+      const [token, file] = [textSetting(config, key), textSetting(config, `${key}-file`)];
+      if (token ?? !file) return token;
+      const content = file?.startsWith(`${CONFIG_DIR}/`) ? (await read(file)).get(file) : undefined;
+      if (content) return decodeText(content).trim();
+      throw new Failure(
+        'Unsupported',
+        'TokenFile',
+        `${node} has its ${key} in ${file}, which is missing or outside ${CONFIG_DIR}. Give join.token`,
+      );
+    }
+    const agent = await tokenOf('agent-token');
+    return {
+      server: textSetting(config, 'server'),
+      token: agent ?? (await tokenOf('token')),
+      isServerToken: !agent && isServer(source),
+    };
+  });
+}
+
+/** The first server has no `server` of its own, and port 6443 would be the wrong one. */
+export function serverFromNodes(nodes: readonly Node[]): string | undefined {
+  const ready = byName(nodes.filter((node) => isNodeReady(node) && !isKarpenterNode(node)));
+  const told = ready.flatMap(({ metadata: { annotations = {} } }) => {
+    const words = [parseJson(`{"words":${annotations['rke2.io/node-args']}}`)?.words].flat();
+    const url = words.includes('--server')
+      ? words[words.lastIndexOf('--server') + 1]
+      : parseJson(annotations['rke2.io/node-env'] ?? '')?.RKE2_URL;
+    return typeof url === 'string' ? url : [];
+  });
+  const [address] = ready.filter(isControlPlane).flatMap(internalAddresses);
+  return told[0] ?? (address && `https://${isIPv6(address) ? `[${address}]` : address}:9345`);
+}
+
+/** Where new nodes join, and with what. Use them in the same activity, and return neither. */
+export async function findJoinDetails(step: Step, nodes: readonly Node[], options: InstallOptions) {
+  const { join } = options;
+  const given = join.token && (await readSecretText(step, 'join.token', join.token)).trim();
+  let found: Found = {};
+  if (join.rancher && !(given && join.server)) found = await fromRancher(step, join.rancher);
+  else if (!given) found = await fromHost(step, chooseSource(nodes, join.node), options);
+
+  const [token, server] = [given ?? found.token, join.server ?? found.server ?? serverFromNodes(nodes)];
+  if (!token) throw new Failure('NotFound', 'NoJoinToken', 'No join token was found. Give join.token or join.rancher');
+  if (/^\*+$/.test(token))
+    throw new Failure(
+      'InvalidInput',
+      'MaskedToken',
+      "The join token is only asterisks, as RKE2 shows it in a Node's annotations. Give the real one",
+    );
+  if (!server?.startsWith('https://'))
+    throw new Failure('NotFound', 'NoJoinServer', 'No https address to join was found. Give join.server');
+  if (!given && found.isServerToken)
+    step.ledger.warn(
+      "Only the server token was found, so each new machine gets an administrator's rights. Give an agent token as join.token",
+    );
+  if (server.endsWith(':6443')) step.ledger.warn('The join address has the port 6443, and RKE2 nodes join on 9345');
+  return { server, token };
+}

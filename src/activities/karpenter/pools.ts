@@ -1,0 +1,139 @@
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
+import { type InstallOptions, installOptions } from '../../contracts/karpenter.js';
+import { toPattern } from '../../contracts/taints.js';
+import { clip, few } from '../../contracts/text.js';
+import { isOurs, type Kind, type KubeObject, MANAGED_BY, nameOf, OURS, type Taint } from '../../kube/objects.js';
+import { defineActivity } from '../step/define.js';
+import { diffObjects } from '../step/diff.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { converge, preview, retryConflicts } from '../step/writes.js';
+import { conditionOf, findNodeClassKind, isTrue, NODE_CLASS, type NodePool, NodePools } from './kinds.js';
+
+type Options = Pick<InstallOptions, 'regions' | 'nodeClass' | 'nodePools'>;
+
+/** A requirement of the pool's own replaces the default of the same key. The vendor has Linode's regions as zones. */
+export function poolManifest(
+  { name, labels, taints, requirements, expireAfter, ...rest }: Options['nodePools'][number],
+  options: Options,
+): NodePool {
+  const defaults = Object.entries({
+    'kubernetes.io/arch': ['amd64'],
+    'kubernetes.io/os': ['linux'],
+    'topology.kubernetes.io/zone': options.regions,
+  })
+    .filter(([key]) => !requirements.some((own) => own.key === key))
+    .map(([key, values]) => ({ key, operator: 'In', values }));
+  const spec = {
+    requirements: [...defaults, ...requirements],
+    nodeClassRef: { ...NODE_CLASS, name: options.nodeClass.name },
+    expireAfter,
+    taints: taints?.map((taint) => {
+      const { key, value, effect } = toPattern(taint);
+      return { key, value, effect } as Taint;
+    }),
+  };
+  return { metadata: { name, labels: OURS }, spec: { template: { metadata: labels && { labels }, spec }, ...rest } };
+}
+
+/** The class first, since a pool is not ready without it. A kind that the chart has yet to install is left undefined. */
+async function manifestsOf(
+  { kube }: Step,
+  options: Options,
+): Promise<{ name: string; kind: Kind<KubeObject> | undefined; desired: KubeObject }[]> {
+  const { name, ...spec } = options.nodeClass;
+  const [classes, pools] = await Promise.all([
+    findNodeClassKind(kube),
+    kube.snapshot({ kind: NodePools, optional: true }),
+  ]);
+  const nodeClass = { metadata: { name, namespace: classes?.namespace, labels: OURS }, spec };
+  const poolKind = pools.version === undefined ? undefined : NodePools;
+  return [
+    { name: NODE_CLASS.kind, kind: classes?.kind, desired: nodeClass },
+    ...options.nodePools.map((pool) => ({
+      name: NodePools.kind,
+      kind: poolKind,
+      desired: poolManifest(pool, options),
+    })),
+  ];
+}
+
+async function findOurs(
+  { kube }: Step,
+  kind: Kind<KubeObject>,
+  { metadata }: KubeObject,
+): Promise<KubeObject | undefined> {
+  const live = await kube.find(kind, metadata);
+  if (!live || isOurs(live)) return live;
+  const message = `The ${kind.kind} ${metadata.name} is not Slipway's, and a change may replace its machines. To hand it over, label it ${MANAGED_BY}=slipway`;
+  throw new Failure('Conflict', 'ManagedElsewhere', message);
+}
+
+/** Asks the server, where it already has the kinds, whether it would take the class and the pools. */
+export async function checkPools(step: Step, options: Options): Promise<void> {
+  for (const { kind, desired } of await manifestsOf(step, options)) {
+    const live = kind && (await findOurs(step, kind, desired));
+    if (kind && live) await preview(step, kind, desired, live);
+    else if (kind && !desired.metadata.namespace) await step.kube.create(kind, desired, { dryRun: true });
+  }
+}
+
+export function whyPoolNotReady(pool: NodePool): string | undefined {
+  if (isTrue(pool, 'Ready')) return undefined;
+  const conditions = ['ValidationSucceeded', 'NodeClassReady', 'Ready'].flatMap(
+    (type) => conditionOf(pool, type) ?? [],
+  );
+  const blocker =
+    conditions.find(({ status }) => status === 'False') ?? conditions.find(({ status }) => status !== 'True');
+  if (!blocker) return `no controller answers: none runs, or it does not know ${NODE_CLASS.kind}.${NODE_CLASS.group}`;
+  return clip(
+    `${blocker.type} is ${blocker.status}: ${[blocker.reason, blocker.message].filter(Boolean).join(': ')}`,
+    300,
+  );
+}
+
+const { regions, nodeClass, nodePools, timeout } = installOptions;
+
+export const applyNodePools = defineActivity(
+  z.strictObject({ ...target, regions, nodeClass, nodePools, timeout }),
+  async (step, options) => {
+    for (const { name, kind, desired } of await manifestsOf(step, options)) {
+      if (kind)
+        await retryConflicts(step, async () => converge(step, kind, desired, await findOurs(step, kind, desired)));
+      else if (step.dryRun)
+        step.ledger.record({
+          action: 'created',
+          kind: name,
+          name: nameOf(desired),
+          diff: diffObjects(undefined, desired),
+          unchecked: true,
+        });
+      else throw new Failure('NotFound', 'KindMissing', `The API server does not serve ${name}`, { patience: 'brief' });
+    }
+    const names = options.nodePools.map(({ name }) => name);
+    if (step.dryRun) return { summary: `Pools that would be applied: ${few(names)}` };
+
+    return waitUntil(step, { pools: { kind: NodePools } }, ({ pools }) => {
+      const wanted = pools.filter((pool) => names.includes(nameOf(pool)));
+      if (wanted.length < names.length)
+        throw new Failure('Conflict', 'Deleted', 'Someone deleted a NodePool that this run had just applied');
+      const invalid = wanted.find((pool) => conditionOf(pool, 'ValidationSucceeded')?.status === 'False');
+      if (invalid)
+        throw new Failure(
+          'InvalidInput',
+          'PoolInvalid',
+          `Karpenter refuses the NodePool ${nameOf(invalid)}: ${whyPoolNotReady(invalid)}`,
+        );
+      const lags = wanted.filter(whyPoolNotReady).map((pool) => `${nameOf(pool)} (${whyPoolNotReady(pool)})`);
+      if (lags.length > 0) return { waitingFor: `the NodePool ${few(lags)}`, advice: "Read the controller's log" };
+      const left = pools.filter((pool) => isOurs(pool) && !wanted.includes(pool)).map(nameOf);
+      if (left.length > 0)
+        step.ledger.warn(
+          `The NodePool ${few(left)} is no longer in the input, and stays: deleting it removes its machines`,
+        );
+      return { done: { summary: `Ready pools: ${few(names)}` } };
+    });
+  },
+);

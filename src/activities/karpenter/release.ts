@@ -1,0 +1,82 @@
+import { gunzipSync } from 'node:zlib';
+import { Failure } from '../../contracts/failures.js';
+import { RELEASE } from '../../contracts/karpenter.js';
+import { canonical } from '../../contracts/text.js';
+import { parseJson } from '../../kube/answers.js';
+import type { Kube } from '../../kube/kube.js';
+import { fullName, type Secret, Secrets } from '../../kube/objects.js';
+import type { Step } from '../step/step.js';
+import { waitUntil } from '../step/wait.js';
+import { HELM_GONE_MS } from './helm.js';
+
+/** Helm hands a revision's labels on to the next, whoever makes it. So ours names the one revision that it is about. */
+const MADE_LABEL = 'slipway.dev/revision';
+const CHART_LABEL = 'slipway.dev/chart';
+
+const revisions = { kind: Secrets, namespace: RELEASE.namespace, labelSelector: `owner=helm,name=${RELEASE.name}` };
+
+export const RELEASE_SUBJECT = { kind: 'HelmRelease', ...RELEASE };
+
+export interface Revision {
+  secret: Secret;
+  number: number;
+  status: string;
+  isOurs: boolean;
+}
+
+function latestOf(secrets: readonly Secret[]): Revision | undefined {
+  const all = secrets.map((secret) => {
+    const { version, status = '', [MADE_LABEL]: made } = secret.metadata.labels ?? {};
+    return { secret, number: Number(version), status, isOurs: made === version };
+  });
+  return all.sort((a, b) => b.number - a.number)[0];
+}
+
+export const isPending = (revision: Revision | undefined) => revision?.status.startsWith('pending') ?? false;
+
+/** The newest revision. It throws if someone else's Helm has that one in hand. */
+export async function findRevision(kube: Kube): Promise<Revision | undefined> {
+  return refuseOthers(latestOf(await kube.list(revisions)));
+}
+
+function refuseOthers(revision: Revision | undefined): Revision | undefined {
+  if (!revision || !isPending(revision) || revision.isOurs) return revision;
+  const message = `Revision ${revision.number} of the release ${fullName(RELEASE)} is ${revision.status}, and not Slipway's. If its Helm is gone, delete the Secret ${fullName(revision.secret.metadata)}`;
+  throw new Failure('Conflict', 'ReleasePending', message);
+}
+
+export function labelsFor(number: number, chartDigest: string): string {
+  return `--labels=${MADE_LABEL}=${number},${CHART_LABEL}=${chartDigest}`;
+}
+
+/** The values are compared where Helm keeps them: a digest of secrets in a label could be guessed at. */
+export function isCurrent(revision: Revision | undefined, chartDigest: string, values: object): boolean {
+  if (
+    revision?.status !== 'deployed' ||
+    !revision.isOurs ||
+    revision.secret.metadata.labels?.[CHART_LABEL] !== chartDigest
+  )
+    return false;
+  try {
+    const packed = Buffer.from(Buffer.from(revision.secret.data?.release ?? '', 'base64').toString(), 'base64');
+    return canonical(parseJson(gunzipSync(packed).toString())?.config) === canonical(values);
+  } catch {
+    return false;
+  }
+}
+
+/** A pending revision is Helm's lock, and never expires. Call this with the cluster lock, which rules out other runs. */
+export async function recoverRelease(step: Step): Promise<Revision | undefined> {
+  const since = Date.now();
+  return waitUntil(step, { secrets: revisions }, async ({ secrets }) => {
+    const revision = refuseOthers(latestOf(secrets));
+    if (!revision || !isPending(revision)) return { done: revision };
+    const waitingFor = `Slipway's earlier Helm to be gone: it left revision ${revision.number} ${revision.status}`;
+    if (Date.now() - since < HELM_GONE_MS) return { waitingFor, recheckMs: 500 };
+    if (await step.kube.delete(Secrets, revision.secret, { ifUnchanged: true }))
+      step.ledger.warn(
+        `Revision ${revision.number} was left ${revision.status} by a Helm that was killed, and has been dropped`,
+      );
+    return { waitingFor };
+  });
+}

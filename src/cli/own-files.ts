@@ -1,0 +1,39 @@
+import { delimiter, resolve } from 'node:path';
+import { isRecord } from '../contracts/text.js';
+import { splitPaths } from '../credentials/kubeconfig-files.js';
+import { type AccessPolicy, policyFromEnv } from '../credentials/policy.js';
+
+type Holder = Record<string, unknown>;
+
+/** These hold a user's own keys, which mean nothing to Slipway. */
+const FREE_FORM = ['values', 'labels', 'set', 'nodeSelector'];
+
+/** Each field of an input that is a path on the worker. */
+function pathFields(value: unknown): { holder: Holder; key: string; path: string }[] {
+  if (Array.isArray(value)) return value.flatMap(pathFields);
+  if (!isRecord(value)) return [];
+  return Object.entries(value).flatMap(([key, path]) => {
+    if (typeof path !== 'string') return FREE_FORM.includes(key) ? [] : pathFields(path);
+    return ['kubeconfig', 'file', 'chart'].includes(key) && !path.includes('://') ? [{ holder: value, key, path }] : [];
+  });
+}
+
+/** For a run that this command serves itself: a rerun may start in another directory. */
+export function makePathsAbsolute(input: unknown): void {
+  for (const { holder, key, path } of pathFields(input))
+    holder[key] = key === 'kubeconfig' ? splitPaths(path).join(delimiter) : resolve(path);
+}
+
+/** Others can reach a local worker's queue, so it opens only the files, and the contexts, of its own run. */
+export function policyFor(input: unknown): AccessPolicy {
+  const given = policyFromEnv();
+  if (given.allowedDirs) return given;
+  const fields = pathFields(input);
+  return {
+    ...given,
+    allowedDirs: fields.filter(({ key }) => key !== 'kubeconfig').map(({ path }) => path),
+    trustedKubeconfigs: fields
+      .filter(({ key }) => key === 'kubeconfig')
+      .map(({ holder, path }) => ({ paths: splitPaths(path), context: holder.context as string | undefined })),
+  };
+}

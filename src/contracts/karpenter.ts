@@ -1,0 +1,224 @@
+import { z } from 'zod';
+import { cluster, orFalse, secretReference, timeout } from './cluster.js';
+import { hostTaskOptions } from './disruption.js';
+import { duration } from './duration.js';
+import { image } from './gpu.js';
+import { dnsLabel, labelKey, labelValue, objectName } from './names.js';
+import { type Right, WATCH } from './rights.js';
+import { effect, parseTaint } from './taints.js';
+import { isRecord } from './text.js';
+
+export const RELEASE = { name: 'karpenter', namespace: 'smart-scaler' };
+export const SECRET_VALUES = ['server', 'token', 'rootPass', 'linodeToken'] as const;
+export const PAUSE_IMAGE = 'registry.k8s.io/pause:3.10';
+
+const url = (schemes: string, example: string) =>
+  z
+    .string()
+    .max(2000)
+    .regex(new RegExp(`^(${schemes})://[^\\s@/]+(/\\S*)?$`), `must be a URL without a password, such as ${example}`);
+
+const chart = z.union([
+  z
+    .string()
+    .max(4096)
+    .regex(/^(?!\w+:\/\/[^/]*@)[^\s-][^\p{Cc}]*$/u, 'must be a path, or a URL without a password'),
+  z.strictObject({
+    repository: url('https?|oci', 'https://charts.example.com'),
+    name: objectName,
+    version: z
+      .string()
+      .regex(/^v?\d[\w.+-]{0,100}$/, 'must be a version, such as 1.2.3')
+      .optional(),
+  }),
+]);
+
+export type Chart = z.infer<typeof chart>;
+
+const values = z.record(z.string(), z.unknown()).superRefine(({ rancherLinode }, context) => {
+  const given = isRecord(rancherLinode) ? rancherLinode.cluster : rancherLinode;
+  for (const key of SECRET_VALUES.filter((one) => isRecord(given) && given[one]))
+    context.addIssue({
+      code: 'custom',
+      path: ['rancherLinode', 'cluster', key],
+      message: 'is a secret: give it by reference, in its own field',
+    });
+  if (given !== undefined && !isRecord(given))
+    context.addIssue({ code: 'custom', path: ['rancherLinode'], message: 'must be a map of maps' });
+});
+
+const join = z
+  .strictObject({
+    server: url('https', 'https://rke2.example.com:9345')
+      .optional()
+      .describe('Where new nodes join; by default found out'),
+    token: secretReference.optional(),
+    rancher: z
+      .strictObject({
+        cluster,
+        name: objectName.describe("This cluster's name in Rancher"),
+        namespace: dnsLabel.default('fleet-default').describe('Its namespace there'),
+      })
+      .optional(),
+    node: objectName.optional().describe('The node whose config to read; by default a Ready worker'),
+  })
+  .refine(({ rancher, node }) => !(rancher && node), { path: ['node'], error: 'give node or rancher, not both' })
+  .prefault({});
+
+export type Join = z.infer<typeof join>;
+
+const nodeClass = z.strictObject({
+  name: objectName.default('default').describe('Name of the LinodeNodeClass'),
+  imageName: z
+    .string()
+    .regex(/^\S+\/\S+$/, 'must be a Linode image, such as linode/ubuntu22.04')
+    .describe("The machines' image"),
+  rke2Version: z
+    .string()
+    .regex(/^v\d+\.\d+\.\d+\+rke2r\d+$/, 'must be such as v1.30.7+rke2r1')
+    .optional()
+    .describe("By default the cluster's own"),
+  privateIP: z.boolean().default(true).describe('Give each machine a private address'),
+  scriptUrl: url('https', 'https://get.rke2.io').optional().describe("RKE2's install script"),
+  subnetID: z.int().min(1).optional().describe("A VPC's subnet"),
+  firewallID: z.int().min(1).optional().describe('A Cloud Firewall'),
+});
+
+const poolKey = labelKey.refine(
+  (key) =>
+    key !== 'kubernetes.io/hostname' && (!/(^|\.)karpenter\.sh\//.test(key) || key === 'karpenter.sh/capacity-type'),
+  'is a label that Karpenter keeps for itself',
+);
+
+const requirement = z
+  .strictObject({
+    key: poolKey,
+    operator: z.enum(['In', 'NotIn', 'Exists', 'DoesNotExist', 'Gt', 'Lt', 'Gte', 'Lte']).default('In'),
+    values: z.array(labelValue).optional(),
+    minValues: z.int().min(1).max(50).optional(),
+  })
+  .superRefine(({ operator, values = [], minValues = 1 }, context) => {
+    const refuse = (message: string) => context.addIssue({ code: 'custom', path: ['values'], message });
+    if (operator === 'In' && values.length < minValues) refuse(`must have at least ${minValues}`);
+    if (/^[GL]t/.test(operator) && !/^\d+$/.test(values.join(' '))) refuse('must be one whole number');
+  });
+
+const poolDuration = z
+  .string()
+  .regex(/^((\d+[smh])+|Never)$/, 'must be whole hours, minutes or seconds, such as 720h, or Never');
+const quantity = z.union([
+  z.int().min(0),
+  z.string().regex(/^\d+(\.\d+)?([KMGTPE]i|[mkMGTPE])?$/, 'must be a quantity, such as "64" or "512Gi"'),
+]);
+
+function isTaintToAdd(text: string): boolean {
+  try {
+    const taint = parseTaint(text);
+    return !taint.remove && taint.effect !== undefined;
+  } catch {
+    return false;
+  }
+}
+
+const poolTaint = z.union([
+  z.string().refine(isTaintToAdd, 'must be key=value:Effect or key:Effect'),
+  z.strictObject({ key: labelKey, value: labelValue.optional(), effect }),
+]);
+
+const nodePool = z.strictObject({
+  name: dnsLabel.default('default'),
+  limits: z
+    .record(labelKey, quantity)
+    .refine((limits) => Object.keys(limits).length > 0, 'must not be empty: a pool buys machines'),
+  requirements: z.array(requirement).max(90).default([]),
+  expireAfter: poolDuration.default('720h'),
+  disruption: z
+    .strictObject({
+      consolidationPolicy: z
+        .enum(['WhenEmpty', 'WhenEmptyOrUnderutilized', 'Balanced'])
+        .default('WhenEmptyOrUnderutilized'),
+      consolidateAfter: poolDuration.default('2m'),
+      budgets: z
+        .array(
+          z.strictObject({
+            nodes: z.string().regex(/^((100|\d{1,2})%|\d+)$/, 'must be a count or a percentage, as text'),
+            ...{
+              schedule: z.string().optional(),
+              duration: z.string().optional(),
+              reasons: z.array(z.string()).optional(),
+            },
+          }),
+        )
+        .max(50)
+        .optional(),
+    })
+    .prefault({}),
+  labels: z.record(poolKey, labelValue).optional(),
+  taints: z.array(poolTaint).max(50).optional(),
+  weight: z.int().min(1).max(100).optional(),
+});
+
+export const upgraderOptions = {
+  strategy: z
+    .enum(['nodePool', 'instanceType'])
+    .default('nodePool')
+    .describe("The term to add: no pool's label, or the runbook's instance type"),
+  settle: duration.default('3s').describe('How long to watch for a revert after the change'),
+  timeout: timeout('2m'),
+};
+
+export const verifyPoolOptions = {
+  nodePool: dnsLabel.optional().describe('The pool to try; by default the first'),
+  image: image.default(PAUSE_IMAGE).describe("The pod's image"),
+  timeout: timeout('15m', 'How long the machine may take'),
+};
+
+export const installOptions = {
+  chart: chart.describe('A directory, an archive, an oci:// or https:// reference, or { repository, name, version }'),
+  linodeToken: secretReference,
+  rootPassword: secretReference,
+  regions: z.array(dnsLabel).min(1, 'must not be empty').max(50).describe("Linode's regions, such as de-fra-2"),
+  nodeClass,
+  nodePools: z
+    .array(nodePool)
+    .min(1, 'must not be empty')
+    .max(50)
+    .refine(
+      (pools) => new Set(pools.map(({ name }) => name)).size === pools.length,
+      'must each have a name of their own',
+    )
+    .describe('The NodePools, each with its limits; give them in a file'),
+  join,
+  values: values.optional().describe("The chart's other values"),
+  upgrader: orFalse(z.strictObject(upgraderOptions)).describe('Options of excludeUpgrader'),
+  verify: orFalse(z.strictObject(verifyPoolOptions)).describe(
+    'Prove it with a pod that needs a new node. That buys a machine',
+  ),
+  hostTask: hostTaskOptions,
+  timeout: timeout('5m', 'How long each step may take'),
+};
+
+export type InstallOptions = z.infer<z.ZodObject<typeof installOptions>>;
+
+export const knownPool = z.refine<Pick<InstallOptions, 'verify' | 'nodePools'>>(
+  ({ verify, nodePools }) => !verify || !verify.nodePool || nodePools.some(({ name }) => name === verify.nodePool),
+  { path: ['verify', 'nodePool'], error: 'must be one of nodePools' },
+);
+
+export const installFindings = z.object({
+  revision: z.int().describe("The Helm release's"),
+  verifiedNode: z.string().optional().describe('The node that Karpenter made for the test pod'),
+});
+
+export const removeOptions = {
+  allowInUse: z.boolean().optional().describe('Remove it although its nodes run workloads'),
+  timeout: timeout('15m', 'How long each step may take'),
+};
+
+export const upgraderRights: Right[] = [
+  { resource: 'nodes', verbs: ['list'] },
+  { resource: 'upgrade.cattle.io:plans', verbs: [...WATCH, 'patch'] },
+];
+
+/** A chart may make any object, roles among them. */
+export const helmRights: Right[] = [{ resource: '*:*', verbs: ['*'] }];

@@ -1,0 +1,298 @@
+import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { dirname, relative } from 'node:path';
+import { afterAll, beforeAll, beforeEach, describe, expect, it } from 'vitest';
+import { NodeClaims, NodePools } from '../../src/activities/karpenter/kinds.js';
+import { nameOf, Secrets } from '../../src/kube/objects.js';
+import { findProgram } from '../../src/programs/find.js';
+import { putSecret, readSecret } from '../support/certificates.js';
+import { fromConda } from '../support/extra-programs.js';
+import {
+  addClaim,
+  CHART,
+  formsOf,
+  installKarpenterKinds,
+  KARPENTER_KINDS,
+  karpenterInput,
+  LINUX,
+  NodeClasses,
+  planTerms,
+  playKarpenter,
+  putPlan,
+  SECRETS,
+  setConditions,
+} from '../support/karpenter.js';
+import { slipway, until } from '../support/processes.js';
+import { hang, writeTo } from '../support/proxy.js';
+import { blocked, failureOf, textOf } from '../support/stack.js';
+import { useStack } from '../support/use-stack.js';
+
+const ENV = { HELM_DEBUG: '1' };
+const stack = useStack({ kinds: KARPENTER_KINDS, worker: ENV });
+const SERVER = 'https://127.0.0.1:9345';
+const NOT_KARPENTERS = { key: 'karpenter.sh/nodepool', operator: 'DoesNotExist' };
+let controller;
+
+beforeAll(async () => {
+  await Promise.all([installKarpenterKinds(stack), findProgram('helm')]);
+  controller = playKarpenter(stack);
+});
+beforeEach(async () => {
+  controller.isOn = true;
+  await stack.addNode('cp', { labels: { 'node-role.kubernetes.io/control-plane': 'true' } });
+  await putPlan(stack);
+});
+afterAll(() => controller.stop());
+
+const install = (more) => stack.begin('installKarpenter', karpenterInput(stack, more));
+const installed = async (more) => (await install(more)).result();
+const revisions = async () =>
+  (await stack.kube.list({ kind: Secrets, labelSelector: 'owner=helm' })).map(
+    ({ metadata: { labels } }) => `${labels.version} ${labels.status}`,
+  );
+
+function expectNoSecret(...texts) {
+  for (const form of [SERVER, ...Object.values(SECRETS)].flatMap(formsOf)) expect(texts.join()).not.toContain(form);
+}
+
+function descendantsOf(pid) {
+  const children = execFileSync('ps', ['-e', '-o', 'ppid=,pid='], { encoding: 'utf8' })
+    .split('\n')
+    .map((row) => row.trim().split(/\s+/).map(Number));
+  const below = (parent) =>
+    children.filter(([ppid]) => ppid === parent).flatMap(([, child]) => [child, ...below(child)]);
+  return below(pid);
+}
+
+it('installs in order, encodes each secret once, shows none, and then makes no new revision', async () => {
+  const planned = await installed({ dryRun: true });
+  expect([planned.changes.map(({ kind }) => kind).filter((kind) => kind !== 'Step'), stack.proxy.writes()]).toEqual([
+    ['HelmRelease', 'Plan', 'LinodeNodeClass', 'NodePool'],
+    [],
+  ]);
+
+  const pools = [
+    {
+      limits: { cpu: 8 },
+      taints: ['gpu=yes:NoSchedule'],
+      labels: { team: 'a' },
+      requirements: [{ key: 'kubernetes.io/arch', values: ['arm64'] }],
+    },
+  ];
+  const run = await install({ nodePools: pools });
+  expect(await run.result()).toMatchObject({ revision: 1, counts: { created: 3, configured: 1 } });
+  expect(stack.proxy.writes().flatMap((write) => /plans|linodenodeclasses\/|nodepools/.exec(write) ?? [])).toEqual([
+    'plans',
+    'linodenodeclasses/',
+    'nodepools',
+  ]);
+  expect([await readSecret(stack, 'smart-scaler', 'karpenter'), await planTerms(stack)]).toEqual([
+    { ...SECRETS, server: SERVER },
+    [LINUX, NOT_KARPENTERS],
+  ]);
+  expect((await stack.kube.find(NodePools, { name: 'default' })).spec).toMatchObject({
+    ...{ limits: { cpu: 8 }, disruption: { consolidationPolicy: 'WhenEmptyOrUnderutilized', consolidateAfter: '2m' } },
+    template: {
+      spec: {
+        expireAfter: '720h',
+        requirements: [LINUX, { values: ['de-fra-2'] }, { values: ['arm64'] }],
+        taints: [{ key: 'gpu', value: 'yes' }],
+      },
+    },
+  });
+  expectNoSecret(textOf(await stack.history(run)), stack.worker.stderr);
+
+  stack.proxy.reset();
+  expect([(await installed({ nodePools: pools })).counts.unchanged, stack.proxy.writes()]).toEqual([4, []]);
+  expect(
+    (await installed({ nodePools: pools, rootPassword: { file: stack.file('other', 'another long password') } }))
+      .revision,
+  ).toBe(2);
+});
+
+it('checks all that it can before the first write', async () => {
+  const refusal = async (more) => (await failureOf(await install(more))).message;
+  expect(await refusal({ rootPassword: { file: stack.file('short', 'short\n') } })).toContain(
+    'rootPassword: Linode wants 11 to 128',
+  );
+  expect(await refusal({ linodeToken: { file: `${stack.dir}/absent` } })).toContain('linodeToken: The file');
+  expect(await refusal({ join: { token: { file: stack.file('masked', '********') } } })).toContain('only asterisks');
+  expect(await refusal({ upgrader: { strategy: 'instanceType' } })).toContain('would not upgrade cp');
+  expect(await refusal({ chart: `${stack.dir}/absent` })).toContain('cannot be read on the worker');
+  const leak = await refusal({ values: { leak: true } });
+  expect([leak, stack.proxy.writes()]).toEqual([expect.stringMatching(/bad values.*\[redacted\]/), []]);
+  expectNoSecret(leak);
+});
+
+describe.each([
+  ['the worker', 'install'],
+  ['the worker', 'upgrade'],
+  ['Helm', 'install'],
+  ['Helm', 'upgrade'],
+])('kill -9 of %s during an %s', (victim, phase) => {
+  it('leaves a pending release that is recovered', async () => {
+    if (phase === 'upgrade') await installed();
+    const stop = stack.proxy.inject(writeTo('/deployments'), hang, 1);
+    const run = await install({ values: { image: 'newer' } });
+    await expect.poll(() => stop.hits).toBe(1);
+    expect((await revisions()).at(-1)).toContain(`pending-${phase}`);
+    const processes = descendantsOf(stack.worker.pid).map((pid) => ({
+      pid,
+      text: ['cmdline', 'environ'].map((file) => readFileSync(`/proc/${pid}/${file}`, 'utf8')).join(),
+    }));
+    expectNoSecret(...processes.map(({ text }) => text));
+    const helm = processes.find(({ text }) => text.split('\0')[0].endsWith('/helm'));
+    const { stderr } = stack.worker;
+    if (victim === 'Helm') process.kill(helm.pid, 'SIGKILL');
+    else {
+      await stack.worker.kill();
+      stack.worker = await stack.startWorker(ENV);
+    }
+    const { warnings, revision } = await run.result();
+    expect([warnings, (await revisions()).at(-1)]).toEqual([
+      [expect.stringContaining('a Helm that was killed')],
+      `${revision} deployed`,
+    ]);
+    expect(() => process.kill(helm.pid, 0)).toThrow('ESRCH');
+    expectNoSecret(textOf(await stack.history(run)), stderr, stack.worker.stderr);
+  });
+});
+
+it("leaves someone else's pending revision alone, though it has inherited our labels", async () => {
+  await installed();
+  const [{ metadata }] = await stack.kube.list({ kind: Secrets, labelSelector: 'owner=helm' });
+  await putSecret(
+    stack,
+    'smart-scaler',
+    'sh.helm.release.v1.karpenter.v10',
+    {},
+    { labels: { ...metadata.labels, version: '10', status: 'pending-upgrade' } },
+  );
+  stack.proxy.reset();
+  expect([(await failureOf(await install())).reason, stack.proxy.writes()]).toEqual(['ReleasePending', []]);
+});
+
+it("works with Helm 3, a repository, and Rancher's own Secrets, as bringUp's last step", async () => {
+  const helm = await fromConda('helm', 'kubernetes-helm=3.19.0');
+  for (const words of [
+    ['package', CHART],
+    ['repo', 'index', '.'],
+  ])
+    execFileSync(helm, words, { cwd: stack.dir, stdio: 'ignore' });
+  const repository = createServer((request, response) => response.end(readFileSync(stack.dir + request.url)));
+  await once(repository.listen(0, '127.0.0.1'), 'listening');
+  await stack.namespace('fleet-default');
+  await putSecret(stack, 'fleet-default', 'gpu-rke-state', { serverToken: SECRETS.token });
+  await stack.kube.create(Secrets, {
+    metadata: {
+      namespace: 'fleet-default',
+      name: 'plan',
+      labels: { 'rke.cattle.io/cluster-name': 'gpu' },
+      annotations: { 'rke.cattle.io/join-url': 'https://rancher-says:9345' },
+    },
+    type: 'rke.cattle.io/machine-plan',
+  });
+  const cluster = { kubeconfig: stack.kubeconfigOf('admin') };
+  const karpenter = karpenterInput(stack, {
+    chart: { repository: `http://127.0.0.1:${repository.address().port}`, name: 'karpenter', version: '0.1.0' },
+    join: { rancher: { cluster, name: 'gpu' } },
+  });
+  const worker = await stack.startWorker({
+    SLIPWAY_TASK_QUEUE: 'helm-3',
+    PATH: `${dirname(helm)}:${process.env.PATH}`,
+  });
+  const bringUp = async () =>
+    (await stack.begin('bringUp', { cluster, devicePlugin: false, karpenter }, { taskQueue: 'helm-3' })).result();
+  const [first, second] = [await bringUp(), await bringUp()];
+  repository.close();
+  await worker.kill();
+  expect([first.warnings, second.karpenter.revision]).toEqual([[expect.stringContaining('Only the server token')], 1]);
+  expect(stack.proxy.requests.map(({ headers }) => headers['user-agent'])).toContainEqual(
+    expect.stringMatching(/^Helm\/3/),
+  );
+  expect(await readSecret(stack, 'smart-scaler', 'karpenter')).toMatchObject({
+    server: 'https://rancher-says:9345',
+    token: SECRETS.token,
+  });
+});
+
+it('runs from the command line with no server, on relative paths', async () => {
+  const input = karpenterInput(
+    { file: (name, text) => relative(stack.dir, stack.file(name, text)) },
+    { chart: relative(stack.dir, CHART) },
+  );
+  const args = [
+    'install-karpenter',
+    '--kubeconfig',
+    stack.kubeconfigOf('admin'),
+    '-f',
+    stack.file('input.json', JSON.stringify(input)),
+  ];
+  const { code, stdout, stderr } = await slipway(args, {
+    cwd: stack.dir,
+    env: { SLIPWAY_STATE_DIR: `${stack.dir}/state` },
+  }).done;
+  expect([code, stdout], stderr).toEqual([0, expect.stringContaining('Ready pools: default')]);
+  expectNoSecret(stdout, stderr);
+});
+
+it('says what keeps a pool from being Ready, and at which stage a new machine is stuck', async () => {
+  controller.isOn = false;
+  const run = await install({ verify: {} });
+  await blocked(run, 'no controller answers');
+  await setConditions(stack, NodePools, 'default', { Ready: 'False', NodeClassReady: 'False NodeClassNotFound' });
+  await blocked(run, 'NodeClassReady is False: NodeClassNotFound');
+  controller.isOn = true;
+  await blocked(run, 'to make a NodeClaim');
+  const claim = await addClaim(stack, 'first');
+  await setConditions(stack, NodeClaims, 'first', { Launched: 'True', Registered: 'Unknown NodeNotFound' });
+  await blocked(run, 'first to be Registered');
+  await stack.kube.delete(NodeClaims, claim);
+  expect((await failureOf(run)).message).toContain('Check the join address and token');
+  const testPods = async () =>
+    (await stack.pods('smart-scaler')).map(nameOf).filter((name) => name.startsWith('slipway'));
+  expect(await testPods()).toEqual([]);
+
+  await stack.addNode('busy', { labels: { 'karpenter.sh/nodepool': 'default' } });
+  await stack.addPod('work', 'busy');
+  const again = await install({ verify: {} });
+  await blocked(again, 'to make a NodeClaim');
+  await addClaim(stack, 'second');
+  await stack.addNode('bought', { labels: { 'karpenter.sh/nodepool': 'default' } });
+  expect([(await again.result()).verifiedNode, await testPods()]).toEqual(['bought', []]);
+});
+
+it('removes Karpenter only when its nodes are idle, pools first, and restores the Plan', async () => {
+  await installed();
+  await stack.addNode('bought', { labels: { 'karpenter.sh/nodepool': 'default' } });
+  await stack.addPod('work', 'bought');
+  const claim = await addClaim(stack, 'machine');
+  stack.proxy.reset();
+  expect([(await stack.failureOf('removeKarpenter')).message, stack.proxy.writes()]).toEqual([
+    expect.stringContaining('default/work'),
+    [],
+  ]);
+
+  const run = await stack.begin('removeKarpenter', { allowInUse: true });
+  await blocked(run, 'the machines: machine');
+  expect([(await stack.kube.list({ kind: NodeClasses })).length, await revisions()]).toEqual([1, ['1 deployed']]);
+  await stack.kube.delete(NodeClaims, claim);
+  expect([(await run.result()).counts.deleted, await revisions(), await planTerms(stack)]).toEqual([3, [], [LINUX]]);
+  stack.proxy.reset();
+  await stack.run('removeKarpenter');
+  expect(stack.proxy.writes()).toEqual([]);
+});
+
+it('reports a revert of the Plan, and maintainCluster puts the term back', async () => {
+  const run = await stack.begin('excludeUpgrader', { settle: '30s' });
+  await until(async () => (await planTerms(stack)).length === 2);
+  await putPlan(stack);
+  expect((await failureOf(run)).reason).toBe('Reverted');
+  const { warnings } = await stack.run('maintainCluster', { upgrader: { settle: '1ms' } });
+  expect([warnings, await planTerms(stack)]).toEqual([
+    [expect.stringContaining('had been reverted')],
+    [LINUX, NOT_KARPENTERS],
+  ]);
+});
