@@ -9,6 +9,7 @@ import { rotateRegistryCert } from './certs/registry.js';
 import { checkRotateCertsDue, stampCertRotation } from './certs/stamp.js';
 import { reconcileInternalLoadBalancer } from './endpoint/balancer.js';
 import { setKubeconfigServer } from './endpoint/repoint.js';
+import { awaitRun } from './fleet/await-run.js';
 import { deployDevicePlugin } from './gpu/deploy-device-plugin.js';
 import { diagnoseGpu } from './gpu/diagnose-gpu.js';
 import { removeDevicePlugin } from './gpu/remove-device-plugin.js';
@@ -96,6 +97,7 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     slipwayVerifyKarpenter: verifyKarpenter(policy),
     slipwayRemoveNodePools: removeNodePools(policy),
     slipwayUninstallChart: uninstallChart(policy),
+    slipwayAwaitRun: awaitRun,
     slipwayDrain: drain(policy),
     slipwayLiftCordons: liftCordons(policy),
     slipwayClearNode: clearNode(policy),

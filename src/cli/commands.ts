@@ -12,7 +12,14 @@ const collect = (value: string, earlier: string[] = []) => [...earlier, ...value
 
 const SEAL_HELP = "The workers' public keys, to seal --kubeconfig to; by default SLIPWAY_SEAL_TO";
 
-function addInputOptions(command: Command, fields: Field[]): void {
+function addFleetOptions(command: Command): void {
+  command
+    .optionsGroup('Fleet:')
+    .option('--clusters <path>', 'A folder of kubeconfigs, one kubeconfig for all its contexts, or a file with a list')
+    .option('--input-file <path>', "The workflow's own input, as YAML or JSON");
+}
+
+function addClusterOptions(command: Command): void {
   command
     .optionsGroup('Cluster:')
     .option('--kubeconfig <path>', 'A kubeconfig, or a list of them; by default KUBECONFIG, else ~/.kube/config')
@@ -22,7 +29,9 @@ function addInputOptions(command: Command, fields: Field[]): void {
     .option('--sealed <file>', 'A kubeconfig from "slipway seal"')
     .option('--in-cluster', "The worker's own cluster")
     .option('--cluster-name <name>', 'A name for ids and display');
+}
 
+function addInputOptions(command: Command, fields: Field[]): void {
   command
     .optionsGroup('Input:')
     .option('-f, --file <path>', 'The input as YAML or JSON, or - for standard input; flags go on top');
@@ -37,6 +46,7 @@ function addScheduleCommand(program: Command, fields: Field[]): void {
     .description('Create or update the Temporal Schedule that runs maintain-cluster')
     .addHelpText('after', '\nExample:\n  slipway schedule --kubeconfig gpu-1.yaml --every 10m --dead-nodes --certs')
     .action(async (flags: InputFlags) => (await import('./schedule.js')).schedule(flags));
+  addClusterOptions(command);
   addInputOptions(command, fields);
   command
     .optionsGroup('Schedule:')
@@ -66,12 +76,14 @@ export function addWorkflowCommands(program: Command): void {
   const specs = JSON.parse(readFileSync(new URL('commands.json', import.meta.url), 'utf8')) as CommandSpec[];
   for (const { workflow, description, examples, fields } of specs) {
     const name = kebabCase(workflow);
-    const lines = examples.map((flags) => `  slipway ${name} --kubeconfig gpu-1.yaml ${flags}`.trimEnd());
+    const where = workflow === 'rollOut' ? '--clusters fleet/' : '--kubeconfig gpu-1.yaml';
+    const lines = examples.map((flags) => `  slipway ${name} ${where} ${flags}`.trimEnd());
     const command = program
       .command(name)
       .description(description)
       .addHelpText('after', `\nExamples:\n${lines.join('\n')}`)
       .action(async (flags: StartFlags) => (await import('./start.js')).start(workflow, flags));
+    (workflow === 'rollOut' ? addFleetOptions : addClusterOptions)(command);
     addInputOptions(command, fields);
     addStartOptions(command);
     if (workflow === 'maintainCluster') addScheduleCommand(program, fields);
@@ -93,6 +105,8 @@ export function addRunCommands(program: Command): void {
       .argument('<id>', 'Workflow id')
       .option('--json', JSON_HELP);
     if (verb === 'cancel' || verb === 'retry') command.option('--detach', 'Do not wait');
+    if (verb === 'retry')
+      command.option('--only-failed', "Of a roll-out's clusters, leave out those that never started");
     if (verb !== 'status') {
       command
         .option('--local-worker', 'Serve a run that was started with --local-worker')
@@ -100,6 +114,18 @@ export function addRunCommands(program: Command): void {
         .option('--context <name>', 'Its context');
     }
     command.action(async (id: string, flags: object) => (await load())[verb](id, flags));
+  }
+  const signals = {
+    pause: 'Make a roll-out start no more clusters',
+    resume: 'Let a paused roll-out go on',
+    approve: 'Let a roll-out go on after its canaries',
+  };
+  for (const [verb, description] of Object.entries(signals) as [keyof typeof signals, string][]) {
+    program
+      .command(verb)
+      .description(description)
+      .argument('<id>', 'Workflow id')
+      .action(async (id: string) => (await load()).steer(id, verb));
   }
   program
     .command('list')

@@ -54,6 +54,11 @@ export function fieldsOf(workflow: WorkflowName): Field[] {
   return walk(jsonSchemaOf(workflow, 'input'), []).filter(({ path }) => path[0] !== 'cluster');
 }
 
+/** These hold objects, which only a file can give. */
+export function hasFlag({ path }: Field): boolean {
+  return !['clusters', 'input', 'nodePools'].includes(path.at(-1) ?? '');
+}
+
 export interface CommandSpec {
   workflow: WorkflowName;
   description: string;
@@ -65,6 +70,6 @@ export interface CommandSpec {
 export function commandSpecs(): CommandSpec[] {
   return WORKFLOW_NAMES.map((workflow) => {
     const { description, examples } = catalogue[workflow];
-    return { workflow, description, examples, fields: fieldsOf(workflow) };
+    return { workflow, description, examples, fields: fieldsOf(workflow).filter(hasFlag) };
   });
 }

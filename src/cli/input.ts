@@ -3,13 +3,14 @@ import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import type { WorkflowName } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
-import { Failure } from '../contracts/failures.js';
 import { isRecord } from '../contracts/text.js';
-import { decodeText, parseDocument, readAll, readSmallFile } from '../credentials/documents.js';
+import { decodeText } from '../credentials/documents.js';
 import { splitPaths } from '../credentials/kubeconfig-files.js';
 import { listSetting } from '../credentials/policy.js';
 import { badInput } from './exit.js';
-import { fieldsOf } from './fields.js';
+import { fieldsOf, hasFlag } from './fields.js';
+import { readArgumentFile, readMapFile } from './files.js';
+import { addFleet } from './fleet.js';
 import { flagOf, valueOf } from './flags.js';
 
 export interface InputFlags extends Record<string, unknown> {
@@ -21,6 +22,8 @@ export interface InputFlags extends Record<string, unknown> {
   secret?: string;
   sealed?: string;
   inCluster?: true;
+  clusters?: string;
+  inputFile?: string;
   reset?: string[];
   sealTo?: string[];
 }
@@ -29,22 +32,6 @@ type Draft = Record<string, unknown>;
 
 export function sealKeys(given: string[] | undefined): string[] | undefined {
   return given ?? listSetting(process.env.SLIPWAY_SEAL_TO, /[\s,]+/);
-}
-
-export async function readArgumentFile(path: string): Promise<Buffer> {
-  if (path === '-') return readAll(process.stdin, 'Standard input');
-  return readSmallFile(path, `The file ${path}`, { pipes: true }).catch((error: unknown) => {
-    throw error instanceof Failure ? badInput(error.message) : error;
-  });
-}
-
-async function readInputFile(path: string): Promise<Draft> {
-  const what = path === '-' ? 'Standard input' : `The file ${path}`;
-  const document = parseDocument(await readArgumentFile(path), what);
-  if (!isRecord(document)) throw badInput(`${what} must hold a map of the workflow's input`);
-  if ('contexts' in document && 'clusters' in document)
-    throw badInput(`${what} is a kubeconfig. Give it with --kubeconfig`);
-  return document;
 }
 
 function assign(draft: Draft, [key = '', ...rest]: readonly string[], value: unknown, flag: string): void {
@@ -80,8 +67,8 @@ export async function buildInput(
   workflow: WorkflowName,
   flags: InputFlags,
 ): Promise<{ input: Draft; isLocalPath: boolean }> {
-  const input = flags.file === undefined ? {} : await readInputFile(flags.file);
-  const fields = fieldsOf(workflow);
+  const input = flags.file === undefined ? {} : await readMapFile(flags.file);
+  const fields = fieldsOf(workflow).filter(hasFlag);
   for (const field of fields) {
     const value = valueOf(field, flags);
     if (value !== undefined) assign(input, field.path, value, flagOf(field));
@@ -98,6 +85,7 @@ export async function buildInput(
     assign(input, field.path, null, 'reset');
   }
 
+  if (workflow === 'rollOut') return { input, isLocalPath: await addFleet(input, flags) };
   if (input.cluster !== undefined && !isRecord(input.cluster)) return { input, isLocalPath: false };
   const { kubeconfig, secret, sealed, inCluster, ...described } = input.cluster ?? {};
   const fromFile = Object.fromEntries(

@@ -1,5 +1,6 @@
 import type { Run } from '../client.js';
 import { formatMs } from '../contracts/duration.js';
+import type { FleetSignal } from '../contracts/fleet.js';
 import { type Backend, isLocalQueue, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
@@ -10,6 +11,7 @@ import { formatSteps } from './views.js';
 interface Flags {
   json?: boolean;
   detach?: boolean;
+  onlyFailed?: boolean;
   localWorker?: boolean;
   kubeconfig?: string;
   context?: string;
@@ -71,10 +73,17 @@ export function cancel(id: string, flags: Flags): Promise<void> {
 export function retry(id: string, flags: Flags): Promise<void> {
   return withBackend(async (backend) => {
     const { run: earlier, servesItself } = await attach(backend, id, flags);
-    const run = await earlier.retry();
+    const run = await earlier.retry({ onlyFailed: flags.onlyFailed });
     announce(run, run.joined ? 'Trying the failed step again in' : 'Started again');
     if (!flags.detach) process.exitCode = await follow(run, { json: flags.json, servesItself });
     else if (flags.json) printJson({ id, url: run.url, joined: run.joined });
+  });
+}
+
+export function steer(id: string, signal: FleetSignal): Promise<void> {
+  return withBackend(async ({ slipway }) => {
+    await (await slipway.attach(id))[signal]();
+    say(`Sent ${signal} to ${id}`);
   });
 }
 

@@ -14,7 +14,8 @@ import { validate } from '../contracts/validate.js';
 import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
 import { generateKey, seal } from '../credentials/sealing.js';
 import { badInput } from './exit.js';
-import { readArgumentFile, sealKeys } from './input.js';
+import { readArgumentFile } from './files.js';
+import { sealKeys } from './input.js';
 import { print, printJson, say } from './output.js';
 import { rbacObjects } from './rbac.js';
 

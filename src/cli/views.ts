@@ -3,6 +3,7 @@ import wrapAnsi from 'wrap-ansi';
 import type { RunStatus } from '../client.js';
 import { formatMs } from '../contracts/duration.js';
 import { formatFinding } from '../contracts/findings.js';
+import { formatBar, formatFailureGroup } from '../contracts/fleet.js';
 import type { StepProgress, StepState } from '../contracts/progress.js';
 import { countWrites, formatCounts } from '../contracts/report.js';
 import { type Colour, isTerminal, paint, say } from './output.js';
@@ -36,10 +37,13 @@ function notesOf({ state, waitingFor, findings = [], outcome }: StepProgress): s
   return [...(waitingFor ? [`Waiting: ${waitingFor}`] : []), ...findings.slice(0, 3).map(formatFinding)];
 }
 
-function remarksOf({ id, stalled, pausedUntil }: RunStatus): string[] {
-  return [stalled, pausedUntil && `Paused until ${pausedUntil}. "slipway retry ${id}" tries the step again`].filter(
-    (line): line is string => Boolean(line),
-  );
+function remarksOf({ id, stalled, pausedUntil, fleet }: RunStatus): string[] {
+  return [
+    stalled,
+    pausedUntil && `Paused until ${pausedUntil}. "slipway retry ${id}" tries the step again`,
+    ...(fleet?.failures.map(formatFailureGroup) ?? []),
+    fleet?.awaits && `Waiting for "slipway ${fleet.awaits} ${id}"`,
+  ].filter((line): line is string => Boolean(line));
 }
 
 function indent(note: string): string {
@@ -59,6 +63,8 @@ export function formatSteps(status: RunStatus, spinner = '…'): string {
       ...notesOf(step).map((note) => indent(paint(step.state === 'running' ? 'yellow' : 'dim', note))),
     ];
   });
+  if (status.fleet)
+    lines.push(formatBar(status.fleet), ...status.fleet.oldestRuns.map((id) => paint('dim', `${spinner} ${id}`)));
   return [...lines, ...remarksOf(status).map((line) => paint('yellow', line))].join('\n');
 }
 
@@ -105,7 +111,7 @@ export class LogView implements View {
       const after = step.startedAt ? ` after ${elapsed(step)}` : '';
       return [[`${name}: ${step.state}${after}`, ...notes].join(': ')];
     });
-    lines.push(...remarksOf(status));
+    lines.push(...(status.fleet ? [formatBar(status.fleet)] : []), ...remarksOf(status));
     for (const line of lines) if (!this.shown.has(line)) this.note(line);
     this.shown = new Set(lines);
   }

@@ -1,8 +1,9 @@
 import { catalogue, type WorkflowName } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
 import { Failure } from '../contracts/failures.js';
+import { clusterLabel } from '../contracts/fleet.js';
 import { formatSelector, type NodeChoice } from '../contracts/selectors.js';
-import { clip, kebabCase } from '../contracts/text.js';
+import { clip, kebabCase, plural } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
 import { digest } from '../credentials/documents.js';
 import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
@@ -50,8 +51,37 @@ async function readIfHere({ kubeconfig, context }: Cluster, mustBe: boolean): Pr
 
 function labelOf(cluster: Cluster, server: string | undefined): string {
   const host = server?.replace(/^https?:\/\/([^/]*@)?/, '').replace(/(:\d+)?(\/.*)?$/, '');
-  const file = cluster.kubeconfig?.split('/').at(-1);
-  return cluster.name ?? host ?? cluster.secret?.name ?? file ?? (cluster.inCluster ? 'in-cluster' : 'sealed');
+  return cluster.name ?? host ?? clusterLabel({ ...cluster, context: undefined });
+}
+
+async function sealCluster(
+  { kubeconfig, context, ...rest }: Cluster,
+  selection: Selection,
+  keys: readonly string[],
+): Promise<Cluster> {
+  return { ...rest, sealed: await seal(toKubeconfig(selection), keys) };
+}
+
+async function prepareRollOut(given: unknown, sealTo: readonly string[]): Promise<Prepared> {
+  const { input: schema } = catalogue.rollOut;
+  const { workflow, clusters, dryRun = false } = validate(schema, given);
+  const id = `roll-out-${kebabCase(workflow)}${dryRun ? '-dry-run' : ''}-${digest(clusters, 10)}`;
+  const sent: Cluster[] = [];
+  for (const cluster of sealTo.length > 0 ? clusters : []) {
+    const selection = await readIfHere(cluster, true);
+    sent.push(selection ? await sealCluster({ ...cluster, name: clusterLabel(cluster) }, selection, sealTo) : cluster);
+  }
+  // Sealing makes it larger.
+  const input = sent.length > 0 ? validate(schema, { ...(given as object), clusters: sent }) : given;
+  const summary = `${workflow} on ${plural(clusters.length, 'cluster')}`;
+  return {
+    workflow: 'rollOut',
+    defaultId: id,
+    idWithoutFile: id,
+    fingerprint: fingerprintOf('rollOut', given),
+    input,
+    summary,
+  };
 }
 
 /** Validates an input, seals its kubeconfig if there are keys, and derives the id under which a rerun finds the run. */
@@ -60,6 +90,7 @@ export async function prepare(
   given: unknown,
   sealTo: readonly string[] = [],
 ): Promise<Prepared> {
+  if (workflow === 'rollOut') return prepareRollOut(given, sealTo);
   const { cluster, dryRun, nodes, nodeSelector, node, name } = validate(catalogue[workflow].input, given) as AnyInput;
   const selection = await readIfHere(cluster, sealTo.length > 0);
   const server = cluster.server ?? selection?.cluster.server;
@@ -90,6 +121,9 @@ export async function prepare(
     ...(given as object),
     cluster: { ...rest, kubeconfig: digest(place, 32) },
   });
-  const sealed = await seal(toKubeconfig(selection), sealTo);
-  return { ...names, fingerprint, input: { ...(given as object), cluster: { ...rest, sealed } } };
+  return {
+    ...names,
+    fingerprint,
+    input: { ...(given as object), cluster: await sealCluster(cluster, selection, sealTo) },
+  };
 }

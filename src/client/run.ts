@@ -7,6 +7,7 @@ import {
 } from '@temporalio/client';
 import { toRunFailure } from '../contracts/failure-chain.js';
 import { Failure } from '../contracts/failures.js';
+import type { FleetSignal } from '../contracts/fleet.js';
 import {
   type Progress,
   PROGRESS_MEMO,
@@ -18,7 +19,7 @@ import {
 import { emptyReport } from '../contracts/report.js';
 import { canonical } from '../contracts/text.js';
 import { RunCancelledError, RunFailedError } from './errors.js';
-import { launchOf, startOrJoin } from './starting.js';
+import { launchOf, narrowed, startOrJoin } from './starting.js';
 import type { Temporal } from './temporal.js';
 
 const POLL_MS = 250;
@@ -133,7 +134,7 @@ export class Run<Result = unknown> {
   /** Asks the run to stop and clean up; `result` tells when it has. False if it had already ended. */
   async cancel(): Promise<boolean> {
     if ((await this.describe()).status.name !== 'RUNNING') return false;
-    await this.temporal.call(() => this.handle().cancel());
+    await this.temporal.call((client) => client.workflow.getHandle(this.id).cancel());
     return true;
   }
 
@@ -143,9 +144,34 @@ export class Run<Result = unknown> {
     return { workflow, taskQueue, input };
   }
 
-  /** Makes a paused run try its failed step again, or starts a closed one anew with the same id and input. */
-  async retry(): Promise<Run<Result>> {
-    const { state, stalled } = await this.status();
+  /** Makes a roll-out start no more clusters. Those that run go on. */
+  pause(): Promise<void> {
+    return this.steer('pause');
+  }
+
+  resume(): Promise<void> {
+    return this.steer('resume');
+  }
+
+  /** Lets a roll-out go on after its canaries. */
+  approve(): Promise<void> {
+    return this.steer('approve');
+  }
+
+  /**
+   * Makes a paused run try its failed step again, or starts a closed one anew with the same id and input.
+   * A roll-out leaves out the clusters that succeeded, and with `onlyFailed` also those that never started.
+   */
+  async retry({ onlyFailed = false }: { onlyFailed?: boolean | undefined } = {}): Promise<Run<Result>> {
+    const { state, stalled, fleet } = await this.status();
+    if (fleet?.awaits)
+      throw new Failure('Conflict', 'StillRunning', `The roll-out ${this.id} waits for ${fleet.awaits}, not for retry`);
+    if (onlyFailed && !fleet?.places?.failed.length)
+      throw new Failure(
+        'Conflict',
+        'NothingFailed',
+        `${this.id} is not a roll-out that has ended with failed clusters`,
+      );
     // Without a worker nobody can tell whether it is paused, and the signal does no harm if it is not.
     if (state === 'paused' || stalled) {
       await this.temporal.call(() => this.handle().signal(RETRY_SIGNAL));
@@ -158,8 +184,26 @@ export class Run<Result = unknown> {
         `The run ${this.id} is still running, so there is nothing to retry`,
       );
     }
-    const { runId, joined } = await startOrJoin(this.temporal, await launchOf(this.temporal, this.id, this.runId));
+    const launch = await launchOf(this.temporal, this.id, this.runId);
+    const again = fleet?.places && state !== 'completed' ? narrowed(launch, fleet.places, onlyFailed) : launch;
+    const { runId, joined } = await startOrJoin(this.temporal, again);
     return new Run(this.temporal, this.id, runId, joined);
+  }
+
+  private async steer(signal: FleetSignal): Promise<void> {
+    const { workflow, state, fleet, stalled } = await this.status();
+    if (workflow !== 'rollOut')
+      throw new Failure(
+        'InvalidInput',
+        'NotARollOut',
+        `Only a roll-out takes ${signal}, and ${this.id} is a ${workflow}`,
+      );
+    if (state !== 'running' && state !== 'paused')
+      throw new Failure('Conflict', 'RunEnded', `The roll-out ${this.id} has ended`);
+    if (signal === 'approve' && !stalled && fleet?.awaits !== 'approve')
+      throw new Failure('Conflict', 'NotAwaited', `The roll-out ${this.id} does not wait for an approval now`);
+    // By its id alone, since it may continue as new at any moment.
+    await this.temporal.call((client) => client.workflow.getHandle(this.id).signal(signal));
   }
 
   private async awaitResult(stopped?: AbortSignal): Promise<Result> {

@@ -1,6 +1,8 @@
 import { defaultPayloadConverter, WorkflowExecutionAlreadyStartedError } from '@temporalio/client';
 import { Failure } from '../contracts/failures.js';
+import type { FleetProgress } from '../contracts/fleet.js';
 import { WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
+import { plural } from '../contracts/text.js';
 import { fingerprintOf } from './identity.js';
 import type { Temporal } from './temporal.js';
 
@@ -28,6 +30,25 @@ export async function launchOf(temporal: Temporal, id: string, runId?: string): 
     const summary = await run.staticSummary();
     return { id, runId: run.runId, workflow: run.type, taskQueue: run.taskQueue, input, fingerprint, summary };
   });
+}
+
+/** A roll-out's launch with only the clusters that are still to do. */
+export function narrowed(
+  launch: Launch,
+  { failed, cancelled, notStartedFrom }: NonNullable<FleetProgress['places']>,
+  onlyFailed: boolean,
+): Launch {
+  const { clusters, ...rest } = launch.input as { clusters: unknown[] };
+  const places = new Set(onlyFailed ? failed : [...failed, ...cancelled]);
+  const left = clusters.filter((_, place) => places.has(place) || (!onlyFailed && place >= notStartedFrom));
+  const input = { ...rest, clusters: left };
+  if (left.length === 0) return launch;
+  return {
+    ...launch,
+    input,
+    fingerprint: fingerprintOf(launch.workflow, input),
+    summary: `Again on ${plural(left.length, 'cluster')}`,
+  };
 }
 
 /** Starts a run, or joins the one in flight if it does the same thing. */

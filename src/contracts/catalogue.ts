@@ -4,6 +4,7 @@ import { bringUpFindings, bringUpOptions, oneGpuSection } from './bring-up.js';
 import * as certs from './certs.js';
 import { runOptions } from './cluster.js';
 import * as endpoint from './endpoint.js';
+import { rollOutFindings, rollOutInput } from './fleet.js';
 import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
 import * as karpenter from './karpenter.js';
@@ -30,8 +31,7 @@ export interface Entry {
   examples: readonly string[];
 }
 
-/** Every workflow. The client's types, the commands and their flags, the schemas and the reference come from here. */
-export const catalogue = {
+const onOneCluster = {
   bringUp: {
     description: 'Take a new cluster to "GPUs are allocatable and pods can be scheduled"',
     input: input(bringUpOptions).check(oneGpuSection),
@@ -239,6 +239,24 @@ export const catalogue = {
     examples: ['--dead-nodes --certs --monitoring', '--storage --window-from 02:00 --window-to 05:00'],
   },
 } satisfies Record<string, Entry>;
+
+// A roll-out would wait for ever for the one workflow that does not end.
+const { reconcileGpuStack, ...ending } = onOneCluster;
+
+/** Every workflow. The client's types, the commands and their flags, the schemas and the reference come from here. */
+export const catalogue = {
+  ...onOneCluster,
+  rollOut: {
+    description: 'Run a workflow on many clusters: canaries first, then the rest, within a budget of failures',
+    input: rollOutInput<keyof typeof ending>(ending),
+    result: result(rollOutFindings.shape),
+    rights: [],
+    examples: [
+      '--workflow rotate-certs --dry-run',
+      '--workflow bring-up --input-file input.yaml --canary 2 --approve-after-canary',
+    ],
+  } satisfies Entry,
+};
 
 export type WorkflowName = keyof typeof catalogue;
 export type Input<Name extends WorkflowName> = z.input<(typeof catalogue)[Name]['input']>;

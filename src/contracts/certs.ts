@@ -86,8 +86,8 @@ export const rotateCertsRights: Right[] = [
   ...hostTaskRights,
   ...execRights,
   ...lockRights,
-  { resource: 'pods', verbs: WATCH, namespace: 'kube-system' },
-  { resource: 'secrets', verbs: ['get', 'create', 'patch', 'delete'] },
+  { resource: 'pods', verbs: [...WATCH, 'delete'], namespace: 'kube-system' },
+  { resource: 'secrets', verbs: ['get', 'patch'] },
   ...['daemonsets', 'deployments', 'statefulsets'].map((kind) => ({
     resource: `apps:${kind}`,
     verbs: [...WATCH, 'patch'],

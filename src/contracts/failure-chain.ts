@@ -29,6 +29,8 @@ export function toRunFailure(error: unknown): RunFailure {
     const message = `The run was terminated (${said}), so no clean-up ran. Run it again to converge`;
     return { type: 'Conflict', reason: 'Terminated', message };
   }
+  if (root?.name === 'CancelledFailure')
+    return { type: 'Conflict', reason: 'Cancelled', message: 'The run was cancelled' };
   if (root?.name === 'TimeoutFailure') {
     const message = `Temporal ended it (${said}). Check that a worker runs, and the run's own time limit`;
     return { type: 'TimedOut', reason: 'TemporalTimeout', message };

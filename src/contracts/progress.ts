@@ -1,6 +1,7 @@
 import type { Condition } from './conditions.js';
 import type { FailureType } from './failures.js';
 import type { Finding } from './findings.js';
+import type { FleetProgress } from './fleet.js';
 import type { Counts, Report } from './report.js';
 
 export const TASK_QUEUE = 'slipway';
@@ -49,6 +50,8 @@ export interface Progress extends Report {
   failure?: RunFailure;
   /** Of a GPU stack. */
   conditions?: Condition[];
+  /** Of a roll-out. */
+  fleet?: FleetProgress;
   /** When a paused run stops waiting for `retry`. */
   pausedUntil?: string;
 }

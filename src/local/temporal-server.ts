@@ -20,6 +20,8 @@ export interface TemporalServerOptions {
   persistent?: boolean;
   /** Leaves the server's pacing at its defaults. */
   paced?: boolean;
+  /** More of its dynamic settings, as key=value. */
+  settings?: string[];
   ports?: [grpc: number, ui: number];
 }
 
@@ -30,7 +32,10 @@ export async function startTemporal(options: TemporalServerOptions): Promise<Tem
     ...['server', 'start-dev', '--ip', '127.0.0.1', '--port', String(port), '--ui-port', String(uiPort)],
     ...['--http-port', String(await freePort()), '--metrics-port', String(await freePort()), '--log-level', 'error'],
     ...(persistent ? ['--db-filename', join(dir, 'temporal.db'), '--sqlite-pragma', 'journal_mode=WAL'] : []),
-    ...(paced ? [] : UNPACED.flatMap((setting) => ['--dynamic-config-value', setting])),
+    ...[...(paced ? [] : UNPACED), ...(options.settings ?? [])].flatMap((setting) => [
+      '--dynamic-config-value',
+      setting,
+    ]),
   ];
   const uiUrl = `http://127.0.0.1:${uiPort}`;
   const daemon = new Daemon(await findProgram('temporal'), args, join(dir, 'temporal.log'));

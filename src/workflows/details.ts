@@ -1,4 +1,5 @@
 import { formatFinding } from '../contracts/findings.js';
+import { formatBar, formatFailureGroup } from '../contracts/fleet.js';
 import type { Progress, StepProgress } from '../contracts/progress.js';
 import { formatCounts } from '../contracts/report.js';
 
@@ -16,9 +17,12 @@ function stepLines({ title, target, state, waitingFor, findings = [], outcome }:
 }
 
 /** A run's details for the Temporal UI. Bullets, since its tables run together. */
-export function toMarkdown({ steps, counts, warnings, pausedUntil, failure }: Progress): string {
+export function toMarkdown({ steps, counts, warnings, pausedUntil, failure, fleet }: Progress): string {
   const blocks = [
     steps.flatMap(stepLines).join('\n'),
+    fleet && `\`${formatBar(fleet)}\``,
+    fleet?.failures.map((group) => `- ${escapeMarkdown(formatFailureGroup(group))}`).join('\n'),
+    fleet?.awaits && `**Paused**. Send the signal \`${fleet.awaits}\` to go on.`,
     failure && !failure.step ? escapeMarkdown(failure.message) : '',
     pausedUntil ? `**Paused** until ${pausedUntil}. Send the signal \`retry\` to try the step again.` : '',
     formatCounts(counts) && `Objects: ${formatCounts(counts)}`,

@@ -9,3 +9,4 @@ export { clearNode, cordon, drain, label, purgeNode, taint, uncordon, untaint } 
 export { reconcileStorage, setReplication, waitForCephFilesystem } from './storage.js';
 export { maintainCluster } from './upkeep.js';
 export { excludeUpgrader, installKarpenter, removeKarpenter } from './karpenter.js';
+export { rollOut } from './fleet.js';

@@ -16,6 +16,7 @@ import type { Activities } from '../activities/index.js';
 import type { Cluster } from '../contracts/cluster.js';
 import { toMs } from '../contracts/duration.js';
 import { detailsOf, toRunFailure } from '../contracts/failure-chain.js';
+import type { FleetProgress } from '../contracts/fleet.js';
 import {
   type Progress,
   PROGRESS_QUERY,
@@ -37,7 +38,7 @@ export const progressQuery = defineQuery<Progress>(PROGRESS_QUERY);
 export const retrySignal = defineSignal(RETRY_SIGNAL);
 const newsSignal = defineSignal<[StepNews & StepLink]>(STEP_NEWS_SIGNAL);
 
-type ActivityName = keyof Activities;
+type ActivityName = Exclude<keyof Activities, 'slipwayAwaitRun'>;
 export type OptionsOf<Name extends ActivityName> = Omit<Parameters<Activities[Name]>[0], 'cluster' | 'dryRun'>;
 export type ResultOf<Name extends ActivityName> = Awaited<ReturnType<Activities[Name]>>;
 
@@ -64,6 +65,8 @@ export class Run {
   options: RunOptions = { cluster: {} };
   /** Whether a step may have left something temporary behind. */
   owesCleanUp = false;
+  /** Set by a roll-out, whose work is in its children and not in steps. */
+  fleet: (() => { fleet: FleetProgress; report: Report }) | undefined;
   private state: RunState = 'running';
   private failure: RunFailure | undefined;
   private pausedUntil: string | undefined;
@@ -166,22 +169,28 @@ export class Run {
   }
 
   report(): Report {
-    return mergeReports([...this.records.values()].map((record) => record.report));
+    return this.fleet?.().report ?? mergeReports([...this.records.values()].map((record) => record.report));
   }
 
   progress(): Progress {
     const { workflow, state, failure, pausedUntil } = this;
     const steps = [...this.records.values()].map((record) => record.progress);
     const conditions = [...this.records.values()].findLast((record) => record.conditions)?.conditions;
+    const fleet = this.fleet?.().fleet;
     return {
       workflow,
-      state: pausedUntil ? 'paused' : state,
+      state: (pausedUntil ?? fleet?.awaits) ? 'paused' : state,
+      fleet,
       steps,
       ...this.report(),
       failure,
       conditions,
       pausedUntil,
     };
+  }
+
+  publish(): void {
+    setCurrentDetails(toMarkdown(this.progress()));
   }
 
   private call<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>, token: string) {
@@ -245,9 +254,5 @@ export class Run {
     const record = this.records.get(key) ?? new StepRecord(stepIdOf(spec.activity), spec.title, this.target);
     this.records.set(key, record);
     return record;
-  }
-
-  private publish(): void {
-    setCurrentDetails(toMarkdown(this.progress()));
   }
 }

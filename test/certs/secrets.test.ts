@@ -42,7 +42,7 @@ describe('contour', () => {
     );
     const run = await stack.begin('rotateCerts', CONTOUR);
     expect(await run.result()).toMatchObject({ rotated: ['contour'], counts: { configured: 3, created: 0 } });
-    expect([handshakes.length, new Set(handshakes)]).toEqual([9, new Set(['hello'])]);
+    expect([handshakes.length, new Set(handshakes)]).toEqual([7, new Set(['hello'])]);
 
     const [contour, envoy] = await Promise.all(
       ['contourcert', 'envoycert'].map((name) => readSecret(stack, 'projectcontour', name)),

@@ -17,12 +17,12 @@ export const answer =
     response.writeHead(status, headers).end(body);
 export const drop = ({ response }) => response.destroy();
 export const hang = () => {};
-export const loseAnswer = async ({ response, forward }) => {
-  await buffer(await forward());
-  response.destroy();
-};
 /** The server does the work, and the worker never hears of it. */
 export const swallowAnswer = ({ forward, pass }) => (forward ? forward().then(buffer) : pass({ deaf: true }));
+export const loseAnswer = async (exchange) => {
+  await swallowAnswer(exchange);
+  drop(exchange);
+};
 export const before =
   (action) =>
   async ({ pass }) => {
@@ -59,14 +59,16 @@ export async function startProxy(plane) {
   async function serve(incoming, response) {
     const { method, headersDistinct, headers } = incoming;
     const body = await buffer(incoming);
-    const seen = { method, url: incoming.url, headers, body: body.toString() };
+    const seen = { method, url: incoming.url, headers, body: body.toString(), bytes: 0 };
     async function forward() {
       const { host, ...sent } = headersDistinct;
       const path = seen.url.replace(/^\/k8s\/clusters\/[^/]+/, '');
       const outgoing = request({ host: plane.host, port: plane.port, method, path, headers: sent, agent });
       outgoing.on('error', () => response.destroy()).end(body);
       response.on('close', () => response.writableFinished || outgoing.destroy());
-      return (await once(outgoing, 'response'))[0];
+      const [upstream] = await once(outgoing, 'response');
+      seen.status = upstream.statusCode;
+      return upstream.on('data', ({ length }) => (seen.bytes += length)).pause();
     }
     async function pass() {
       const upstream = await forward();
@@ -90,6 +92,7 @@ export async function startProxy(plane) {
     const seen = { method: 'EXEC', url, headers, body: '' };
     function pass({ deaf = false } = {}) {
       const upstream = connect({ host: plane.host, port: plane.port, ca }).on('error', () => socket.destroy());
+      seen.status = 101;
       const lines = rawHeaders.map((word, index) => word + (index % 2 ? '\r\n' : ': '));
       upstream.write(`${method} ${url} HTTP/1.1\r\n${lines.join('')}\r\n`);
       socket.on('error', () => upstream.destroy());

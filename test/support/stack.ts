@@ -14,7 +14,7 @@ import * as k from '../../src/kube/objects.js';
 import { ControlPlane } from '../../src/local/control-plane.js';
 import { SimulatedKubelet } from '../../src/local/simulated-kubelet.js';
 import { startTemporal } from '../../src/local/temporal-server.js';
-import { killLaunched, slipway, until } from './processes.js';
+import { killLaunched, launch, MAIN, until } from './processes.js';
 import { startProxy } from './proxy.js';
 
 export const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
@@ -28,7 +28,14 @@ export class Stack {
   namespaces = [];
   env = {};
 
-  async start({ paced = false, persistent = false, simulated = true, Plane = ControlPlane, ...planeOptions } = {}) {
+  async start({
+    paced = false,
+    persistent = false,
+    simulated = true,
+    Plane = ControlPlane,
+    settings = [],
+    ...planeOptions
+  } = {}) {
     this.dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
     const users = Object.entries(this.tokens).map(
       ([user, token]) => `${token},${user},${user}${user === 'admin' ? ',system:masters' : ''}`,
@@ -40,7 +47,10 @@ export class Stack {
       controllerFlags: { 'node-monitor-grace-period': '1h', ...planeOptions.controllerFlags },
     });
     this.kube = this.plane.kube;
-    [this.temporal] = await Promise.all([startTemporal({ dir: this.dir, paced, persistent }), this.plane.start(this)]);
+    [this.temporal] = await Promise.all([
+      startTemporal({ dir: this.dir, paced, persistent, settings }),
+      this.plane.start(this),
+    ]);
     this.proxy = await startProxy(this.plane);
     this.kubelet = simulated ? await SimulatedKubelet.start(this.plane) : undefined;
     this.settings = localSettings(this.temporal);
@@ -108,17 +118,27 @@ export class Stack {
     );
   }
 
-  async startWorker(env = {}) {
-    const worker = slipway(['worker'], { env: { ...this.env, ...env } });
+  /** Clusters for a roll-out. All are this one, each under a path prefix of its own, as behind Rancher. */
+  fleet(count, user = 'admin') {
+    const kubeconfig = this.kubeconfigOf(user);
+    return Array.from({ length: count }, (_, index) => ({
+      kubeconfig,
+      name: `c${index}`,
+      server: `${this.proxy.url}/k8s/clusters/c${index}`,
+    }));
+  }
+
+  async startWorker(env = {}, main = MAIN) {
+    const worker = launch(process.execPath, [main, 'worker'], { env: { ...this.env, ...env } });
     await worker.says('Worker ready');
     return worker;
   }
 
   async begin(workflow, input = {}, options = {}) {
-    const cluster = { kubeconfig: this.kubeconfigOf(workflow) };
+    const where = workflow === 'rollOut' ? {} : { cluster: { kubeconfig: this.kubeconfigOf(workflow) } };
     const run = await this.slipway.start(
       workflow,
-      { cluster, ...input },
+      { ...where, ...input },
       { id: `${workflow}-${randomUUID()}`, ...options },
     );
     this.runs.push(run);
@@ -139,6 +159,17 @@ export class Stack {
     await blocked(first, blocker);
     await this.client.workflow.getHandle(first.id).terminate();
     return this.failureOf(workflow, { ...input, timeout: '1500ms' });
+  }
+
+  /** As the UI's reset does, to the first workflow task. */
+  resetToStart({ id: workflowId }) {
+    const request = {
+      namespace: 'default',
+      workflowExecution: { workflowId },
+      workflowTaskFinishEventId: 4,
+      requestId: randomUUID(),
+    };
+    return this.client.workflowService.resetWorkflowExecution(request);
   }
 
   history(run) {

@@ -1,8 +1,7 @@
 import type { CertificateRow } from '../../contracts/certs.js';
 import type { Change } from '../../contracts/report.js';
-import { nameOf, OURS, type Secret, Secrets } from '../../kube/objects.js';
+import { nameOf, type Secret, Secrets } from '../../kube/objects.js';
 import { roll, type Workload } from '../step/rollout.js';
-import type { Step } from '../step/step.js';
 import { subjectOf } from '../step/writes.js';
 import {
   CERTIFICATE_MARK,
@@ -18,12 +17,16 @@ import {
 import { defineRotation } from './target.js';
 import { hasKey, isDue, isSignedBy, toRow } from './x509.js';
 
-/** Holds the whole new set while a rotation lasts. As long as it exists, a run has that rotation to finish. */
-const STAGED = 'slipway-contour-rotation';
+/** On the Secrets from a rotation's first write to its last, so that any later run finishes it. */
+const UNFINISHED = 'slipway.dev/rotating';
 const ENDS = ['contour', 'envoy'] as const;
 const DETAIL = 'a new CA, certificate and key';
 
-type Ends = Record<(typeof ENDS)[number], Secret>;
+type End = (typeof ENDS)[number];
+type Ends = Record<End, Secret>;
+type Write = (end: End, texts: Record<string, string>, annotations?: Record<string, string | null>) => Promise<void>;
+
+const isUnfinished = (ends: Ends) => ENDS.some((end) => ends[end].metadata.annotations?.[UNFINISHED]);
 
 const changeOf = (secret: Secret): Change => ({ action: 'configured', ...subjectOf(Secrets, secret), detail: DETAIL });
 
@@ -43,19 +46,18 @@ export function contourRows(ends: Ends, renewBefore: string): CertificateRow[] {
   });
 }
 
-async function stage(step: Step, namespace: string, ends: Ends): Promise<Secret> {
+/** Both ends first trust the new CA beside every old one, so that a handshake works after each single write. */
+async function issue(namespace: string, ends: Ends, write: Write): Promise<void> {
   const { issueLeaf, throwawayIssuer } = await import('./issue.js');
   const issuer = await throwawayIssuer('Project Contour');
-  const old = new Set(ENDS.flatMap((end) => certificatesIn(ends[end], 'ca.crt').map(String)));
-  const texts: Record<string, string> = { 'ca.crt': issuer.pem, 'old-ca.crt': [...old].join('') };
+  const trusted = new Set([issuer.pem, ...ENDS.flatMap((end) => certificatesIn(ends[end], 'ca.crt').map(String))]);
+  for (const end of ENDS) await write(end, { 'ca.crt': [...trusted].join('') }, { [UNFINISHED]: 'true' });
   for (const end of ENDS) {
     const service = `${end}.${namespace}`;
     const names = [end, service, `${service}.svc`, `${service}.svc.cluster.local`];
     const { cert, key } = await issueLeaf(issuer, end, names, certificatesIn(ends[end], 'tls.crt')[0]);
-    Object.assign(texts, { [`${end}.crt`]: cert, [`${end}.key`]: key });
+    await write(end, { 'tls.crt': cert, 'tls.key': key });
   }
-  await step.intend(ENDS.map((end) => changeOf(ends[end])));
-  return step.kube.create(Secrets, { metadata: { namespace, name: STAGED, labels: OURS }, data: toData(texts) });
 }
 
 export const rotateContourCerts = defineRotation('contour', "Contour's certificates", async (step, input) => {
@@ -64,9 +66,8 @@ export const rotateContourCerts = defineRotation('contour', "Contour's certifica
     contour: await requireSecret(step, { namespace, name: contourSecret }),
     envoy: await requireSecret(step, { namespace, name: envoySecret }),
   });
-  const findStaged = () => step.kube.find(Secrets, { namespace, name: STAGED });
-  const hasWork = async (ends: Ends) => {
-    const isAnyDue = contourRows(ends, input.renewBefore).some(({ due }) => due) || (await findStaged()) !== undefined;
+  const hasWork = (ends: Ends) => {
+    const isAnyDue = contourRows(ends, input.renewBefore).some(({ due }) => due) || isUnfinished(ends);
     return lockIfDue(step, ends.contour, textIn(ends.contour, 'tls.crt'), isAnyDue, input.renewNow);
   };
   const rollEnvoy = (mark: string) => {
@@ -85,21 +86,15 @@ export const rotateContourCerts = defineRotation('contour', "Contour's certifica
     return rollEnvoy('new');
   }
 
-  const staged = (await findStaged()) ?? (await stage(step, namespace, ends));
   const kube = step.uninterruptible();
-  async function write(textsOf: (end: string) => Record<string, string>): Promise<void> {
-    for (const end of ENDS) {
-      const data = toData(textsOf(end));
-      if (Object.entries(data).some(([key, value]) => ends[end].data?.[key] !== value))
-        ends[end] = await kube.patch(Secrets, ends[end].metadata, { data });
-      step.ledger.record(changeOf(ends[end]));
-    }
-  }
-  // After every single write, each end still trusts the other.
-  const hasNewLeaves = ENDS.every((end) => textIn(ends[end], 'tls.crt') === textIn(staged, `${end}.crt`));
-  if (!hasNewLeaves) await write(() => ({ 'ca.crt': textIn(staged, 'ca.crt') + textIn(staged, 'old-ca.crt') }));
-  await write((end) => ({ 'tls.crt': textIn(staged, `${end}.crt`), 'tls.key': textIn(staged, `${end}.key`) }));
-  await rollEnvoy(markOf(textIn(staged, 'envoy.crt')));
-  await write(() => ({ 'ca.crt': textIn(staged, 'ca.crt') }));
-  await kube.delete(Secrets, staged);
+  const write: Write = async (end, texts, annotations = {}) => {
+    ends[end] = await kube.patch(Secrets, ends[end].metadata, { metadata: { annotations }, data: toData(texts) });
+    step.ledger.record(changeOf(ends[end]));
+  };
+  const newestCa = () => certificatesIn(ends.contour, 'ca.crt')[0];
+  const hasNewLeaf = (end: End) => isSignedBy(certificatesIn(ends[end], 'tls.crt')[0], newestCa());
+  await step.intend(ENDS.map((end) => changeOf(ends[end])));
+  if (!isUnfinished(ends) || !ENDS.every(hasNewLeaf)) await issue(namespace, ends, write);
+  await rollEnvoy(markOf(textIn(ends.envoy, 'tls.crt')));
+  for (const end of ENDS) await write(end, { 'ca.crt': String(newestCa()) }, { [UNFINISHED]: null });
 });

@@ -1,19 +1,15 @@
 import { z } from 'zod';
 import type { Change } from '../../contracts/report.js';
-import { few } from '../../contracts/text.js';
 import { digest } from '../../credentials/documents.js';
-import { isMirrorPod, isPodReady, nameOf, type Node, type Pod, Pods } from '../../kube/objects.js';
+import { isPodReady, nameOf, type Node } from '../../kube/objects.js';
 import { checkHostTask, runHostTask } from '../step/host-task.js';
 import { holdLock } from '../step/lock.js';
 import type { Step } from '../step/step.js';
-import { waitUntil } from '../step/wait.js';
+import { awaitComponents, COMPONENTS } from './components.js';
 import { CAS, findControlPlane, type HostPki, KUBERNETES_DIR, readHostPki } from './host-pki.js';
 import { hasWork, planRenewal, type Renewal } from './renewal-plan.js';
 import { defineRotation, type RotateInput } from './target.js';
 import { expiryOf, isDue, requireFresh } from './x509.js';
-
-const RESTART = 'slipway.dev/restart';
-const COMPONENTS = { kind: Pods, namespace: 'kube-system', labelSelector: 'tier=control-plane', keep: isMirrorPod };
 
 /** How far this step has come on a node. What a later run needs is on the node itself. */
 interface Progress {
@@ -22,7 +18,6 @@ interface Progress {
   isDone?: boolean;
 }
 
-const componentOf = ({ metadata }: Pod) => metadata.labels?.component;
 const tokenOf = ({ runMark, startedAt }: Step) => digest([runMark, startedAt]);
 
 function renewTask(
@@ -38,20 +33,6 @@ function renewTask(
     args: [certificatesDir, backup, components.join(' '), ...files.map((file) => file.replace('/', '-'))],
     mounts: [KUBERNETES_DIR, certificatesDir, backupDir].map((path) => ({ path, writable: true as const })),
   };
-}
-
-/** A mirror pod has the annotation of its manifest, so one with the token stands for containers started since. */
-function awaitComponents(step: Step, node: string, tokens: Map<string, string>): Promise<undefined> {
-  return waitUntil(step, { pods: { ...COMPONENTS, fieldSelector: `spec.nodeName=${node}` } }, ({ pods }) => {
-    const lags = [...tokens].flatMap(([component, token]) => {
-      const pod = pods.find((one) => componentOf(one) === component);
-      if (!pod || (token && pod.metadata.annotations?.[RESTART] !== token)) return `${component} (no new pod yet)`;
-      const why = pod.status?.containerStatuses?.[0]?.state?.waiting?.reason ?? 'not ready';
-      return isPodReady(pod) ? [] : `${component} (${why})`;
-    });
-    const advice = `Read their logs on ${node} with crictl. The old files are in backupDir there`;
-    return lags.length > 0 ? { waitingFor: `${few(lags, 4)} on ${node}`, advice } : { done: undefined };
-  });
 }
 
 /** etcd reads a new certificate at the next connection, so its restart is not worth a quorum. */

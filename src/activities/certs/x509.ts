@@ -24,8 +24,8 @@ export function isDue(certificate: X509Certificate | undefined, renewBefore: str
   return !certificate || msLeft(certificate) <= toMs(renewBefore);
 }
 
-export function isSignedBy(leaf: X509Certificate | undefined, issuer: X509Certificate): boolean {
-  return leaf?.issuer === issuer.subject && leaf.verify(issuer.publicKey);
+export function isSignedBy(leaf: X509Certificate | undefined, issuer: X509Certificate | undefined): boolean {
+  return issuer !== undefined && leaf?.issuer === issuer.subject && leaf.verify(issuer.publicKey);
 }
 
 export function hasKey(certificate: X509Certificate | undefined, keyPem: string | undefined): boolean {

@@ -1,0 +1,19 @@
+import { Failure } from '../contracts/failures.js';
+import { isRecord } from '../contracts/text.js';
+import { parseDocument, readAll, readSmallFile } from '../credentials/documents.js';
+import { badInput } from './exit.js';
+
+export async function readArgumentFile(path: string): Promise<Buffer> {
+  if (path === '-') return readAll(process.stdin, 'Standard input');
+  return readSmallFile(path, `The file ${path}`, { pipes: true }).catch((error: unknown) => {
+    throw error instanceof Failure ? badInput(error.message) : error;
+  });
+}
+
+export async function readMapFile(path: string): Promise<Record<string, unknown>> {
+  const what = path === '-' ? 'Standard input' : `The file ${path}`;
+  const document = parseDocument(await readArgumentFile(path), what);
+  if (!isRecord(document)) throw badInput(`${what} must hold a map of the workflow's input`);
+  if ('contexts' in document) throw badInput(`${what} is a kubeconfig. Give it with --kubeconfig`);
+  return document;
+}

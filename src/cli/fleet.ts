@@ -1,0 +1,61 @@
+import { readdir, stat } from 'node:fs/promises';
+import { dirname, join, parse, resolve } from 'node:path';
+import { WORKFLOW_NAMES } from '../contracts/catalogue.js';
+import { isRecord, kebabCase } from '../contracts/text.js';
+import { decodeText, parseDocument } from '../credentials/documents.js';
+import { badInput } from './exit.js';
+import { readArgumentFile, readMapFile } from './files.js';
+
+const isKubeconfig = (document: unknown): document is { contexts: unknown } =>
+  isRecord(document) && 'contexts' in document;
+
+/** A file that is left out in silence would be a cluster that nobody notices is missing. */
+async function clustersInFolder(folder: string): Promise<object[]> {
+  const clusters: object[] = [];
+  for (const name of (await readdir(folder)).filter((one) => !one.startsWith('.')).sort()) {
+    const kubeconfig = resolve(join(folder, name));
+    if ((await stat(kubeconfig).catch(() => undefined))?.isDirectory()) continue;
+    const document = parseDocument(await readArgumentFile(kubeconfig), `The file ${kubeconfig}`, { likeKubectl: true });
+    if (!isKubeconfig(document)) throw badInput(`${kubeconfig} is not a kubeconfig. Move it out of that folder`);
+    clusters.push({ kubeconfig, name: /\.(ya?ml|json|conf|kubeconfig)$/.test(name) ? parse(name).name : name });
+  }
+  return clusters;
+}
+
+/** A list in YAML or JSON, of paths or clusters; or one path a line; or a kubeconfig, for each of its contexts. */
+export function parseClusterList(bytes: Uint8Array, path: string): unknown[] {
+  const what = path === '-' ? 'Standard input' : `The file ${path}`;
+  const lines = decodeText(bytes)
+    .split(/[\r\n]+/)
+    .map((line) => line.trim())
+    .filter((line) => line && !line.startsWith('#'));
+  const isPlain = lines.every((line) => !/^[-[{]|^\/\/ |:( |$)/.test(line));
+  const document = isPlain ? lines : parseDocument(bytes, what, { likeKubectl: true });
+  if (isKubeconfig(document) && path !== '-') {
+    const names = [document.contexts].flat().flatMap((entry) => (isRecord(entry) ? [entry.name] : []));
+    return names.map((context) => ({ kubeconfig: resolve(path), context }));
+  }
+  const list = isRecord(document) && !isKubeconfig(document) ? document.clusters : document;
+  if (!Array.isArray(list)) throw badInput(`${what} must hold a list of clusters, or be a kubeconfig file`);
+  return list.map((entry: unknown) => {
+    const cluster = typeof entry === 'string' ? { kubeconfig: entry } : entry;
+    if (!isRecord(cluster) || typeof cluster.kubeconfig !== 'string' || !cluster.kubeconfig) return cluster;
+    return { ...cluster, kubeconfig: resolve(dirname(path), cluster.kubeconfig) };
+  });
+}
+
+/** Adds to a roll-out's input what only its own flags give. Returns whether its paths are on this machine. */
+export async function addFleet(
+  draft: Record<string, unknown>,
+  flags: { clusters?: string; inputFile?: string },
+): Promise<boolean> {
+  const { clusters, inputFile } = flags;
+  draft.workflow = WORKFLOW_NAMES.find((name) => kebabCase(name) === draft.workflow) ?? draft.workflow;
+  if (inputFile !== undefined) draft.input = await readMapFile(inputFile);
+  if (clusters === undefined) return false;
+  const isFolder = (await stat(clusters).catch(() => undefined))?.isDirectory();
+  draft.clusters = isFolder
+    ? await clustersInFolder(clusters)
+    : parseClusterList(await readArgumentFile(clusters), clusters);
+  return true;
+}

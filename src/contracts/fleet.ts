@@ -1,0 +1,99 @@
+import { z } from 'zod';
+import { type Cluster, cluster, target } from './cluster.js';
+import { FAILURE_TYPES } from './failures.js';
+import { canonical, few, plural } from './text.js';
+
+export const MOST_CLUSTERS = 10_000;
+/** Temporal takes a payload of 2 MB, and a roll-out that continues as new also carries its state. */
+export const MOST_INPUT_BYTES = 1_700_000;
+/** Each child's start repeats it. */
+const MOST_CHILD_INPUT_BYTES = 64 * 1024;
+
+export const FLEET_SIGNALS = ['pause', 'resume', 'approve'] as const;
+export type FleetSignal = (typeof FLEET_SIGNALS)[number];
+
+export function rollOutInput<Name extends string>(workflows: Record<Name, { input: z.ZodType }>) {
+  const bytesOf = (value: unknown) => new TextEncoder().encode(JSON.stringify(value)).length;
+  return z
+    .strictObject({
+      workflow: z.enum(Object.keys(workflows) as Name[]).describe('The workflow to run on each cluster'),
+      input: z.record(z.string(), z.unknown()).default({}).describe('Its input, without the cluster'),
+      clusters: z
+        .array(cluster)
+        .min(1, 'must not be empty')
+        .max(MOST_CLUSTERS, `must be at most ${MOST_CLUSTERS}; split the fleet`)
+        .describe('The clusters, in order'),
+      canary: z.int().min(0).max(500).default(1).describe('How many go first. All of them must succeed'),
+      maxParallel: z.int().min(1).max(500).default(10).describe('Clusters at a time'),
+      maxFailures: z.int().min(0).default(0).describe('How many may fail before no more are started'),
+      approveAfterCanary: z.boolean().optional().describe('After the canaries, wait for the signal approve'),
+      dryRun: target.dryRun,
+    })
+    .superRefine((given, context) => {
+      const refuse = (path: PropertyKey[], message: string) => context.addIssue({ code: 'custom', path, message });
+      if (!Object.hasOwn(workflows, given.workflow)) return;
+      for (const key of ['cluster', 'dryRun'].filter((one) => one in given.input))
+        refuse(['input', key], "is the roll-out's to give");
+      const { error } = workflows[given.workflow].input.safeParse({ ...given.input, cluster: { inCluster: true } });
+      for (const issue of error?.issues ?? []) context.addIssue({ ...issue, path: ['input', ...issue.path] });
+
+      if (bytesOf(given.input) > MOST_CHILD_INPUT_BYTES) refuse(['input'], 'must be at most 64 KiB');
+      if (bytesOf(given) > MOST_INPUT_BYTES)
+        refuse(
+          ['clusters'],
+          `the whole input must be at most ${MOST_INPUT_BYTES / 1e6} MB. Give clusters by path or Secret, or split the fleet`,
+        );
+      const seen = new Set<string>();
+      const twice = given.clusters.findIndex(({ name, ...place }) => seen.size === seen.add(canonical(place)).size);
+      if (twice >= 0) refuse(['clusters', twice], 'is in the list twice');
+    });
+}
+
+const failureGroup = z.object({
+  type: z.enum(FAILURE_TYPES),
+  reason: z.string(),
+  step: z.string().optional(),
+  message: z.string().describe("The first cluster's"),
+  count: z.int(),
+  clusters: z.array(z.string()).describe('The first few'),
+  runId: z.string().describe("The workflow id of the first cluster's run"),
+});
+
+export type FailureGroup = z.infer<typeof failureGroup>;
+
+export const rollOutFindings = z.object({ succeeded: z.int() });
+
+/** Where a roll-out stands. */
+export interface FleetProgress {
+  total: number;
+  succeeded: number;
+  failed: number;
+  running: number;
+  /** Not started, or cancelled with the roll-out. */
+  left: number;
+  /** The workflow ids of the few runs that have run longest. */
+  oldestRuns: string[];
+  failures: FailureGroup[];
+  /** The signal that it waits for. */
+  awaits?: 'resume' | 'approve' | undefined;
+  /** Once it has ended: places in `clusters`. Every one from `notStartedFrom` on is left too. */
+  places?: { failed: number[]; cancelled: number[]; notStartedFrom: number };
+}
+
+export function clusterLabel({ name, context, secret, kubeconfig, inCluster }: Cluster): string {
+  return name ?? context ?? secret?.name ?? kubeconfig?.split('/').at(-1) ?? (inCluster ? 'in-cluster' : 'sealed');
+}
+
+export function formatBar({ total, succeeded, failed, running, left }: FleetProgress, width = 30): string {
+  const upTo = (count: number) => Math.floor((count / total) * width);
+  const done = upTo(succeeded + failed);
+  const bad = Math.min(done, failed && Math.max(1, upTo(failed)));
+  const busy = upTo(succeeded + failed + running) - done;
+  const bar = '█'.repeat(done - bad) + '✖'.repeat(bad) + '▒'.repeat(busy) + '░'.repeat(width - done - busy);
+  return `${bar} ${succeeded + failed}/${total}: ${succeeded} succeeded, ${failed} failed, ${running} running, ${left} left`;
+}
+
+export function formatFailureGroup({ count, clusters, type, reason, message }: FailureGroup): string {
+  const more = count > clusters.length ? ', …' : '';
+  return `${plural(count, 'cluster')} with ${type} ${reason} (${few(clusters, clusters.length)}${more}): ${message}`;
+}

@@ -1,0 +1,66 @@
+import type { RunEnding } from '../activities/fleet/await-run.js';
+import type { FailureGroup } from '../contracts/fleet.js';
+import { emptyReport, mergeReports, type Report } from '../contracts/report.js';
+import { clip } from '../contracts/text.js';
+
+const MOST_GROUPS = 20;
+const MOST_NAMED = 5;
+
+/** All that a roll-out hands on when it continues as new. Clusters are known by their place in its input. */
+export interface Tally {
+  /** The first that has not been taken up. */
+  next: number;
+  inFlight: { place: number; hasStarted: boolean }[];
+  succeeded: number;
+  failed: number[];
+  cancelled: number[];
+  groups: FailureGroup[];
+  report: Report;
+  isPaused: boolean;
+  isApproved: boolean;
+}
+
+export function emptyTally(): Tally {
+  return {
+    next: 0,
+    inFlight: [],
+    succeeded: 0,
+    failed: [],
+    cancelled: [],
+    groups: [],
+    report: emptyReport(),
+    isPaused: false,
+    isApproved: false,
+  };
+}
+
+export function countEnding(
+  tally: Tally,
+  { place, label, runId }: { place: number; label: string; runId: string },
+  ending: RunEnding,
+): void {
+  if ('report' in ending) {
+    const { changes, warnings } = ending.report;
+    const own = {
+      ...ending.report,
+      changes: changes.map(({ diff, ...change }) => ({
+        ...change,
+        detail: clip(`on ${label}${change.detail ? `: ${change.detail}` : ''}`, 300),
+      })),
+      warnings: warnings.map((warning) => `${label}: ${warning}`),
+    };
+    tally.succeeded++;
+    tally.report = mergeReports([tally.report, own]);
+    return;
+  }
+  const { type, reason, step, message } = ending.failure;
+  const { groups } = tally;
+  let group =
+    groups.find((one) => one.type === type && one.reason === reason && one.step === step) ?? groups[MOST_GROUPS];
+  if (!group) {
+    const cause = groups.length < MOST_GROUPS ? { reason, step } : { reason: 'OtherCauses' };
+    groups.push((group = { type, ...cause, message: clip(message, 500), count: 0, clusters: [], runId }));
+  }
+  tally.failed.push(place);
+  if (group.count++ < MOST_NAMED) group.clusters.push(label);
+}
