@@ -5,7 +5,11 @@ import { BaseSequencer } from 'vitest/node';
 class SlowFirst extends BaseSequencer {
   async sort(files) {
     const isSlow = ({ moduleId }) =>
-      Number(/(crashes|stack|device-plugin|diagnosis|package|purge)\.test/.test(moduleId));
+      Number(
+        /(crashes|stack|device-plugin|diagnosis|package|purge|kubeadm|ceph|karpenter|sweep|upkeep|roll-out)\.test/.test(
+          moduleId,
+        ),
+      );
     return (await super.sort(files)).toSorted((a, b) => isSlow(b) - isSlow(a));
   }
 }

@@ -1,10 +1,10 @@
 import pMap from 'p-map';
 import { Events, Pods } from '../src/kube/objects.js';
-import { findProgram } from '../src/programs/find.js';
 import { foreignPlugin } from '../test/support/plugins.js';
-import { launch, until } from '../test/support/processes.js';
+import { until } from '../test/support/processes.js';
 import { GPU_LABEL } from '../test/support/stack.js';
 import { repeat, timed } from './measure.js';
+import { shell } from './peers.js';
 
 const FAULTS = {
   UntoleratedTaint: [{ taints: ['dedicated:NoSchedule'] }],
@@ -59,13 +59,8 @@ export async function diagnosis(stack, report) {
   await until(async () => (await started()).length === 1000, 'the pods', 300_000, 3000);
   console.error(`${(await stack.kube.list({ kind: Events })).length} events`);
 
-  const kubectl = await findProgram('kubectl');
   const peer = await repeat(3, () =>
-    timed(
-      () =>
-        launch(kubectl, ['--kubeconfig', stack.kubeconfigOf('admin'), 'get', 'nodes,pods,events', '-A', '-o', 'json'])
-          .done,
-    ),
+    timed(() => shell('kubectl get nodes,pods,events -A -o json', stack.kubeconfigOf('admin'))),
   );
   const samples = await repeat(3, () =>
     timed(async () => {
@@ -77,5 +72,5 @@ export async function diagnosis(stack, report) {
       );
     }),
   );
-  report('Diagnose 1,000 nodes, 600 of them faulty', samples, 5, { peer, peerName: 'kubectl, only fetching' });
+  report('Diagnose 1,000 nodes, 600 of them faulty', samples, 5, { peers: { 'kubectl, only fetching': peer } });
 }

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Nodes } from '../src/kube/objects.js';
-import { findProgram } from '../src/programs/find.js';
 import { launch, slipway, until } from '../test/support/processes.js';
 import { answer } from '../test/support/proxy.js';
 import { blocked } from '../test/support/stack.js';
+import { reportGpus } from './big-cluster.js';
 import { repeat, residentMb, secondsSince, timed } from './measure.js';
+import { GPU_PATH, shell } from './peers.js';
 
 const POLL_MS = 5000;
 
@@ -25,19 +25,15 @@ export async function startUp(stack, report) {
   report('Worker memory after a bring-up', memory, 250, { unit: 'MB' });
   const bare = await repeat(9, () => timed(() => launch(process.execPath, ['-e', '']).done));
   report('slipway --help', await repeat(9, () => timed(() => slipway(['--help']).done)), 0.3, {
-    peer: bare,
-    peerName: 'an empty Node',
+    peers: { 'an empty Node': bare },
   });
 }
 
 /** From the event to the closed run, beside a kubectl loop. The events fall evenly over the loop's period. */
 export async function reaction(stack, report) {
   await stack.startWorker();
-  const kubectl = await findProgram('kubectl');
-  async function pollUntil(words, ...args) {
-    const kubeconfig = stack.kubeconfigOf('admin');
-    while ((await launch(kubectl, ['--kubeconfig', kubeconfig, ...args]).done).stdout !== words) await sleep(POLL_MS);
-  }
+  const pollUntil = (words, command) =>
+    shell(`until [ "$(kubectl ${command})" = ${words} ]; do sleep 5; done`, stack.kubeconfigOf('admin'));
   async function race(work, arrange) {
     const pairs = await repeat(7, async (index, times) => {
       const { run, polling, happen } = await arrange();
@@ -53,7 +49,7 @@ export async function reaction(stack, report) {
       work,
       pairs.map(([ours]) => ours),
       0.5,
-      { peer: pairs.map(([, theirs]) => theirs), peerName: 'kubectl every 5 s' },
+      { peers: { 'kubectl every 5 s': pairs.map(([, theirs]) => theirs) } },
     );
   }
 
@@ -61,23 +57,16 @@ export async function reaction(stack, report) {
     const closed = stack.proxy.inject(() => true, answer(503, 'apiserver not ready'));
     const run = await stack.begin('waitForApi');
     await blocked(run, '503');
-    return { run, polling: pollUntil('ok', 'get', '--raw', '/readyz'), happen: closed.lift };
+    return { run, polling: pollUntil('ok', 'get --raw /readyz'), happen: closed.lift };
   });
   await race("The GPU's arrival to the run's end", async () => {
     await stack.addNode('a', { reportDelayMs: 1e9 });
     const run = await stack.begin('deployDevicePlugin');
     await blocked(run, 'reports no GPUs yet');
-    const gpus = { 'nvidia.com/gpu': '4' };
-    const happen = () =>
-      stack.kube.patch(
-        Nodes,
-        { name: 'a' },
-        { status: { capacity: gpus, allocatable: gpus } },
-        { subresource: 'status' },
-      );
+    const happen = () => reportGpus(stack, 'a');
     return {
       run,
-      polling: pollUntil('4', 'get', 'node', 'a', '-o', 'jsonpath={.status.allocatable.nvidia\\.com/gpu}'),
+      polling: pollUntil('4', `get node a -o ${GPU_PATH}`),
       happen,
     };
   });

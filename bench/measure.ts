@@ -1,4 +1,5 @@
 import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 
 export const secondsSince = (start) => (Date.now() - start) / 1000;
 
@@ -18,3 +19,26 @@ export const residentMb = (pid) =>
   Number(execFileSync('ps', ['-o', 'rss=', '-p', String(pid)], { encoding: 'utf8' })) / 1024;
 
 export const median = (samples) => samples.toSorted((a, b) => a - b)[Math.floor(samples.length / 2)];
+
+export const peakMb = (pid) => Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;
+
+const cpuSeconds = (pid) => {
+  const [user, system] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ').slice(11, 13);
+  return (Number(user) + Number(system)) / 100;
+};
+
+/** Times `work`, and prints where the processors' time went meanwhile. */
+export async function profiled(title, work) {
+  const family = execFileSync('ps', ['-o', 'pid=,comm=', '--ppid', childrenOf(process.pid)], { encoding: 'utf8' });
+  const processes = [...family.matchAll(/(\d+) (temporal|etcd|kube\S+|node)/g), [0, process.pid, 'this bench']];
+  const before = processes.map(([, pid]) => cpuSeconds(pid));
+  const seconds = await timed(work);
+  const used = processes.map(([, pid, name], index) => `${name} ${(cpuSeconds(pid) - before[index]).toFixed(1)}`);
+  console.error(`${title}: ${seconds} s. Processor seconds: ${used.join(', ')}`);
+  return seconds;
+}
+
+/** Servers are grandchildren, under the shell that ties them to this process. */
+function childrenOf(pid) {
+  return [pid, ...execFileSync('ps', ['-o', 'pid=', '--ppid', String(pid)], { encoding: 'utf8' }).match(/\d+/g)].join();
+}

@@ -1,23 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Services } from '../src/activities/gpu/stack/components.js';
 import { Budgets, DaemonSets } from '../src/kube/objects.js';
-import { PINS } from '../src/programs/pins.js';
-import { fetchProgram } from '../src/programs/find.js';
-import { launch, until } from '../test/support/processes.js';
+import { until } from '../test/support/processes.js';
 import { writeTo } from '../test/support/proxy.js';
 import { blocked, GPU_LABEL } from '../test/support/stack.js';
 import { addWorkload, podsOn, ReplicaSets, setBudget } from '../test/support/workloads.js';
+import { shell } from './peers.js';
 import { median, repeat, timed } from './measure.js';
 
 export async function drain(stack, report) {
   await stack.startWorker();
-  const kubectl = await fetchProgram('kubectl', PINS.kubectl);
   const drainers = {
     ours: () => stack.run('drain', { nodes: ['a'] }),
-    async kubectl() {
-      const { code, stderr } = await launch(kubectl, ['--kubeconfig', stack.kubeconfigOf('admin'), 'drain', 'a']).done;
-      if (code !== 0) throw new Error(stderr);
-    },
+    kubectl: () => shell('kubectl drain a', stack.kubeconfigOf('admin')),
   };
   async function both(times, pods, measure) {
     const samples = {};
@@ -31,11 +26,11 @@ export async function drain(stack, report) {
         return seconds;
       });
     }
-    return [samples.ours, { peer: samples.kubectl, peerName: 'kubectl drain' }];
+    return [samples.ours, { peers: { 'kubectl drain': samples.kubectl } }];
   }
 
   const [full, beside] = await both(3, 100, timed);
-  report('Drain 100 pods', full, median(beside.peer), beside);
+  report('Drain 100 pods', full, median(beside.peers['kubectl drain']), beside);
 
   const [freed, alongside] = await both(5, 1, async (drainer, phase) => {
     await setBudget(stack, 'web', 1);

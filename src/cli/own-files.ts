@@ -2,6 +2,7 @@ import { delimiter, resolve } from 'node:path';
 import { isRecord } from '../contracts/text.js';
 import { splitPaths } from '../credentials/kubeconfig-files.js';
 import { type AccessPolicy, policyFromEnv } from '../credentials/policy.js';
+import { badInput } from './exit.js';
 
 type Holder = Record<string, unknown>;
 
@@ -36,4 +37,14 @@ export function policyFor(input: unknown): AccessPolicy {
       .filter(({ key }) => key === 'kubeconfig')
       .map(({ holder, path }) => ({ paths: splitPaths(path), context: holder.context as string | undefined })),
   };
+}
+
+/** A worker that may not open a run's files would fail that run, and its clean-up too. */
+export function requireNamedFiles(input: unknown, kubeconfig: string | undefined): void {
+  if (policyFromEnv().allowedDirs) return;
+  if (pathFields(input).length > 1)
+    throw badInput(
+      'This run opens several files. Run its first command again, or name their folders in SLIPWAY_ALLOWED_DIRS',
+    );
+  if (!kubeconfig) throw badInput('--local-worker needs --kubeconfig, to name the file that the run may open');
 }

@@ -1,6 +1,13 @@
 import type { Result, WorkflowName } from '../contracts/catalogue.js';
 import type { Finding } from '../contracts/findings.js';
-import { type Action, type Change, formatCounts, formatObject, type Report } from '../contracts/report.js';
+import {
+  type Action,
+  type Change,
+  formatCounts,
+  formatObject,
+  needsAttention,
+  type Report,
+} from '../contracts/report.js';
 import { few, isRecord, kebabCase } from '../contracts/text.js';
 import { type Colour, paint, table } from './output.js';
 
@@ -47,7 +54,6 @@ function formatRows(rows: unknown): string {
 export function formatResult(result: Result<WorkflowName>): string {
   const { dryRun, summary, counts } = result;
   const findings = 'findings' in result ? result.findings : [];
-  const isHealthy = 'healthy' in result ? result.healthy : !('ready' in result) || result.ready;
   const ending = dryRun ? `Dry run, so nothing was changed. Planned: ${formatCounts(counts) || 'nothing'}` : summary;
   return [
     formatRows('nodes' in result && result.nodes),
@@ -56,7 +62,7 @@ export function formatResult(result: Result<WorkflowName>): string {
     formatRows('conditions' in result && result.conditions.map(({ message, ...row }) => row)),
     ...findings.map(formatFindingBlock),
     formatReport(result, dryRun),
-    paint(isHealthy ? 'green' : 'yellow', ending),
+    paint(needsAttention(result) ? 'yellow' : 'green', ending),
   ]
     .filter(Boolean)
     .join('\n');

@@ -5,6 +5,7 @@ import { type Backend, isLocalQueue, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
 import { print, printJson, say, table } from './output.js';
+import { requireNamedFiles } from './own-files.js';
 import { formatReport } from './results.js';
 import { formatSteps } from './views.js';
 
@@ -23,8 +24,7 @@ async function attach(backend: Backend, id: string, flags: Flags): Promise<{ run
   const { taskQueue, input } = await run.launch();
   if (flags.localWorker && !isLocalQueue(taskQueue)) throw badInput(`${id} was not started with --local-worker`);
   const servesItself = isLocalQueue(taskQueue) && (backend.isEmbedded || Boolean(flags.localWorker));
-  if (flags.localWorker && !backend.isEmbedded && !flags.kubeconfig)
-    throw badInput('--local-worker needs --kubeconfig, to name the file that the run may open');
+  if (flags.localWorker && !backend.isEmbedded) requireNamedFiles(input, flags.kubeconfig);
   if (servesItself && flags.detach)
     throw badInput(`--detach needs a worker that stays, and ${id} has only this command`);
   // On a shared server anyone may have written the input, so only the user names the kubeconfig to open.

@@ -138,7 +138,7 @@ export class Run<Result = unknown> {
     return true;
   }
 
-  /** What the run was started with. */
+  /** @internal What the run was started with. */
   async launch(): Promise<{ workflow: string; taskQueue: string; input: unknown }> {
     const { workflow, taskQueue, input } = await launchOf(this.temporal, this.id, this.runId);
     return { workflow, taskQueue, input };

@@ -102,7 +102,7 @@ export class Slipway {
     }, 30_000);
   }
 
-  /** Whether a worker has polled the queue lately. */
+  /** @internal Whether a worker has polled the queue lately. */
   async hasWorker(taskQueue = this.temporal.settings.taskQueue): Promise<boolean> {
     const request = { namespace: this.temporal.settings.namespace, taskQueue: { name: taskQueue } };
     const { pollers } = await this.temporal.call((client) => client.workflowService.describeTaskQueue(request));

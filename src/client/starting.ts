@@ -32,7 +32,7 @@ export async function launchOf(temporal: Temporal, id: string, runId?: string): 
   });
 }
 
-/** A roll-out's launch with only the clusters that are still to do. */
+/** @internal A roll-out's launch with only the clusters that are still to do. */
 export function narrowed(
   launch: Launch,
   { failed, cancelled, notStartedFrom }: NonNullable<FleetProgress['places']>,
@@ -42,7 +42,7 @@ export function narrowed(
   const places = new Set(onlyFailed ? failed : [...failed, ...cancelled]);
   const left = clusters.filter((_, place) => places.has(place) || (!onlyFailed && place >= notStartedFrom));
   const input = { ...rest, clusters: left };
-  if (left.length === 0) return launch;
+  if (left.length === 0) throw new Failure('Conflict', 'NothingFailed', `Every cluster of ${launch.id} has succeeded`);
   return {
     ...launch,
     input,

@@ -88,6 +88,7 @@ export const rotateCertsRights: Right[] = [
   ...lockRights,
   { resource: 'pods', verbs: [...WATCH, 'delete'], namespace: 'kube-system' },
   { resource: 'secrets', verbs: ['get', 'patch'] },
+  { resource: 'configmaps', verbs: ['get'], namespace: 'kube-system' },
   ...['daemonsets', 'deployments', 'statefulsets'].map((kind) => ({
     resource: `apps:${kind}`,
     verbs: [...WATCH, 'patch'],

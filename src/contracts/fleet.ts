@@ -1,11 +1,12 @@
 import { z } from 'zod';
 import { type Cluster, cluster, target } from './cluster.js';
-import { FAILURE_TYPES } from './failures.js';
-import { canonical, few, plural } from './text.js';
+import type { RunFailure } from './progress.js';
+import { needsAttention, type Report } from './report.js';
+import { canonical, few, isRecord, plural } from './text.js';
 
-export const MOST_CLUSTERS = 10_000;
+const MOST_CLUSTERS = 10_000;
 /** Temporal takes a payload of 2 MB, and a roll-out that continues as new also carries its state. */
-export const MOST_INPUT_BYTES = 1_700_000;
+const MOST_INPUT_BYTES = 1_700_000;
 /** Each child's start repeats it. */
 const MOST_CHILD_INPUT_BYTES = 64 * 1024;
 
@@ -37,6 +38,12 @@ export function rollOutInput<Name extends string>(workflows: Record<Name, { inpu
       const { error } = workflows[given.workflow].input.safeParse({ ...given.input, cluster: { inCluster: true } });
       for (const issue of error?.issues ?? []) context.addIssue({ ...issue, path: ['input', ...issue.path] });
 
+      const { join } = isRecord(given.input.karpenter) ? given.input.karpenter : given.input;
+      if (given.clusters.length > 1 && isRecord(join) && (join.token ?? join.server ?? join.rancher))
+        refuse(
+          ['input'],
+          "its join details are one cluster's, and every cluster's machines would use them. Leave them out",
+        );
       if (bytesOf(given.input) > MOST_CHILD_INPUT_BYTES) refuse(['input'], 'must be at most 64 KiB');
       if (bytesOf(given) > MOST_INPUT_BYTES)
         refuse(
@@ -49,19 +56,27 @@ export function rollOutInput<Name extends string>(workflows: Record<Name, { inpu
     });
 }
 
-const failureGroup = z.object({
-  type: z.enum(FAILURE_TYPES),
-  reason: z.string(),
-  step: z.string().optional(),
-  message: z.string().describe("The first cluster's"),
-  count: z.int(),
-  clusters: z.array(z.string()).describe('The first few'),
-  runId: z.string().describe("The workflow id of the first cluster's run"),
+export interface FailureGroup extends Pick<RunFailure, 'type' | 'reason' | 'step'> {
+  /** The first cluster's. */
+  message: string;
+  count: number;
+  /** The first few. */
+  clusters: string[];
+  /** The workflow id of the first cluster's run. */
+  runId: string;
+}
+
+export const rollOutFindings = z.object({
+  succeeded: z.int(),
+  needAttention: z.int().describe('Of those, the clusters where a check found a fault; warnings names the first'),
 });
 
-export type FailureGroup = z.infer<typeof failureGroup>;
+export type RunEnding = { report: Report; concern?: string | undefined } | { failure: RunFailure };
 
-export const rollOutFindings = z.object({ succeeded: z.int() });
+export function toEnding(result: Report & { summary: string }): RunEnding {
+  const { counts, changes, truncated, warnings, summary } = result;
+  return { report: { counts, changes, truncated, warnings }, concern: needsAttention(result) ? summary : undefined };
+}
 
 /** Where a roll-out stands. */
 export interface FleetProgress {
@@ -76,12 +91,13 @@ export interface FleetProgress {
   failures: FailureGroup[];
   /** The signal that it waits for. */
   awaits?: 'resume' | 'approve' | undefined;
-  /** Once it has ended: places in `clusters`. Every one from `notStartedFrom` on is left too. */
+  /** @internal Once it has ended: places in `clusters`. Every one from `notStartedFrom` on is left too. */
   places?: { failed: number[]; cancelled: number[]; notStartedFrom: number };
 }
 
 export function clusterLabel({ name, context, secret, kubeconfig, inCluster }: Cluster): string {
-  return name ?? context ?? secret?.name ?? kubeconfig?.split('/').at(-1) ?? (inCluster ? 'in-cluster' : 'sealed');
+  const place = secret ? `${secret.namespace}/${secret.name}` : kubeconfig?.split('/').slice(-2).join('/');
+  return name ?? context ?? place ?? (inCluster ? 'in-cluster' : 'sealed');
 }
 
 export function formatBar({ total, succeeded, failed, running, left }: FleetProgress, width = 30): string {

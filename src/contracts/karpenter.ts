@@ -190,6 +190,7 @@ export const installOptions = {
     .describe('The NodePools, each with its limits; give them in a file'),
   join,
   values: values.optional().describe("The chart's other values"),
+  takeOver: z.boolean().optional().describe("Upgrade a release that is not Slipway's, dropping its old values"),
   upgrader: orFalse(z.strictObject(upgraderOptions)).describe('Options of excludeUpgrader'),
   verify: orFalse(z.strictObject(verifyPoolOptions)).describe(
     'Prove it with a pod that needs a new node. That buys a machine',

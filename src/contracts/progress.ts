@@ -97,3 +97,6 @@ export interface StepResult extends Report {
 export function stepIdOf(activity: string): string {
   return activity.replace(/^slipway(.)/, (_, first: string) => first.toLowerCase());
 }
+
+/** On a roll-out's child. Two of them may be one cluster under two names, so they must not share its lock. */
+export const OWN_LOCK_MEMO = 'slipwayOwnLock';

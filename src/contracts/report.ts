@@ -59,3 +59,9 @@ export function formatCounts(counts: Counts): string {
 export function formatObject({ kind, namespace, name }: Pick<Change, 'kind' | 'namespace' | 'name'>): string {
   return `${kind} ${namespace ? `${namespace}/` : ''}${name}`;
 }
+
+/** Whether a run that only looks, and so has succeeded, found a fault. */
+export function needsAttention(result: object): boolean {
+  const { healthy, ready, dueCount } = result as { healthy?: boolean; ready?: boolean; dueCount?: number };
+  return healthy === false || ready === false || Boolean(dueCount);
+}

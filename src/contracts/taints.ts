@@ -63,7 +63,7 @@ export const taintPatterns = z
   .min(1, 'must name at least one taint')
   .max(100);
 
-export const toleration = z
+const toleration = z
   .strictObject({
     key: labelKey.optional(),
     operator: z.enum(['Exists', 'Equal']).optional(),

@@ -60,6 +60,8 @@ export async function resolveSecret(
 ): Promise<Uint8Array> {
   if (sealed) return unseal(sealed, policy.sealKeyFiles);
   if (secret) return readSecret(secret, policy, signal);
+  // Unlike a kubeconfig, any file would do as a secret: the worker's own token, too.
+  if (file && !policy.allowedDirs) throw forbidden('a secret in a file', 'name its directory in SLIPWAY_ALLOWED_DIRS');
   if (file) return readSmallFile(await confine(file, policy, `the path ${file}`), `The file ${file}`);
   if (!env?.startsWith('SLIPWAY_SECRET_')) throw forbidden(`the variable ${env}`, 'give it the prefix SLIPWAY_SECRET_');
   const value = process.env[env];

@@ -4,6 +4,9 @@ import { badKubeconfig, type Selection, type UserEntry } from '../credentials/ku
 import { runCredentialPlugin } from './credential-plugin.js';
 import { proxyFor } from './proxy.js';
 
+/** Every API server's certificate has this name. */
+export const STOCK_NAME = 'kubernetes';
+
 /** Everything needed to send a request to one API server as one user. */
 export interface Endpoint {
   server: URL;
@@ -33,7 +36,7 @@ function parseServer(server: string, field: string): URL {
 }
 
 /** A bare host keeps the kubeconfig's port and path prefix; a URL replaces all. */
-export function serverOf({ cluster }: Selection, override: string | undefined): URL {
+function serverOf({ cluster }: Selection, override: string | undefined): URL {
   const original = parseServer(cluster.server ?? '', "The kubeconfig's server");
   if (!override) return original;
   const server = parseServer(override, 'cluster.server');

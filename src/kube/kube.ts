@@ -1,3 +1,5 @@
+import { X509Certificate } from 'node:crypto';
+import type { TLSSocket } from 'node:tls';
 import { Failure, hasStatus } from '../contracts/failures.js';
 import { isAbsent, notKubernetes, parseJson } from './answers.js';
 import { type Address, FIELD_MANAGER, fullName, type Kind, type KubeObject, type Node, Pods } from './objects.js';
@@ -167,6 +169,14 @@ export class Kube {
       if (error instanceof Failure) return undefined;
       throw error;
     }
+  }
+
+  servingCertificate(): Promise<X509Certificate | undefined> {
+    return this.session.exchange({ path: '/version', action: 'read /version' }, (response) => {
+      const raw = (response.socket as Partial<TLSSocket>).getPeerCertificate?.().raw;
+      response.resume();
+      return Promise.resolve(raw && new X509Certificate(raw));
+    });
   }
 
   private write<T extends KubeObject>(

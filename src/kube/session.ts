@@ -41,7 +41,7 @@ export function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal): Prom
   });
 }
 
-export function withQuery({ path, query = {} }: Pick<Request, 'path' | 'query'>): string {
+function withQuery({ path, query = {} }: Pick<Request, 'path' | 'query'>): string {
   const given = Object.entries(query).filter(([, value]) => value !== undefined);
   const search = new URLSearchParams(given.map(([key, value]): [string, string] => [key, String(value)])).toString();
   return search ? `${path}?${search}` : path;

@@ -4,11 +4,10 @@ import { isIP } from 'node:net';
 import tls from 'node:tls';
 import { digest } from '../credentials/documents.js';
 import { badKubeconfig } from '../credentials/kubeconfig.js';
-import type { Endpoint } from './endpoint.js';
+import { type Endpoint, STOCK_NAME } from './endpoint.js';
 import { bareHost } from './proxy.js';
 
 const IDLE_MS = 30_000;
-const STOCK_NAME = 'kubernetes';
 
 interface Pool {
   options: https.RequestOptions & { agent: http.Agent };

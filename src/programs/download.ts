@@ -18,7 +18,7 @@ async function get(url: string, timeoutMs: number): Promise<Response> {
 }
 
 /** Reads a `sha256sum` list, or a file that holds one bare checksum. */
-export function checksumOf(list: string, file: string): string | undefined {
+function checksumOf(list: string, file: string): string | undefined {
   const rows = list
     .trim()
     .split('\n')

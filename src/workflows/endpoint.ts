@@ -1,7 +1,7 @@
 import { removingHostPods, withLock } from './clean-up.js';
 import { defineWorkflow, type Runbook } from './define.js';
 
-export const BALANCE = { activity: 'reconcileInternalLoadBalancer', title: 'Run HAProxy on every node' } as const;
+const BALANCE = { activity: 'reconcileInternalLoadBalancer', title: 'Run HAProxy on every node' } as const;
 const REPOINT = { activity: 'setKubeconfigServer', title: 'Repoint the nodes, one by one' } as const;
 
 export const balance: Runbook<'reconcileInternalLoadBalancer'> = (run, options) =>

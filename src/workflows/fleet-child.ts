@@ -6,24 +6,24 @@ import {
   TemporalFailure,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { RunEnding } from '../activities/fleet/await-run.js';
 import type { Activities } from '../activities/index.js';
 import type { ParsedInput } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
 import { toRunFailure } from '../contracts/failure-chain.js';
-import { clusterLabel } from '../contracts/fleet.js';
-import { WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
+import { clusterLabel, type RunEnding, toEnding } from '../contracts/fleet.js';
+import { OWN_LOCK_MEMO, WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
 import type { Report } from '../contracts/report.js';
 import { canonical } from '../contracts/text.js';
 import { ACTIVITY_OPTIONS } from './proxies.js';
 
 const { slipwayAwaitRun } = proxyActivities<Activities>({ ...ACTIVITY_OPTIONS, heartbeatTimeout: '15s' });
 
-/** FNV-1a, since a workflow has no crypto. Two clusters with one id would only take turns. */
+/** FNV-1a in 64 bits, since a workflow has no crypto. */
 function shortHash(text: string): string {
-  let hash = 0x811c9dc5;
-  for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
-  return (hash >>> 0).toString(36);
+  let hash = 0xcbf29ce484222325n;
+  for (let at = 0; at < text.length; at++)
+    hash = BigInt.asUintN(64, (hash ^ BigInt(text.charCodeAt(at))) * 0x100000001b3n);
+  return hash.toString(36);
 }
 
 /** One cluster's run. Its id is the same after a reset or a rerun, so that two never work on the cluster at once. */
@@ -51,16 +51,17 @@ export class Child {
     while (!this.isCancelled) {
       try {
         this.isStarting = true;
-        const handle = await startChild<(input: object) => Promise<Report>>(workflow, {
+        const handle = await startChild<(input: object) => Promise<Report & { summary: string }>>(workflow, {
           workflowId: this.runId,
           args: [{ ...input, cluster: clusters[this.place], dryRun }],
+          memo: { [OWN_LOCK_MEMO]: true },
           workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,
           // It must outlive a history that continues as new, and a terminate must not cut its clean-up.
           parentClosePolicy: ParentClosePolicy.ABANDON,
         }).finally(() => (this.isStarting = false));
         this.hasStarted = true;
         if (this.isCancelled) void this.cancel();
-        return { report: await handle.result() };
+        return toEnding(await handle.result());
       } catch (error) {
         if (!(error instanceof TemporalFailure)) throw error;
         if (error.name !== 'WorkflowExecutionAlreadyStartedError') return { failure: toRunFailure(error) };

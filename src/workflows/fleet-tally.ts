@@ -1,5 +1,4 @@
-import type { RunEnding } from '../activities/fleet/await-run.js';
-import type { FailureGroup } from '../contracts/fleet.js';
+import type { FailureGroup, RunEnding } from '../contracts/fleet.js';
 import { emptyReport, mergeReports, type Report } from '../contracts/report.js';
 import { clip } from '../contracts/text.js';
 
@@ -12,6 +11,7 @@ export interface Tally {
   next: number;
   inFlight: { place: number; hasStarted: boolean }[];
   succeeded: number;
+  needAttention: number;
   failed: number[];
   cancelled: number[];
   groups: FailureGroup[];
@@ -25,6 +25,7 @@ export function emptyTally(): Tally {
     next: 0,
     inFlight: [],
     succeeded: 0,
+    needAttention: 0,
     failed: [],
     cancelled: [],
     groups: [],
@@ -47,9 +48,10 @@ export function countEnding(
         ...change,
         detail: clip(`on ${label}${change.detail ? `: ${change.detail}` : ''}`, 300),
       })),
-      warnings: warnings.map((warning) => `${label}: ${warning}`),
+      warnings: (ending.concern ? [ending.concern] : warnings).map((warning) => `${label}: ${warning}`),
     };
     tally.succeeded++;
+    if (ending.concern) tally.needAttention++;
     tally.report = mergeReports([tally.report, own]);
     return;
   }

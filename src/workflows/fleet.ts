@@ -42,6 +42,7 @@ class RollOut {
 
   async toEnd(): Promise<void> {
     const { tally, children } = this;
+    this.isCancelled = CancellationScope.current().consideredCancelled;
     CancellationScope.current().cancelRequested.catch(() => {
       this.isCancelled = true;
       for (const child of children) void CancellationScope.nonCancellable(() => child.cancel());
@@ -146,10 +147,13 @@ class RollOut {
 
 export const rollOut = defineEntry('rollOut', async (run, input, carried) => {
   run.options.dryRun = input.dryRun;
-  const tally = (carried as Tally | undefined) ?? emptyTally();
+  const tally = workflowInfo().continuedFromExecutionRunId ? (carried as Tally) : emptyTally();
   await new RollOut(run, input, tally).toEnd();
+  const { succeeded, needAttention } = tally;
+  const faults = needAttention > 0 ? `, and found a fault on ${needAttention}` : '';
   return {
-    succeeded: tally.succeeded,
-    summary: `${input.workflow} succeeded on ${plural(tally.succeeded, 'cluster')}`,
+    succeeded,
+    needAttention,
+    summary: `${input.workflow} succeeded on ${plural(succeeded, 'cluster')}${faults}`,
   };
 });

@@ -1,4 +1,5 @@
 import { isCancellation } from '@temporalio/workflow';
+import { toRunFailure } from '../contracts/failure-chain.js';
 import { removingHostPods, withLock } from './clean-up.js';
 import { defineWorkflow, type Runbook } from './define.js';
 import type { Run } from './run.js';
@@ -29,11 +30,12 @@ export const uncordon = defineWorkflow('uncordon', (run, options) =>
   run.step({ activity: 'uncordon', title: 'Uncordon' }, options),
 );
 
-async function onCancel<T>(run: Run, work: () => Promise<T>, undo: () => Promise<void>): Promise<T> {
+/** Undoes work that was cancelled, or that failed for `reason`. */
+async function onCancel<T>(run: Run, work: () => Promise<T>, undo: () => Promise<void>, reason?: string): Promise<T> {
   try {
     return await work();
   } catch (error) {
-    if (isCancellation(error) && run.owesCleanUp) await undo();
+    if ((isCancellation(error) || toRunFailure(error).reason === reason) && run.owesCleanUp) await undo();
     throw error;
   }
 }
@@ -75,6 +77,7 @@ export const purge: Runbook<'purgeNode'> = async (run, options) => {
         run,
         () => run.step(REMOVE_OSDS, { ...known, timeout: options.osdTimeout }),
         () => run.cleanUp(RESTORE_OSDS, known),
+        'NodeAlive',
       );
     }
     // Up to here a cancel can lift the cordon.

@@ -18,6 +18,7 @@ import { toMs } from '../contracts/duration.js';
 import { detailsOf, toRunFailure } from '../contracts/failure-chain.js';
 import type { FleetProgress } from '../contracts/fleet.js';
 import {
+  OWN_LOCK_MEMO,
   type Progress,
   PROGRESS_QUERY,
   RETRY_SIGNAL,
@@ -194,8 +195,9 @@ export class Run {
   }
 
   private call<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>, token: string) {
-    const { root, workflowId, firstExecutionRunId } = workflowInfo();
-    const link: StepLink = { token, rootId: root?.workflowId ?? workflowId, firstRunId: firstExecutionRunId };
+    const { root, workflowId, firstExecutionRunId, memo } = workflowInfo();
+    const rootId = root && !memo?.[OWN_LOCK_MEMO] ? root.workflowId : workflowId;
+    const link: StepLink = { token, rootId, firstRunId: firstExecutionRunId };
     const { cluster, dryRun } = this.options;
     const activityOptions = { ...ACTIVITY_OPTIONS, summary: toSummary(spec.title) };
     return scheduleActivity<ResultOf<Name>>(spec.activity, [{ cluster, dryRun, ...options }, link], activityOptions);

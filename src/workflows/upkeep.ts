@@ -27,20 +27,34 @@ interface Pass {
   isInWindow: () => boolean;
 }
 
-async function deadNodes({ run, survey, isInWindow }: Pass, section: Sections['deadNodes']) {
-  if (survey.massFailure)
+async function deadNodes({ run, survey: first, isInWindow }: Pass, section: Sections['deadNodes']) {
+  const { deadAfter, maxUnreachable, stuckFor, purge: settings } = section;
+  const lookAgain = () => run.step(SURVEY, { deadNodes: { deadAfter, maxUnreachable } });
+  let survey = first;
+  while (survey.massFailure) {
     await run.failUnlessRetried(SURVEY, { type: 'Unsafe', reason: 'ManyNodesDown', message: survey.massFailure });
+    survey = await lookAgain();
+  }
+
   const parts = new IndependentParts();
   const purged: string[] = [];
   const cleared: string[] = [];
+  let begun = 0;
   for (const node of survey.deadNodes) {
     await run.on(node, async () => {
-      const { stuckFor, purge: settings } = section;
-      // A purge that must be refused keeps no pod from being cleared, and no other node from its turn.
+      // The last purge may have taken hours.
+      if (begun > 0 && !(await lookAgain()).deadNodes.includes(node)) return;
       if (section.clear && isInWindow() && (await parts.attempt(() => clear(run, { node, stuckFor, timeout: '2m' }))))
         cleared.push(node);
-      if (!settings || purged.length >= section.maxPurges || !isInWindow()) return;
+      if (!settings || begun >= section.maxPurges || !isInWindow()) return;
       if (await parts.attempt(() => purge(run, { ...settings, node }))) purged.push(node);
+      // One that its first check refused has changed nothing, and keeps no other node from its turn.
+      if (
+        run
+          .progress()
+          .steps.some(({ id, target, state }) => id === 'checkPurge' && target === node && state === 'completed')
+      )
+        begun++;
     });
   }
   parts.conclude();

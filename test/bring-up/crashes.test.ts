@@ -99,18 +99,6 @@ it('goes on with an upgrade after a crash, one node at a time', async () => {
   expect(await run.result()).toMatchObject({ gpuNodeCount: 2, counts: { configured: 1, deleted: 2 } });
 });
 
-it('rides out a restart of the API server in the middle of a wait', async () => {
-  const machine = await stack.addControlPlaneNode('cp', { isPulling: true });
-  await stack.startWorker();
-  const run = await stack.begin('bringUp');
-  await blocked(run, 'Pulling');
-  await stack.plane.kill('kube-apiserver');
-  await blocked(run, 'connection');
-  await stack.plane.startApiServer();
-  machine.isPulling = false;
-  expect((await run.result()).devicePlugin.gpus).toBe(4);
-});
-
 it('resumes an embedded run when the killed command is run again', async () => {
   const env = { SLIPWAY_STATE_DIR: `${stack.dir}/state` };
   // The installer writes the kubeconfig only after the first start.

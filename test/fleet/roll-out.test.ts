@@ -1,13 +1,15 @@
 import { mkdirSync, renameSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
+import { Nodes } from '../../src/kube/objects.js';
+import { karpenterInput } from '../support/karpenter.js';
 import { slipway, until } from '../support/processes.js';
-import { answer } from '../support/proxy.js';
-import { failureOf } from '../support/stack.js';
+import { answer, writeTo } from '../support/proxy.js';
+import { failureOf, GPU_LABEL } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
 // Histories fill up after a few clusters here, so every test also continues as new.
-const stack = useStack({ simulated: false, settings: ['limit.historyCount.suggestContinueAsNew=40'] });
+const stack = useStack({ simulated: false, kinds: [Nodes], settings: ['limit.historyCount.suggestContinueAsNew=40'] });
 
 const clusterOf = ({ url }) => /clusters\/(c\d+)/.exec(url)?.[1];
 const touched = () => [...new Set(stack.proxy.requests.map(clusterOf))];
@@ -70,6 +72,24 @@ it('stops at its budget, groups the failures, and reruns only what is left', asy
   expect([(await failureOf(second)).reason, touched()]).toEqual(['ClustersFailed', ['c2', 'c3', 'c5', 'c6', 'c7']]);
   stack.proxy.reset();
   expect([(await (await second.retry({ onlyFailed: true })).result()).succeeded, touched()]).toEqual([1, ['c5']]);
+});
+
+it('names the clusters on which a check found a fault', async () => {
+  await stack.addDeadNode('gpu', 90, GPU_LABEL);
+  expect(await (await rollOut(2, { workflow: 'diagnoseGpu' })).result()).toMatchObject({
+    needAttention: 2,
+    warnings: [expect.stringMatching(/^c0: /), expect.stringMatching(/^c1: /)],
+  });
+});
+
+it('lets two names of one cluster take turns at its lock', async () => {
+  await stack.addDeadNode('dead');
+  const held = stack.proxy.inject(writeTo('/nodes/dead'), answer(503));
+  const run = await rollOut(2, { workflow: 'clearNode', input: { node: 'dead', poweredOff: true }, canary: 0 });
+  await expect.poll(() => held.hits).toBeGreaterThan(3);
+  expect(new Set(stack.proxy.requests.filter(writeTo('/nodes/dead')).map(clusterOf)).size).toBe(1);
+  held.lift();
+  expect((await run.result()).counts.configured).toBe(1);
 });
 
 it('stops at a failed canary, whatever its budget', async () => {
@@ -143,6 +163,9 @@ it('takes 10,000 clusters, and refuses more by its limit', async () => {
     'clusters[2]: is in the list twice',
   );
   await expect(rollOut(1, { input: { minReadyNode: 1 } })).rejects.toThrow('input.minReadyNode: unknown field');
+  await expect(rollOut(2, { workflow: 'installKarpenter', input: karpenterInput(stack) })).rejects.toThrow(
+    "one cluster's",
+  );
   await expect(rollOut(1, { workflow: 'reconcileGpuStack' })).rejects.toThrow('workflow:');
 });
 

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { parseCephJson } from '../../src/activities/storage/ceph.js';
 import { judgeFilesystem } from '../../src/activities/storage/filesystem.js';
-import { unsettledGroups, whyNeverSafe } from '../../src/activities/storage/osd-safety.js';
+import { hopelessGroups, unsettledGroups, whyNeverSafe } from '../../src/activities/storage/osd-safety.js';
 import { findOsds } from '../../src/activities/storage/osd-survey.js';
 import { planReplication } from '../../src/activities/storage/replication.js';
 import { countOsdHosts, planStorageNodes } from '../../src/activities/storage/storage-nodes.js';
@@ -88,6 +88,16 @@ describe('a layout', () => {
     const states = ['active+clean+scrubbing', 'stale+active+clean', 'active+recovery_wait+degraded', 'unknown'];
     const groups = [...states.map((state) => ({ state, acting: [10] })), { state: 'active+clean', acting: [12] }];
     expect(unsettledGroups({ groups }, [12])).toEqual(groups.slice(1));
+  });
+
+  it('gives up only the groups that waiting cannot help', () => {
+    const states = { '1.0': 'active+clean+remapped', 1.1: 'active+backfilling', '2.0': 'active+clean', 2.1: 'unknown' };
+    const short = layout('default', 'host', 2);
+    short.groups = Object.entries(states).map(([pgid, state]) => ({ pgid, state, acting: [12] }));
+    const givenUp = () => hopelessGroups(short, [12]).map(({ pgid }) => pgid);
+    expect(givenUp()).toEqual(['1.0']);
+    short.osds[2].up = 0;
+    expect(givenUp()).toEqual(['1.0', '2.1']);
   });
 
   it("refuses a Deployment whose OSD is another host's", () => {

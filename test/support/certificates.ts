@@ -66,7 +66,7 @@ export async function readSecret(stack, namespace, name) {
   return Object.fromEntries(Object.entries(data).map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]));
 }
 
-export const asTls = (texts) => ({ ca: texts['ca.crt'], cert: texts['tls.crt'], key: texts['tls.key'] });
+const asTls = (texts) => ({ ca: texts['ca.crt'], cert: texts['tls.crt'], key: texts['tls.key'] });
 
 export function putWorkload(stack, kind, namespace, name, { image = 'app', ...pod } = {}) {
   const labels = { app: name };

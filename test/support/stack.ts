@@ -14,7 +14,7 @@ import * as k from '../../src/kube/objects.js';
 import { ControlPlane } from '../../src/local/control-plane.js';
 import { SimulatedKubelet } from '../../src/local/simulated-kubelet.js';
 import { startTemporal } from '../../src/local/temporal-server.js';
-import { killLaunched, launch, MAIN, until } from './processes.js';
+import { killLaunched, launch, MAIN, ROOT, until } from './processes.js';
 import { startProxy } from './proxy.js';
 
 export const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
@@ -34,6 +34,7 @@ export class Stack {
     simulated = true,
     Plane = ControlPlane,
     settings = [],
+    confined = false,
     ...planeOptions
   } = {}) {
     this.dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
@@ -57,6 +58,7 @@ export class Stack {
     this.slipway = await Slipway.connect(this.settings);
     this.client = new Client({ connection: await Connection.connect({ address: this.temporal.address }) });
     this.env = { TEMPORAL_ADDRESS: this.temporal.address, SLIPWAY_UI_URL: this.temporal.uiUrl };
+    if (confined) this.env.SLIPWAY_ALLOWED_DIRS = `${this.dir}:${ROOT}test/support`;
     await this.grant('kube-system');
     return this;
   }

@@ -72,7 +72,7 @@ describe('recorded histories', () => {
   });
 
   it('replay, and one with another step does not', async () => {
-    const [{ history }] = histories.filter(({ workflowId }) => workflowId === 'bringUp.json');
+    const [{ history }] = histories.filter(({ workflowId }) => workflowId === 'bringUp-paused.json');
     const altered = JSON.parse(JSON.stringify(history).replaceAll('"name":"deployDevicePlugin"', '"name":"untaint"'));
     const failed = [];
     for await (const { workflowId, error } of Worker.runReplayHistories({ workflowBundle }, [

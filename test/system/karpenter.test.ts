@@ -5,7 +5,7 @@ import { createServer } from 'node:http';
 import { dirname, relative } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from 'vitest';
 import { NodeClaims, NodePools } from '../../src/activities/karpenter/kinds.js';
-import { nameOf, Secrets } from '../../src/kube/objects.js';
+import { nameOf, Nodes, Secrets } from '../../src/kube/objects.js';
 import { findProgram } from '../../src/programs/find.js';
 import { putSecret, readSecret } from '../support/certificates.js';
 import { fromConda } from '../support/extra-programs.js';
@@ -30,7 +30,7 @@ import { blocked, failureOf, textOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
 const ENV = { HELM_DEBUG: '1' };
-const stack = useStack({ kinds: KARPENTER_KINDS, worker: ENV });
+const stack = useStack({ kinds: KARPENTER_KINDS, worker: ENV, confined: true });
 const SERVER = 'https://127.0.0.1:9345';
 const NOT_KARPENTERS = { key: 'karpenter.sh/nodepool', operator: 'DoesNotExist' };
 let controller;
@@ -174,6 +174,33 @@ it("leaves someone else's pending revision alone, though it has inherited our la
   expect([(await failureOf(await install())).reason, stack.proxy.writes()]).toEqual(['ReleasePending', []]);
 });
 
+it("keeps the node class's version, and someone else's release unless told to take it over", async () => {
+  await installed();
+  const kubeletVersion = 'v1.31.1+rke2r1';
+  await stack.kube.patch(
+    Nodes,
+    { name: 'cp' },
+    { status: { nodeInfo: { kubeletVersion } } },
+    { subresource: 'status' },
+  );
+  const { counts, warnings } = await installed({ nodeClass: { imageName: 'linode/ubuntu22.04' } });
+  expect([counts.configured, warnings]).toEqual([0, [expect.stringContaining(`the cluster runs ${kubeletVersion}`)]]);
+
+  const [{ metadata }] = await stack.kube.list({ kind: Secrets, labelSelector: 'owner=helm' });
+  await stack.kube.patch(Secrets, metadata, { metadata: { labels: { 'slipway.dev/revision': null } } });
+  stack.proxy.reset();
+  const reasons = [await failureOf(await install()), await stack.failureOf('removeKarpenter')].map(
+    ({ reason }) => reason,
+  );
+  expect([reasons, stack.proxy.writes()]).toEqual([['ManagedElsewhere', 'ManagedElsewhere'], []]);
+  // The certificate lacks this name.
+  const cluster = {
+    kubeconfig: stack.kubeconfigOf('admin'),
+    server: stack.proxy.url.replace('127.0.0.1', 'localhost'),
+  };
+  expect((await installed({ takeOver: true, cluster })).revision).toBe(2);
+});
+
 it("works with Helm 3, a repository, and Rancher's own Secrets, as bringUp's last step", async () => {
   const helm = await fromConda('helm', 'kubernetes-helm=3.19.0');
   for (const words of [
@@ -208,7 +235,10 @@ it("works with Helm 3, a repository, and Rancher's own Secrets, as bringUp's las
   const [first, second] = [await bringUp(), await bringUp()];
   repository.close();
   await worker.kill();
-  expect([first.warnings, second.karpenter.revision]).toEqual([[expect.stringContaining('Only the server token')], 1]);
+  expect([first.warnings, second.karpenter.revision]).toEqual([
+    [expect.stringContaining('Only the server token'), expect.stringContaining('no node of this cluster')],
+    1,
+  ]);
   expect(stack.proxy.requests.map(({ headers }) => headers['user-agent'])).toContainEqual(
     expect.stringMatching(/^Helm\/3/),
   );

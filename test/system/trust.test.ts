@@ -1,5 +1,6 @@
 import { chmodSync, cpSync, existsSync, mkdirSync, symlinkSync } from 'node:fs';
 import { describe, expect, it, vi } from 'vitest';
+import { resolveSecret } from '../../src/kube/access.js';
 import { generateKey, seal } from '../../src/credentials/sealing.js';
 import { connect, resolveSecret } from '../../src/kube/access.js';
 import { Nodes } from '../../src/kube/objects.js';
@@ -109,6 +110,10 @@ describe('the worker', () => {
       stack.file('allowed/names-a-file', config({ user: { tokenFile: '../account/token' } })),
     ];
     for (const kubeconfig of paths) expect(await refusal({ kubeconfig })).toMatchObject(denied('SLIPWAY_ALLOWED_DIRS'));
+  });
+
+  it('takes no file for a secret where no directory is allowed', async () => {
+    await expect(resolveSecret({ file: '/proc/self/environ' }, {})).rejects.toThrow('SLIPWAY_ALLOWED_DIRS');
   });
 
   it('runs no program and reads no file for a sealed or Secret kubeconfig', async () => {

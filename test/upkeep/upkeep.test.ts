@@ -4,6 +4,7 @@ import { ConfigMaps, nameOf, Nodes, Secrets } from '../../src/kube/objects.js';
 import { addKurlProxy, putSecret } from '../support/certificates.js';
 import { installKind } from '../support/crds.js';
 import { slipway, until } from '../support/processes.js';
+import { answer, writeTo } from '../support/proxy.js';
 import { blocked, failureOf, GPU_LABEL } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
@@ -35,6 +36,14 @@ it('purges one dead node a pass, past one that it must refuse, and does its othe
     steps.filter(({ id, state }) => id === 'clearNode' && state === 'completed').map(({ target }) => target),
   ).toEqual(['last-cp', 'dead-200', 'dead-100']);
   expect((await stack.kube.find(Prometheuses, PROMETHEUS)).spec).toMatchObject({ replicas: 2, retention: '9d' });
+});
+
+it('counts a purge that fails half-way against its cap', async () => {
+  await addLiveNodes(6);
+  for (const minutes of [200, 100]) await stack.addDeadNode(`dead-${minutes}`, minutes);
+  stack.proxy.inject(writeTo('/nodes/dead-200'), answer(422));
+  await stack.failureOf('maintainCluster', { deadNodes: { purge: {}, clear: false } });
+  expect(await nodeNames()).toContain('dead-100');
 });
 
 it('touches no node when many are down, or outside the window', async () => {

@@ -26,7 +26,7 @@ async function probe(kube: Kube): Promise<string> {
   return clip(version, 64);
 }
 
-export function judgeReadyNodes(nodes: readonly Node[], wanted: number): Verdict<number> {
+function judgeReadyNodes(nodes: readonly Node[], wanted: number): Verdict<number> {
   const notReady = nodes.filter((node) => !isNodeReady(node));
   const ready = nodes.length - notReady.length;
   if (ready >= wanted) return { done: ready };

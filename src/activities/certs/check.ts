@@ -1,9 +1,6 @@
-import { X509Certificate } from 'node:crypto';
-import type { TLSSocket } from 'node:tls';
 import type { CertificateRow } from '../../contracts/certs.js';
 import { toMs } from '../../contracts/duration.js';
 import { clip, few, plural } from '../../contracts/text.js';
-import type { Kube } from '../../kube/kube.js';
 import { type Address, ConfigMaps, Events, nameOf, Secrets } from '../../kube/objects.js';
 import { defineActivity } from '../step/define.js';
 import type { Step } from '../step/step.js';
@@ -17,14 +14,6 @@ import { readCertificates, toRow } from './x509.js';
 /** A CA that ends within a leaf's lifetime takes that leaf with it, and replacing one takes planning. */
 const CA_WARNING_DAYS = toMs('365d') / toMs('1d');
 
-function servingCertificate({ session }: Kube): Promise<X509Certificate | undefined> {
-  return session.exchange({ path: '/version', action: 'read /version' }, (response) => {
-    const raw = (response.socket as Partial<TLSSocket>).getPeerCertificate?.().raw;
-    response.resume();
-    return Promise.resolve(raw && new X509Certificate(raw));
-  });
-}
-
 function caRow(step: Step, row: CertificateRow): CertificateRow {
   if (row.daysLeft !== undefined && row.daysLeft < CA_WARNING_DAYS)
     step.ledger.warn(`The CA ${row.name} expires at ${row.expires}. No rotation renews a CA: plan its replacement`);
@@ -34,7 +23,7 @@ function caRow(step: Step, row: CertificateRow): CertificateRow {
 /** What the API itself shows, where the nodes' files are not kubeadm's or cannot be reached. */
 async function apiRows(step: Step, renewBefore: string): Promise<CertificateRow[]> {
   const [serving, roots, events] = await Promise.all([
-    servingCertificate(step.kube),
+    step.kube.servingCertificate(),
     step.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kube-root-ca.crt' }),
     step.kube.list({ kind: Events, fieldSelector: 'reason=CertificateExpirationWarning' }),
   ]);

@@ -1,7 +1,10 @@
 import { z } from 'zod';
+import { toMs } from '../../contracts/duration.js';
+import { Failure } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
 import { digest } from '../../credentials/documents.js';
-import { isPodReady, nameOf, type Node } from '../../kube/objects.js';
+import { ConfigMaps, isPodReady, nameOf, type Node } from '../../kube/objects.js';
+import { certificateLifetime, KUBEADM_CONFIG } from '../nodes/kubeadm-config.js';
 import { checkHostTask, runHostTask } from '../step/host-task.js';
 import { holdLock } from '../step/lock.js';
 import type { Step } from '../step/step.js';
@@ -93,6 +96,14 @@ async function rotateNode(
   for (const file of plan.files) requireFresh(`${file} on ${node}`, certificates.get(file), input.renewBefore);
 }
 
+/** Otherwise each pass of a schedule would restart the control plane. */
+async function refuseShortLifetime({ kube }: Step, { renewBefore }: RotateInput): Promise<void> {
+  const lifetime = certificateLifetime(await kube.find(ConfigMaps, KUBEADM_CONFIG));
+  if (!lifetime || toMs(lifetime) > toMs(renewBefore)) return;
+  const message = `renewBefore: must be below kubeadm's certificateValidityPeriod of ${lifetime}, or a new certificate would be due at once`;
+  throw new Failure('InvalidInput', 'BadField', message);
+}
+
 function warnOfTheRest(
   step: Step,
   node: string,
@@ -136,6 +147,7 @@ export const rotateControlPlaneCerts = defineRotation(
 
     let plans = await survey();
     const isAtWork = nodes.some(({ progress }) => progress.plan && hasWork(progress.plan));
+    if ([...plans.values()].some(({ files }) => files.length > 0)) await refuseShortLifetime(step, input);
     if (isAtWork || [...plans.values()].some(hasWork)) {
       const hasWaited = await holdLock(step, 'certificate rotation');
       if (hasWaited) plans = await survey();

@@ -1,8 +1,9 @@
 import type { X509Certificate } from 'node:crypto';
 import { Failure } from '../../contracts/failures.js';
 import { few } from '../../contracts/text.js';
-import { nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { ConfigMaps, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { byName } from '../nodes/choose.js';
+import { KUBEADM_CONFIG } from '../nodes/kubeadm-config.js';
 import { isReporting } from '../nodes/liveness.js';
 import { isControlPlane, rancherProduct } from '../nodes/roles.js';
 import { withHostShell } from '../step/host-shell.js';
@@ -71,7 +72,9 @@ export async function readHostPki(
   const script = new URL('read-pki.sh', import.meta.url);
   const pki = parseHostPki(await withHostShell(step, access, hostTask, (shell) => shell(script, certificatesDir)));
   if (pki.certificates.has('apiserver')) return pki;
-  throw new NotRotatable(
+  // On kubeadm, a skip would let every node's certificates run out.
+  const isKubeadm = pki.manifests.has('kube-apiserver') || (await step.kube.find(ConfigMaps, KUBEADM_CONFIG));
+  throw new (isKubeadm ? Failure : NotRotatable)(
     'NotFound',
     'NoKubeadmPki',
     `${node} has no apiserver.crt in ${certificatesDir}. Set certificatesDir`,
@@ -83,7 +86,7 @@ export function externalCa(node: string, ca: string): Failure {
   return new Failure('Unsupported', 'ExternalCa', message);
 }
 
-export function rancherAdvice(product: 'rke2' | 'k3s'): string {
+function rancherAdvice(product: 'rke2' | 'k3s'): string {
   const service = product === 'rke2' ? 'rke2-server' : 'k3s';
   return `${product} keeps its own certificates. On each server run "systemctl stop ${service}; ${product} certificate rotate; systemctl start ${service}"`;
 }

@@ -110,7 +110,7 @@ async function issue(issuer: Issuer, subject: x509.Name, algorithm: Algorithm, o
       extensions,
       ...validity(),
     },
-    provider as never,
+    provider,
   );
   return {
     cert: toPem(certificate),

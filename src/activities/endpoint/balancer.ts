@@ -22,6 +22,8 @@ import { refuseRancher } from './kubeadm-only.js';
 /** On a Node: the config that its HAProxy was seen to load, and the step that saw it. */
 const LOADED = 'slipway.dev/haproxy';
 const VALIDATE = 'printf %s "$1" >"$2"; haproxy -c -f "$2"; code=$?; rm "$2"; exit $code';
+/** By then a pod's readiness is that of its new config. */
+const TRIAL_MS = 6000;
 const input = z.strictObject({ ...target, ...balancerOptions });
 type Input = z.infer<typeof input>;
 
@@ -38,35 +40,51 @@ const foreign = (what: string) =>
     `${what} is not Slipway's. Stop the tool that keeps it, then set takeOver`,
   );
 
-function taskFor(node: string, { config, manifest }: Balancer, { image, takeOver = false }: Input) {
+function taskFor(node: string, { config, manifest, backends }: Balancer, { image, port, takeOver = false }: Input) {
   return {
-    ...{ name: 'haproxy', node, result: z.object({ foreign: z.string().optional() }) },
+    ...{ name: 'haproxy', node, result: z.partialRecord(z.enum(['foreign', 'portInUse', 'unreachable']), z.string()) },
     first: { image, command: ['sh', '-c', VALIDATE, 'validate', config, `${CONFIG_DIR}/.candidate.cfg`] },
     script: new URL('install-haproxy.sh', import.meta.url),
-    args: [config, manifest, String(takeOver)],
+    args: [config, manifest, String(takeOver), String(port), ...backends],
     mounts: [CONFIG_DIR, '/etc/kubernetes'].map((path) => ({ path, writable: true as const })),
   };
 }
 
-async function install(step: Step, node: string, balancer: Balancer, options: Input): Promise<void> {
+async function install(step: Step, node: string, balancer: Balancer, options: Input, trialMs: number): Promise<void> {
   const task = taskFor(node, balancer, options);
   const result = await runHostTask(step, task, options.hostTask);
   if (result.foreign) throw foreign(`${result.foreign} on ${node}`);
+  if (result.portInUse)
+    throw new Failure(
+      'Unsafe',
+      'PortInUse',
+      `The kubelet of ${node} uses its balancer on the port ${result.portInUse}. Keep that port, or repoint the kubelet first`,
+    );
+  if (result.unreachable)
+    throw new Failure(
+      'Unreachable',
+      'ProbeFailed',
+      `${node} reaches none of ${few(balancer.backends)}, so it was not changed. Check apiServerPort`,
+    );
 
   const queries = {
     pods: { kind: Pods, namespace: 'kube-system', fieldSelector: `metadata.name=haproxy-${node}` },
     nodes: { kind: Nodes, fieldSelector: `metadata.name=${node}` },
   };
   const reload = await readFile(new URL('reload-haproxy.sh', import.meta.url), 'utf8');
-  let hasReloaded = false;
+  let reloadedAt: number | undefined;
   await waitUntil(step, queries, async ({ pods: [pod], nodes: [live] }) => {
     if (!live || !isReporting(live))
-      throw new Failure('Unhealthy', 'NodeDown', `The kubelet of ${node} stopped reporting`);
+      throw new Failure(
+        'Unhealthy',
+        'NodeCutOff',
+        `The kubelet of ${node} stopped reporting after its balancer changed, so no further node is changed. Look at /etc/haproxy there`,
+      );
     const state = runs(pod, balancer) ? pod?.status?.containerStatuses?.[0]?.state : undefined;
     const advice = `Read the log of kube-system/haproxy-${node}, and check that the node reaches the API servers`;
     if (!pod || !state?.running)
       return { waitingFor: `HAProxy on ${node} to start (${state?.waiting?.reason ?? 'no new pod yet'})`, advice };
-    if (!hasReloaded) {
+    if (reloadedAt === undefined) {
       const { exitCode, stderr } = await exec(step.kube, pod.metadata, 'haproxy', [
         'sh',
         '-c',
@@ -80,8 +98,10 @@ async function install(step: Step, node: string, balancer: Balancer, options: In
           advice,
           recheckMs: 500,
         };
-      hasReloaded = true;
+      reloadedAt = Date.now();
     }
+    if (Date.now() < reloadedAt + trialMs)
+      return { waitingFor: `HAProxy on ${node} to prove its new config`, recheckMs: 500 };
     return isPodReady(pod)
       ? { done: undefined }
       : { waitingFor: `HAProxy on ${node} to reach a ready API server`, advice };
@@ -120,6 +140,17 @@ async function survey(step: Step, options: Input) {
   return { all, live, backends, balancer, stale: live.filter((node) => !isCurrent(node)).map(nameOf) };
 }
 
+/** kubeadm's own certificate has neither name, and kURL's has "localhost". */
+async function loopbackName(step: Step): Promise<string> {
+  const certificate = await step.kube.servingCertificate();
+  const name = certificate?.checkIP('127.0.0.1') ?? certificate?.checkHost('localhost');
+  if (!name)
+    step.ledger.warn(
+      "Before a kubelet can use the balancer, add 127.0.0.1 to kubeadm's apiServer.certSANs, and make each API server's certificate anew",
+    );
+  return name ?? '127.0.0.1';
+}
+
 export const reconcileInternalLoadBalancer = defineActivity(input, async (step, options) => {
   let found = await survey(step, options);
   if (found.stale.length > 0 && (await holdLock(step, 'the internal load balancer')))
@@ -133,10 +164,10 @@ export const reconcileInternalLoadBalancer = defineActivity(input, async (step, 
     detail: `HAProxy in front of ${few(backends, 5)}`,
   });
   await step.intend(stale.map(changeOn));
-  async function change(node: string): Promise<void> {
+  async function change(node: string, trialMs = 0): Promise<void> {
     try {
       if (step.dryRun) await checkHostTask(step, taskFor(node, balancer, options), options.hostTask);
-      else await install(step, node, balancer, options);
+      else await install(step, node, balancer, options, trialMs);
       step.ledger.record(changeOn(node));
     } catch (error) {
       if (!(error instanceof Failure) || error.reason !== 'NodeDown') throw error;
@@ -146,7 +177,7 @@ export const reconcileInternalLoadBalancer = defineActivity(input, async (step, 
     step.renewDeadline();
   }
   // One node first: a fault that validation cannot see then costs that one only.
-  await inParallel(stale.slice(0, 1), change);
+  await inParallel(stale.slice(0, 1), (node) => change(node, TRIAL_MS));
   await inParallel(stale.slice(1), change, options.maxParallel);
 
   const changed = new Set(stale);
@@ -163,7 +194,7 @@ export const reconcileInternalLoadBalancer = defineActivity(input, async (step, 
   if (balancedNodes === 0) throw new Failure('Unhealthy', 'NodeDown', `No node's kubelet reports: ${few(dead)}`);
   return {
     ...{
-      server: `https://127.0.0.1:${options.port}`,
+      server: `https://${await loopbackName(step)}:${options.port}`,
       backends,
       balancedNodes,
       deadNodes: dead.sort().slice(0, MOST_LISTED),

@@ -41,5 +41,9 @@ export async function repointConfigMaps(step: Step, server: string, update: bool
     });
   }
   if (stale.length > 0) step.ledger.warn(`Another address remains in ${stale.join(', ')}. updateConfigMaps changes it`);
+  if (/\/\/(127\.|localhost\b|\[::1\])/.test(server))
+    step.ledger.warn(
+      'Where kubeadm-config and cluster-info hold this address, a new node needs its own balancer before "kubeadm join"',
+    );
   return stale;
 }

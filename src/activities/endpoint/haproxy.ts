@@ -10,6 +10,7 @@ export const MANIFEST_MARK = 'slipway.dev/manifest';
 const RUN_DIR = '/run/haproxy';
 
 export interface Balancer {
+  backends: readonly string[];
   config: string;
   manifest: string;
   /** On the static pod. It changes only with the image or the port: a new config is reloaded, not restarted. */
@@ -77,6 +78,7 @@ ${backends.map((backend, index) => `  server k8s-primary-${index} ${backend}\n`)
         readinessProbe: {
           httpGet: { ...local, scheme: 'HTTPS', path: '/readyz' },
           periodSeconds: 2,
+          failureThreshold: 1,
           timeoutSeconds: 5,
         },
         // The directory, since a mounted file would stay the old one after a rename.
@@ -99,5 +101,5 @@ ${backends.map((backend, index) => `  server k8s-primary-${index} ${backend}\n`)
     annotations: { [MANIFEST_MARK]: manifestMark },
   };
   const manifest = `# Managed by Slipway.\n${stringify({ apiVersion: 'v1', kind: 'Pod', metadata, spec }, { version: '1.1', aliasDuplicateObjects: false })}`;
-  return { config, manifest, manifestMark, socket, mark: digest([config, manifestMark]) };
+  return { backends, config, manifest, manifestMark, socket, mark: digest([config, manifestMark]) };
 }

@@ -1,15 +1,29 @@
 #!/bin/sh
 # Puts a config that HAProxy has just accepted in place, and then the static pod. Each is one rename.
 set -eu
-config=$1 manifest=$2 take_over=$3
+config=$1 manifest=$2 take_over=$3 port=$4
+shift 4
 files="/etc/haproxy/haproxy.cfg /etc/kubernetes/manifests/haproxy.yaml"
+
+refuse() {
+  printf '{"%s":"%s"}' "$1" "$2" >/dev/termination-log
+  exit
+}
+
+# A kubelet that loses its balancer is out of reach, and so beyond repair from here.
+used=$(sed -nE 's#.*server"?: *["'\'']?https://(127\.0\.0\.1|localhost):([0-9]+).*#\2#p' /etc/kubernetes/kubelet.conf 2>/dev/null || true)
+if [ -n "$used" ] && [ "$used" != "$port" ] && grep -qsE "^[[:space:]]*bind .*:$used\b" /etc/haproxy/haproxy.cfg; then
+  refuse portInUse "$used"
+fi
+for backend in "$@"; do
+  host=$(echo "${backend%:*}" | tr -d '[]')
+  if timeout 5 nc -w 3 "$host" "${backend##*:}" </dev/null >/dev/null 2>&1; then is_reached=true && break; fi
+done
+[ -n "${is_reached:-}" ] || refuse unreachable "$1"
 
 for file in $files; do
   if [ -f "$file" ] && ! grep -q '^# Managed by Slipway' "$file"; then
-    if [ "$take_over" != true ]; then
-      printf '{"foreign":"%s"}' "$file" >/dev/termination-log
-      exit
-    fi
+    [ "$take_over" = true ] || refuse foreign "$file"
     cp -p "$file" "/etc/haproxy/${file##*/}.before-slipway"
   fi
 done

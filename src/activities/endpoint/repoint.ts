@@ -7,7 +7,7 @@ import { requiredNodeChoice } from '../../contracts/nodes.js';
 import { type Change, MOST_LISTED } from '../../contracts/report.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
-import { internalAddresses, Leases, nameOf, type Node } from '../../kube/objects.js';
+import { internalAddresses, Leases, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { byName, chooseNodes } from '../nodes/choose.js';
 import { isReporting } from '../nodes/liveness.js';
 import { isControlPlane, isLinux } from '../nodes/roles.js';
@@ -93,11 +93,30 @@ async function repoint(step: Step, node: Node, options: Input): Promise<void> {
   );
 }
 
+/** The ConfigMaps are the whole cluster's, so the address must have been probed from every node. */
+async function requireEveryNode({ kube }: Step, chosen: Node[]): Promise<void> {
+  const names = new Set(chosen.map(nameOf));
+  const others = await kube.list({ kind: Nodes, keep: (node) => isLinux(node) && !names.has(nameOf(node)) });
+  if (others.length > 0)
+    throw new Failure(
+      'Unsafe',
+      'NodesLeftOut',
+      `updateConfigMaps reaches every node. Choose ${few(others.map(nameOf))} too`,
+    );
+}
+
 export const setKubeconfigServer = defineActivity(input, async (step, given) => {
   const options = { ...given, server: given.server.replace(/\/$/, '') };
   const nodes = byName(await chooseNodes(step.kube, options));
   refuseRancher(nodes);
-  const progress = step.remember('progress', { last: '', current: '' });
+  if (options.updateConfigMaps) await requireEveryNode(step, nodes);
+  const progress = step.remember<{ last: string; current: string; missed: Record<string, true> }>('progress', {
+    last: '',
+    current: '',
+    missed: {},
+  });
+  const isDone = ({ metadata: { name, creationTimestamp = '' } }: Node) =>
+    name <= progress.last && !progress.missed[name] && Date.parse(creationTimestamp) < step.startedAt;
   const skipped = { dead: [] as string[], other: [] as string[] };
   for (const node of nodes) {
     const name = nameOf(node);
@@ -105,16 +124,18 @@ export const setKubeconfigServer = defineActivity(input, async (step, given) => 
     const isDead = !isReporting(node) && name !== progress.current;
     if (isDead || !isLinux(node)) {
       skipped[isDead ? 'dead' : 'other'].push(name);
+      if (isDead) progress.missed[name] = true;
       step.ledger.record({
         action: 'skipped',
         ...subjectOn(name),
         detail: isDead ? 'its kubelet does not report' : 'not Linux',
       });
-    } else if (name <= progress.last) step.ledger.record({ action: 'unchanged', ...subjectOn(name) });
+    } else if (isDone(node)) step.ledger.record({ action: 'unchanged', ...subjectOn(name) });
     else {
       progress.current = name;
       await repoint(step, node, options);
-      progress.last = name;
+      if (name > progress.last) progress.last = name;
+      delete progress.missed[name];
       for (const mode of ['probe', 'apply']) forgetHostTask(step, { name: `${mode}-server`, node: name });
       step.renewDeadline();
     }

@@ -1,28 +1,42 @@
-import { Context } from '@temporalio/activity';
+import { ApplicationFailure, Context } from '@temporalio/activity';
 import { toRunFailure } from '../../contracts/failure-chain.js';
-import type { RunFailure } from '../../contracts/progress.js';
-import type { Report } from '../../contracts/report.js';
+import { type RunEnding, toEnding } from '../../contracts/fleet.js';
 import { unlessAborted } from '../../kube/session.js';
 
 /** Slower than a step's, since hundreds of these may wait at once. */
 const HEARTBEAT_MS = 5000;
+/** Then it queues again, or the waiters could take every slot that the runs themselves need. */
+const TURN_MS = 30_000;
 
-export type RunEnding = { report: Report } | { failure: RunFailure };
+async function endingOf({ client }: Context, workflowId: string): Promise<RunEnding> {
+  const handle = client.workflow.getHandle(workflowId);
+  for (;;) {
+    try {
+      return toEnding((await handle.result()) as Parameters<typeof toEnding>[0]);
+    } catch (error) {
+      const name = error instanceof Error && error.name;
+      if (name !== 'WorkflowFailedError' && name !== 'WorkflowNotFoundError') throw error;
+      // A reset terminates the run, and starts its successor.
+      const latest = name === 'WorkflowFailedError' ? (await handle.describe()).status.name : undefined;
+      if (latest !== 'RUNNING' && latest !== 'COMPLETED') return { failure: toRunFailure(error) };
+    }
+  }
+}
 
 /** Waits for the end of a run that is not, or no longer, a child of the caller. */
 export async function awaitRun(workflowId: string): Promise<RunEnding> {
   const context = Context.current();
-  const { client, cancellationSignal } = context;
-  const heartbeats = setInterval(() => context.heartbeat(), HEARTBEAT_MS);
+  const turn = new AbortController();
+  const endTurn = () =>
+    turn.abort(
+      ApplicationFailure.create({ message: `${workflowId} still runs`, category: 'BENIGN', nextRetryDelay: 1 }),
+    );
+  const timers = [setInterval(() => context.heartbeat(), HEARTBEAT_MS), setTimeout(endTurn, TURN_MS)];
+  context.cancellationSignal.addEventListener('abort', () => turn.abort(context.cancellationSignal.reason));
   try {
-    const ending = client.withAbortSignal(cancellationSignal, () => client.workflow.getHandle(workflowId).result());
-    const { counts, changes, truncated, warnings } = (await unlessAborted(ending, cancellationSignal)) as Report;
-    return { report: { counts, changes, truncated, warnings } };
-  } catch (error) {
-    if (error instanceof Error && ['WorkflowFailedError', 'WorkflowNotFoundError'].includes(error.name))
-      return { failure: toRunFailure(error) };
-    throw error;
+    const ending = context.client.withAbortSignal(turn.signal, () => endingOf(context, workflowId));
+    return await unlessAborted(ending, turn.signal);
   } finally {
-    clearInterval(heartbeats);
+    timers.forEach(clearTimeout);
   }
 }

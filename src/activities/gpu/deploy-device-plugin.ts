@@ -169,6 +169,5 @@ export const deployDevicePlugin = defineActivity(input, async (step, options) =>
     gpusPerNode: options.gpusPerNode,
   });
   if (isOurs && readRecord(plugin)) await finishUpgrade(step, plugin);
-  step.ledger.confirmDeletes();
   return present(provider, gpuNodes, false);
 });

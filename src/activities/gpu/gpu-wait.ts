@@ -12,27 +12,27 @@ import {
   type Node,
   Nodes,
   type Pod,
-  Pods,
   RuntimeClasses,
 } from '../../kube/objects.js';
 import { selectsNode } from '../../kube/scheduling.js';
 import type { Blocker, Step } from '../step/step.js';
 import { type Seen, type Verdict, waitUntil } from '../step/wait.js';
-import { deleteObjects } from '../step/writes.js';
 import { type Cause, CAUSES } from './causes.js';
 import { draQuery } from './diagnose-gpu.js';
 import { isIdle } from './diagnose-pod.js';
 import { describeSelector, diagnose, helpersOf, type NodeVerdict, toFinding, toFindings } from './diagnose.js';
 import { knownGpuNodes } from './gpu-nodes.js';
 import { IdleRestarts } from './idle-restarts.js';
-import { gpusOf, nodeMark } from './inventory.js';
+import { gpusOf } from './inventory.js';
+import { LastingFault } from './lasting-fault.js';
+import { PluginUpgrade, stoppedAdvice } from './plugin-upgrade.js';
 import { PluginLogs, pluginStatus } from './plugin-logs.js';
 import { picksGpuNodes, pluginContainer, podQuery, podsByNode, podSpecOf } from './plugins.js';
 import { isObserved, Revisions } from './revisions.js';
-import { planRollout, resolveLimit, type Seat } from './rollout-plan.js';
+import type { Seat } from './rollout-plan.js';
 import { describeResource, type Sharing, sharingOf, UNKNOWN_SHARING } from './sharing.js';
 import { devicesOwed, SETTLE_MS, standingGpus } from './standing.js';
-import { addToRecord, readRecord, UPGRADE_ANNOTATION, type UpgradeRecord, withRecord } from './upgrade-record.js';
+import { readRecord } from './upgrade-record.js';
 
 /** Several watches feed a verdict, and one may lag. A fault must last this long to end the step. */
 export const CONFIRM_MS = 2000;
@@ -74,18 +74,15 @@ function queriesFor(plugin: DaemonSet) {
 
 type Cluster = Seen<ReturnType<typeof queriesFor>>;
 
-/** One attempt's wait for a plugin's GPUs. For our own plugin it also replaces old pods, node by node. */
+/** One attempt's wait for a plugin's GPUs. For our own plugin it also drives the upgrade. */
 export class GpuWait {
   private readonly logs: PluginLogs;
   private readonly revisions: Revisions;
   private readonly restarts: IdleRestarts;
   private readonly sharing: Sharing;
+  private readonly upgrade: PluginUpgrade;
+  private readonly hopeless = new LastingFault(CONFIRM_MS);
   private readonly runningSince = new Map<string, number>();
-  /** Nodes whose GPUs this step took down. One that then stops being Ready still stops the upgrade. */
-  private readonly inFlight: Record<string, true>;
-  private readonly deleted = new Set<string | undefined>();
-  private record: UpgradeRecord | undefined;
-  private hopelessSince: number | undefined;
 
   static async begin(step: Step, goal: GpuGoal): Promise<GpuWait> {
     return new GpuWait(step, goal, await step.kube.list(draQuery));
@@ -99,9 +96,8 @@ export class GpuWait {
     this.logs = new PluginLogs(step.kube);
     this.revisions = new Revisions(step.kube);
     this.restarts = new IdleRestarts(step);
-    this.inFlight = step.remember('inFlight', {});
     this.sharing = goal.isOurs ? sharingOf(goal.plugin.spec.template) : UNKNOWN_SHARING;
-    this.record = goal.isOurs ? readRecord(goal.plugin) : undefined;
+    this.upgrade = new PluginUpgrade(step, goal.isOurs ? readRecord(goal.plugin) : undefined);
   }
 
   async judge(cluster: Cluster, wake: () => void): Promise<Verdict<GpuNode[]>> {
@@ -111,7 +107,7 @@ export class GpuWait {
       return { waitingFor, advice: 'Check that kube-controller-manager runs' };
     }
     const seats = await this.seatsOf(plugin, cluster);
-    const { down, queued } = await this.advance(plugin, seats);
+    const { down, queued } = await this.upgrade.advance(plugin, seats);
     const done = seats.filter(({ isServed, devices }) => isServed && devices >= this.goal.gpusPerNode);
     if (down.length === 0 && done.length >= this.goal.minNodes) {
       const left = seats.filter(({ isReady, oldPod }) => oldPod && !isReady).map(({ node }) => nameOf(node));
@@ -155,16 +151,15 @@ export class GpuWait {
   }
 
   private async seatsOf(plugin: DaemonSet, cluster: Cluster): Promise<GpuSeat[]> {
-    const { sharing, goal } = this;
+    const { sharing, goal, upgrade } = this;
     const isCurrent = goal.isOurs ? await this.revisions.isCurrentOf(plugin, cluster.pods) : () => true;
     const pods = podsByNode(cluster.pods);
     const nodes = cluster.nodes.filter((node) => selectsNode(podSpecOf(plugin), node) && (goal.within?.(node) ?? true));
     return nodes.map((node) => {
       const any = pods.get(nameOf(node));
       const pod = any && isCurrent(any) ? any : undefined;
-      const isLeaving = any?.metadata.deletionTimestamp !== undefined || this.deleted.has(any?.metadata.uid);
-      const mark = this.record && nodeMark(node);
-      const before = mark ? this.record?.[mark] : undefined;
+      const isLeaving = any && upgrade.isLeaving(any);
+      const before = upgrade.entryOf(node);
       const log = pod && this.logs.get(pod);
       const runningForMs = pod && before ? this.runningFor(pod) : 0;
       const { shares, devices } = standingGpus({ node, pod, log, runningForMs, sharing, before });
@@ -173,7 +168,7 @@ export class GpuWait {
         ...{ node, pod, shares, devices, isReady },
         oldPod: pod || isLeaving ? undefined : any,
         hasGpus: gpusOf(node) > 0,
-        isOwed: before !== undefined && (isReady || (mark ?? '') in this.inFlight),
+        isOwed: before !== undefined && (isReady || upgrade.isInFlight(node)),
         isServed: devices >= devicesOwed(before, sharing),
       };
     });
@@ -189,45 +184,10 @@ export class GpuWait {
     return Date.now() - (this.runningSince.get(run) ?? 0);
   }
 
-  /** Takes the upgrade as far as it may go now. */
-  private async advance(plugin: DaemonSet, seats: GpuSeat[]): Promise<{ down: Seat[]; queued: Seat[] }> {
-    if (!this.record) return { down: [], queued: [] };
-    await this.recordLatecomers(plugin, seats);
-    for (const { node } of seats.filter(({ isServed }) => isServed)) {
-      if (!this.inFlight[nodeMark(node)]) continue;
-      delete this.inFlight[nodeMark(node)];
-      this.step.renewDeadline();
-    }
-
-    const limit = plugin.spec.updateStrategy?.rollingUpdate?.maxUnavailable;
-    const plan = planRollout(seats, resolveLimit(limit, seats.filter(({ isOwed }) => isOwed).length));
-    for (const { node } of plan.down.filter(({ oldPod }) => oldPod)) {
-      if (!this.inFlight[nodeMark(node)]) this.step.renewDeadline();
-      this.inFlight[nodeMark(node)] = true;
-    }
-    await deleteObjects(this.step, Pods, plan.replace, { detail: 'replaced by the new revision' });
-    for (const { metadata } of plan.replace) this.deleted.add(metadata.uid);
-    return plan;
-  }
-
-  /** A node whose old pod found its GPUs only after the record was written is owed them too. */
-  private async recordLatecomers(plugin: DaemonSet, seats: GpuSeat[]): Promise<void> {
-    const late = seats.filter(({ oldPod, hasGpus, isReady, isOwed }) => oldPod && hasGpus && isReady && !isOwed);
-    if (late.length === 0) return;
-    const sharings = new Map(
-      late.map(({ node, oldPod }) => [node, { ...sharingOf(oldPod ?? {}), resource: undefined }]),
-    );
-    const record = addToRecord(this.record, [...sharings.keys()], (node) => sharings.get(node) ?? UNKNOWN_SHARING);
-    const { annotations } = withRecord(plugin, record).metadata;
-    await this.step.kube.patch(DaemonSets, plugin.metadata, { metadata: { annotations } });
-    this.record = record;
-    for (const seat of late) seat.isOwed = true;
-  }
-
   /** Diagnoses the blocking nodes, and restarts our idle pods among them. */
   private async examine(plugin: DaemonSet, cluster: Cluster, blocking: GpuSeat[], areGpuNodes: boolean) {
     const { sharing, goal, logs, resourceSlices, step } = this;
-    const devices = (node: Node) => Math.max(goal.gpusPerNode, devicesOwed(this.record?.[nodeMark(node)], sharing));
+    const devices = (node: Node) => Math.max(goal.gpusPerNode, devicesOwed(this.upgrade.entryOf(node), sharing));
     const evidence = {
       ...cluster,
       nodes: blocking.map(({ node }) => node),
@@ -284,20 +244,12 @@ export class GpuWait {
   }
 
   private failureIf(isHopeless: boolean, blocker: Blocker, down: Seat[]): Failure | undefined {
-    this.hopelessSince = isHopeless ? (this.hopelessSince ?? Date.now()) : undefined;
-    if (this.hopelessSince === undefined || Date.now() - this.hopelessSince < CONFIRM_MS) return undefined;
+    if (!this.hopeless.isConfirmed(isHopeless ? 'hopeless' : undefined)) return undefined;
     const findings = (blocker.findings ?? []).filter(({ waitingHelps }) => !waitingHelps).slice(0, 3);
     const causes = findings.map(formatFinding).join('. ');
     const message = down.length > 0 ? `${causes}. ${stoppedAdvice(this.goal.plugin)}` : causes;
     return new Failure('Unhealthy', findings[0]?.code ?? 'Unknown', message);
   }
-}
-
-function stoppedAdvice({ metadata }: DaemonSet): string {
-  return (
-    'The upgrade stopped, and the other nodes keep their old pods. Run again to go on, or with the old settings to go back. ' +
-    `If those GPUs are gone for good, first remove the annotation ${UPGRADE_ANNOTATION} from ${fullName(metadata)}`
-  );
 }
 
 /** Waits until enough nodes have allocatable GPUs from this plugin, and returns those nodes. */

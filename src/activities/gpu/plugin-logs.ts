@@ -4,7 +4,7 @@ import { pluginContainer } from './plugins.js';
 
 const TAIL_LINES = 300;
 /** The most logs read in one diagnosis, and in each second of a wait. */
-export const MOST_LOG_READS = 25;
+const MOST_LOG_READS = 25;
 const FIRST_REREAD_MS = 200;
 const LAST_REREAD_MS = 3000;
 
@@ -16,7 +16,7 @@ export function pluginStatus(pod: Pod): ContainerStatus | undefined {
   return pod.status?.containerStatuses?.find((status) => status.name === name);
 }
 
-export function hasLog(pod: Pod): boolean {
+function hasLog(pod: Pod): boolean {
   const { state, lastState } = pluginStatus(pod) ?? {};
   return Boolean(state?.running ?? state?.terminated ?? lastState?.terminated);
 }

@@ -43,7 +43,7 @@ export async function refuseWhileInUse(step: Step, isAffected: (node: Node) => b
 }
 
 /** Waits for pods to go. A node that is not Ready cannot end its pod, so that one is only reported. */
-export async function waitForPodsGone(step: Step, namespace: string, keep: (pod: Pod) => boolean): Promise<void> {
+async function waitForPodsGone(step: Step, namespace: string, keep: (pod: Pod) => boolean): Promise<void> {
   await waitUntil(step, { pods: { kind: Pods, namespace, keep }, nodes: { kind: Nodes } }, ({ pods, nodes }) => {
     const ready = new Set(nodes.filter(isNodeReady).map(nameOf));
     const names = pods.map((pod) => nodeNameOf(pod) ?? '');
@@ -99,7 +99,6 @@ export const removeDevicePlugin = defineActivity(
     const home = { name: PLUGIN_NAME, namespace: removed.namespace ?? namespace ?? 'kube-system' };
     await deleteObjects(step, ConfigMaps, await configsOf(step, home));
     await removeRuntimeClasses(step, isLeaving);
-    step.ledger.confirmDeletes();
     if (!removed.uid) return { summary: 'Slipway has no device plugin here' };
     return { summary: `The device plugin ${step.dryRun ? 'would be' : 'is'} removed` };
   },

@@ -4,7 +4,7 @@ import { podQuery } from './plugins.js';
 
 const HASH_LABEL = 'controller-revision-hash';
 
-export function templateGeneration({ metadata }: DaemonSet): string | undefined {
+function templateGeneration({ metadata }: DaemonSet): string | undefined {
   return metadata.annotations?.['deprecated.daemonset.template.generation'];
 }
 

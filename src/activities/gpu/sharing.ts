@@ -25,7 +25,7 @@ export interface Sharing {
 
 export const UNKNOWN_SHARING: Sharing = { replicas: 1, mig: 'none', resource: undefined };
 
-export function envOf({ spec }: PodTemplate, variable: string): string | undefined {
+function envOf({ spec }: PodTemplate, variable: string): string | undefined {
   return pluginContainer(spec)?.env?.find(({ name }) => name === variable)?.value;
 }
 

@@ -39,13 +39,16 @@ function pullArgs(chart: Chart): string[] {
   return [...where, ...(version ? [`--version=${version}`] : [])];
 }
 
+export const isLocal = (chart: Chart): chart is string =>
+  typeof chart === 'string' && !/^(oci|https?):\/\//.test(chart);
+
 /** Hands `use` the chart as a local path, and a digest of its content. A remote one is fetched once for both. */
 export async function withChart<T>(
   step: Step,
   chart: Chart,
   use: (path: string, digest: string) => Promise<T>,
 ): Promise<T> {
-  if (typeof chart === 'string' && !/^(oci|https?):\/\//.test(chart)) {
+  if (isLocal(chart)) {
     const path = await confine(resolve(chart), step.policy, `the path ${chart}`);
     return use(path, await digestOf(path, step.policy));
   }

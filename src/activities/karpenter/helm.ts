@@ -6,7 +6,7 @@ import { text } from 'node:stream/consumers';
 import { Failure } from '../../contracts/failures.js';
 import { RELEASE } from '../../contracts/karpenter.js';
 import { clip } from '../../contracts/text.js';
-import { toKubeconfigText } from '../../kube/endpoint.js';
+import { type Endpoint, STOCK_NAME, toKubeconfigText } from '../../kube/endpoint.js';
 import { unlessAborted } from '../../kube/session.js';
 import { FIRST_EXTRA_FD, spawnTethered } from '../../programs/tethered.js';
 import type { Step } from '../step/step.js';
@@ -50,6 +50,13 @@ function watchOver(step: Step, kill: () => void): NodeJS.Timeout {
   }, WATCHDOG_MS);
 }
 
+/** With `cluster.server`, Slipway accepts the stock name in the certificate, and Helm must be told to. */
+async function endpointFor({ kube }: Step): Promise<Endpoint> {
+  const { tls, ...endpoint } = await kube.session.endpoint();
+  const stockName = tls.acceptStockName ? (await kube.servingCertificate())?.checkHost(STOCK_NAME) : undefined;
+  return { ...endpoint, tls: { ...tls, serverName: tls.serverName ?? stockName } };
+}
+
 async function spawnHelm(step: Step, dir: string, { args, values, mustFinish }: HelmCall) {
   const program = await unlessAborted((await import('../../programs/find.js')).findProgram('helm'), step.signal);
   const path = join(dir, 'kubeconfig');
@@ -58,7 +65,7 @@ async function spawnHelm(step: Step, dir: string, { args, values, mustFinish }: 
   const isNameless = process.platform === 'linux';
   try {
     if (isNameless) await rm(dir, { recursive: true });
-    await file.writeFile(toKubeconfigText(await step.kube.session.endpoint()));
+    await file.writeFile(toKubeconfigText(await endpointFor(step)));
     const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !UNSAFE_SETTING.test(name)));
     const settings = { KUBECONFIG: isNameless ? `/dev/fd/${FIRST_EXTRA_FD}` : path, HELM_NAMESPACE: RELEASE.namespace };
     step.signal.throwIfAborted();

@@ -10,11 +10,19 @@ import { defineActivity } from '../step/define.js';
 import { holdLock } from '../step/lock.js';
 import type { Step } from '../step/step.js';
 import { recordWrite } from '../step/writes.js';
-import { withChart } from './chart.js';
+import { isLocal, withChart } from './chart.js';
 import { helm, helmTimeout } from './helm.js';
 import { findJoinDetails, readSecretText } from './join.js';
-import { checkPools } from './pools.js';
-import { findRevision, isCurrent, isPending, labelsFor, recoverRelease, RELEASE_SUBJECT } from './release.js';
+import { checkPools, liveRke2Version } from './pools.js';
+import {
+  findRevision,
+  isCurrent,
+  isPending,
+  labelsFor,
+  recoverRelease,
+  requireAdopted,
+  RELEASE_SUBJECT,
+} from './release.js';
 import { checkExclusion } from './upgrader.js';
 
 type Secrets = Record<(typeof SECRET_VALUES)[number], string>;
@@ -61,10 +69,16 @@ async function readLinodeSecrets(step: Step, options: InstallOptions) {
 export const installChart = defineActivity(z.strictObject({ ...target, ...installOptions }), async (step, options) => {
   const linode = await readLinodeSecrets(step, options);
   const nodes = await step.kube.list({ kind: Nodes });
-  const rke2Version = chooseRke2Version(nodes, options.nodeClass.rke2Version);
+  const wanted = chooseRke2Version(nodes, options.nodeClass.rke2Version);
+  const rke2Version = options.nodeClass.rke2Version ?? (await liveRke2Version(step, options.nodeClass.name)) ?? wanted;
+  if (rke2Version !== wanted)
+    step.ledger.warn(
+      `New machines keep getting ${rke2Version}, and the cluster runs ${wanted}. Set nodeClass.rke2Version; Karpenter may then replace its machines`,
+    );
   if (options.upgrader !== false) await checkExclusion(step, nodes, options.upgrader?.strategy ?? 'nodePool');
   await checkPools(step, { ...options, nodeClass: { ...options.nodeClass, rke2Version } });
   let revision = await findRevision(step.kube);
+  if (!options.takeOver) requireAdopted(revision);
 
   return withChart(step, options.chart, async (path, digest) => {
     const secrets = { ...linode, ...(await findJoinDetails(step, nodes, options)) };
@@ -79,6 +93,8 @@ export const installChart = defineActivity(z.strictObject({ ...target, ...instal
         '--reset-values',
         '--values=-',
         helmTimeout(step),
+        // A caller's own chart could name any of the worker's files in its schema.
+        ...(isLocal(options.chart) ? [] : ['--skip-schema-validation']),
       ];
       return helm(step, { args: [...args, ...more], values, secrets: Object.values(secrets), mustFinish });
     };

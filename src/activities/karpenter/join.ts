@@ -144,6 +144,11 @@ export async function findJoinDetails(step: Step, nodes: readonly Node[], option
     step.ledger.warn(
       "Only the server token was found, so each new machine gets an administrator's rights. Give an agent token as join.token",
     );
+  const hosts = nodes.flatMap(({ status }) => status?.addresses ?? []).map(({ address }) => address);
+  if (join.rancher && server === found.server && !hosts.some((host) => server.includes(host)))
+    step.ledger.warn(
+      "Rancher's join address is no node of this cluster. Check join.rancher.name before a pool buys a machine",
+    );
   if (server.endsWith(':6443')) step.ledger.warn('The join address has the port 6443, and RKE2 nodes join on 9345');
   return { server, token };
 }

@@ -15,7 +15,7 @@ import { conditionOf, findNodeClassKind, isTrue, NODE_CLASS, type NodePool, Node
 type Options = Pick<InstallOptions, 'regions' | 'nodeClass' | 'nodePools'>;
 
 /** A requirement of the pool's own replaces the default of the same key. The vendor has Linode's regions as zones. */
-export function poolManifest(
+function poolManifest(
   { name, labels, taints, requirements, expireAfter, ...rest }: Options['nodePools'][number],
   options: Options,
 ): NodePool {
@@ -71,6 +71,12 @@ async function findOurs(
   throw new Failure('Conflict', 'ManagedElsewhere', message);
 }
 
+export async function liveRke2Version({ kube }: Step, name: string): Promise<string | undefined> {
+  const classes = await findNodeClassKind(kube);
+  const live = classes && (await kube.find(classes.kind, { name, namespace: classes.namespace }));
+  return (live as { spec?: { rke2Version?: string } } | undefined)?.spec?.rke2Version;
+}
+
 /** Asks the server, where it already has the kinds, whether it would take the class and the pools. */
 export async function checkPools(step: Step, options: Options): Promise<void> {
   for (const { kind, desired } of await manifestsOf(step, options)) {
@@ -80,7 +86,7 @@ export async function checkPools(step: Step, options: Options): Promise<void> {
   }
 }
 
-export function whyPoolNotReady(pool: NodePool): string | undefined {
+function whyPoolNotReady(pool: NodePool): string | undefined {
   if (isTrue(pool, 'Ready')) return undefined;
   const conditions = ['ValidationSucceeded', 'NodeClassReady', 'Ready'].flatMap(
     (type) => conditionOf(pool, type) ?? [],

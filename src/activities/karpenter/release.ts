@@ -22,12 +22,14 @@ export interface Revision {
   number: number;
   status: string;
   isOurs: boolean;
+  /** Whether Slipway made this revision or any before it. */
+  isAdopted: boolean;
 }
 
 function latestOf(secrets: readonly Secret[]): Revision | undefined {
   const all = secrets.map((secret) => {
     const { version, status = '', [MADE_LABEL]: made } = secret.metadata.labels ?? {};
-    return { secret, number: Number(version), status, isOurs: made === version };
+    return { secret, number: Number(version), status, isOurs: made === version, isAdopted: made !== undefined };
   });
   return all.sort((a, b) => b.number - a.number)[0];
 }
@@ -43,6 +45,12 @@ function refuseOthers(revision: Revision | undefined): Revision | undefined {
   if (!revision || !isPending(revision) || revision.isOurs) return revision;
   const message = `Revision ${revision.number} of the release ${fullName(RELEASE)} is ${revision.status}, and not Slipway's. If its Helm is gone, delete the Secret ${fullName(revision.secret.metadata)}`;
   throw new Failure('Conflict', 'ReleasePending', message);
+}
+
+export function requireAdopted(revision: Revision | undefined): void {
+  if (!revision || revision.isAdopted) return;
+  const message = `The release ${fullName(RELEASE)} is not Slipway's. To hand it over, run installKarpenter with its values ("helm get values") and takeOver`;
+  throw new Failure('Conflict', 'ManagedElsewhere', message);
 }
 
 export function labelsFor(number: number, chartDigest: string): string {

@@ -23,7 +23,7 @@ import { waitUntil } from '../step/wait.js';
 import { deleteObjects, recordWrite } from '../step/writes.js';
 import { helm, helmTimeout } from './helm.js';
 import { findNodeClassKind, isKarpenterNode, NodeClaims, NodePools } from './kinds.js';
-import { findRevision, recoverRelease, RELEASE_SUBJECT } from './release.js';
+import { findRevision, recoverRelease, requireAdopted, RELEASE_SUBJECT } from './release.js';
 
 const input = z.strictObject({ ...target, ...removeOptions });
 
@@ -39,6 +39,7 @@ async function survey(step: Step, allowInUse = false) {
     findNodeClassKind(kube),
     findRevision(kube),
   ]);
+  requireAdopted(revision);
   const foreign = pools.filter((pool) => !isOurs(pool)).map(nameOf);
   if (foreign.length > 0) {
     const message = `The NodePool ${few(foreign)} is not Slipway's, and without the controller its machines would stay billed. Delete it, or label it ${MANAGED_BY}=slipway`;
@@ -76,7 +77,6 @@ export const removeNodePools = defineActivity(input, async (step, { allowInUse }
     await deleteObjects(step, classKind.kind, present(classes));
     if (!step.dryRun) await untilGone(step, { classes: { ...classKind, keep: isOurs } }, 'the node class');
   }
-  step.ledger.confirmDeletes();
   return { summary: `No pool, machine or class ${step.dryRun ? 'would be' : 'is'} left` };
 });
 
@@ -107,6 +107,5 @@ export const uninstallChart = defineActivity(input, async (step) => {
         patience: 'full',
       });
   }
-  step.ledger.confirmDeletes();
   return { summary: `Karpenter ${step.dryRun ? 'would be' : 'is'} removed. Its CRDs and its namespace stay` };
 });

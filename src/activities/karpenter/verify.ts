@@ -36,7 +36,7 @@ function podSpecFor(pool: NodePool, image: string): PodSpec {
   };
 }
 
-export function judgeProvisioning(
+function judgeProvisioning(
   pod: Pod,
   claim: NodeClaim | undefined,
   events: Event[],

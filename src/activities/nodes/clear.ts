@@ -94,7 +94,6 @@ export const clearNode = defineActivity(
       const names = few(open.map(({ metadata }) => fullName(metadata)));
       return open.length > 0 ? { waitingFor: `${names} to be stuck for ${stuckFor}`, recheckMs: 500 } : { done: pods };
     });
-    step.ledger.confirmDeletes();
     return report(step, name, left);
   },
 );

@@ -181,7 +181,6 @@ async function empty(step: Step, names: string[], options: Options): Promise<voi
     const isEmpty = (await surveyDrain(step, names, options)).length === 0;
     return isEmpty ? verdict : { waitingFor: 'a pod that has just arrived', recheckMs: 100 };
   });
-  step.ledger.confirmDeletes();
 
   const nodes = await step.kube.list(nodeQuery({ nodes: names }));
   const reopened = nodes.filter(({ spec }) => !spec?.unschedulable).map(nameOf);

@@ -2,7 +2,7 @@ import type { Kube } from '../../kube/kube.js';
 import { type Lease, Leases, nameOf, type Node } from '../../kube/objects.js';
 
 /** Why a node counts as alive. A kubelet that reports "not ready" still runs its pods. */
-export function signOfLife(node: Node, lease: Lease | undefined, now: number): string | undefined {
+function signOfLife(node: Node, lease: Lease | undefined, now: number): string | undefined {
   const ready = node.status?.conditions?.find(({ type }) => type === 'Ready')?.status;
   if (ready === 'True') return 'it is Ready';
   if (ready === 'False') return 'its kubelet still reports, though not Ready';

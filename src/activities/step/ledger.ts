@@ -61,9 +61,9 @@ export class Ledger {
     else if (!earlier?.[2]) this.untouched.set(id, change);
   }
 
-  /** Confirms intended deletes, for an attempt that can no longer see what they were aimed at. */
-  confirmDeletes(): void {
-    for (const entry of this.writes.values()) if (entry[1] === 'deleted') entry[2] = 1;
+  /** For a step that has succeeded. What it meant to write and has not skipped is written, though no answer came. */
+  confirmIntents(): void {
+    for (const [id, entry] of this.writes) if (!this.untouched.has(id)) entry[2] = 1;
   }
 
   warn(warning: string): void {

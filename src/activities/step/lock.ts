@@ -183,3 +183,9 @@ export const releaseLock = defineActivity(z.strictObject({ ...target, timeout: t
   await release(step);
   return { summary: 'This run no longer holds the cluster lock' };
 });
+
+/** Waits for a purge that is under way, for a step whose plan counts nodes. */
+export async function yieldToPurge(step: Step, work: string): Promise<void> {
+  const lease = await step.kube.find(Leases, LOCK);
+  if (lease && Object.values(detailsOf(lease)?.users ?? {}).includes(EXCLUSIVE)) await holdLock(step, work);
+}

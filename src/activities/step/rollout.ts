@@ -20,7 +20,7 @@ const KINDS: Kind<Workload>[] = [DaemonSets, Deployments, StatefulSets];
 /** How far a workload is from running only ready pods of its current template, or nothing if it does. */
 export function rolloutLag(workload: Workload): string | undefined {
   const { metadata, spec } = workload;
-  const status: Partial<DaemonSet['status'] & Deployment['status']> = (workload.status as object | undefined) ?? {};
+  const status: Partial<DaemonSet['status'] & Deployment['status']> = workload.status ?? {};
   const name = fullName(metadata);
   if ((status.observedGeneration ?? 0) < (metadata.generation ?? 0))
     return `${name} (its controller has not seen it yet)`;
@@ -58,13 +58,14 @@ export async function roll(step: Step, { namespace, what, matches, annotations }
       return listed;
     });
     found += workloads.length;
-    for (const { metadata } of workloads.filter((workload) => !rollsByItself(workload)))
-      step.ledger.warn(`${fullName(metadata)} updates only OnDelete. Delete its pods to finish the change`);
     if (step.dryRun || workloads.length === 0) continue;
     await waitUntil(step, { live: query }, ({ live }) => {
-      const lags = live.filter(rollsByItself).flatMap((workload) => rolloutLag(workload) ?? []);
-      const advice = 'See why its new pods are not ready, then run this again to finish';
-      return lags.length > 0 ? { waitingFor: `the roll of ${few(lags)}`, advice } : { done: undefined };
+      const lags = live.flatMap((workload) => rolloutLag(workload) ?? []);
+      const isByHand = live.some((workload) => rolloutLag(workload) && !rollsByItself(workload));
+      const advice = `${isByHand ? 'Delete its pods' : 'See why its new pods are not ready'}, then run this again to finish`;
+      return lags.length > 0
+        ? { waitingFor: `the roll of ${few(lags)}${isByHand ? ', which updates only OnDelete' : ''}`, advice }
+        : { done: undefined };
     });
   }
   if (found === 0) step.ledger.warn(`The namespace ${namespace} has no workload of ${what}, so nothing was rolled`);

@@ -90,3 +90,15 @@ export function whyNeverSafe(layout: Layout, leaving: readonly number[]): string
   const shortages = layout.pools.flatMap((pool) => shortage(layout, pool, leaving) ?? []);
   return shortages.length > 0 ? `${few(shortages)}. Add a storage node, or lower the replication` : undefined;
 }
+
+/** The unsettled groups that waiting cannot help. Accepting a loss gives up these, and no others. */
+export function hopelessGroups(layout: Layout, leaving: readonly number[]): Layout['groups'] {
+  const short = layout.pools.filter((pool) => shortage(layout, pool, leaving)).map(({ pool }) => String(pool));
+  const running = layout.osds.filter(({ osd, up }) => up && leaving.includes(osd));
+  const lostStates = running.length === 0 ? /stale|down|incomplete|unknown/ : /stale|down|incomplete/;
+  return unsettledGroups(layout, leaving).filter(({ pgid, state }) => {
+    if (running.length < leaving.length && lostStates.test(state)) return true;
+    const isMoving = /peering|activating|recover(ing|y_wait)|backfill(ing|_wait)|unknown/.test(state);
+    return !isMoving && short.includes(pgid.split('.')[0] ?? '');
+  });
+}

@@ -12,15 +12,17 @@ export const OSD_SELECTOR = 'app=rook-ceph-osd';
 
 /** An OSD on a portable volume has none: it moves to another node with its data. */
 export const pinnedHost = ({ spec }: Deployment) => spec.template.spec?.nodeSelector?.['kubernetes.io/hostname'];
-export const osdIdOf = ({ metadata }: Deployment) => Number(metadata.labels?.['ceph-osd-id'] ?? NaN);
+const osdIdOf = ({ metadata }: Deployment) => Number(metadata.labels?.['ceph-osd-id'] ?? NaN);
 export const osdNames = (ids: readonly number[]) =>
   few(
     ids.map((id) => `osd.${id}`),
     5,
   );
 
+export const crushName = (hostname: string) => hostname.replaceAll('.', '-');
+
 export function crushHostOf(tree: readonly TreeNode[], hostname: string): TreeNode | undefined {
-  return tree.find(({ type, name }) => type === 'host' && name === hostname.replaceAll('.', '-'));
+  return tree.find(({ type, name }) => type === 'host' && name === crushName(hostname));
 }
 
 export function osdDeploymentsOn(kube: Kube, hostname: string): Promise<Deployment[]> {

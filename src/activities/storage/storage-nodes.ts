@@ -7,6 +7,7 @@ import { Deployments, hostnameOf, isNodeReady, nameOf, type Node, Nodes } from '
 import { chooseNodes } from '../nodes/choose.js';
 import { isLinux } from '../nodes/roles.js';
 import { defineActivity } from '../step/define.js';
+import { yieldToPurge } from '../step/lock.js';
 import { subjectOf } from '../step/writes.js';
 import { Ceph, type TreeNode } from './ceph.js';
 import { OSD_SELECTOR, pinnedHost } from './osd-survey.js';
@@ -46,6 +47,7 @@ export const useNodesForStorage = defineActivity(
   z.strictObject({ ...target, ...storageNodeOptions }).check(oneNodeChoice),
   async (step, { rook, replaceUseAllNodes, ...choice }) => {
     const { kube } = step;
+    await yieldToPurge(step, 'a storage change');
     const [nodes] = await Promise.all([
       chooseNodes(kube, choice),
       requireRook(kube, rook).then(() => requireCephCluster(kube, rook)),

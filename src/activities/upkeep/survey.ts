@@ -31,7 +31,7 @@ export function findDeadNodes(
   nodes: readonly Node[],
   { deadAfter, maxUnreachable }: z.infer<typeof deadRules>,
   now: number,
-) {
+): { deadNodes: string[]; massFailure: string | undefined } {
   const silent = nodes.filter((node) => !isReporting(node));
   const dead = silent.filter((node) => now - unreachableSince(node) >= toMs(deadAfter));
   const isMany = silent.length > maxUnreachable || (silent.length > 1 && silent.length > nodes.length / 3);
@@ -67,7 +67,7 @@ export const surveyCluster = defineActivity(
       satisfies(node.metadata.labels, selector ?? []) &&
       whyNotReady(node, gpu);
     return {
-      ...(deadNodes ? findDeadNodes(nodes, deadNodes, Date.now()) : { deadNodes: [], massFailure: undefined }),
+      ...findDeadNodes(deadNodes ? nodes : [], deadNodes ?? deadRules.parse({}), Date.now()),
       newGpuNodes: nodes.filter(waits).map(nameOf),
       windowClosesAt: window && windowClosesAt(window, Date.now()),
       summary: `${nodes.filter(isNodeReady).length} of ${plural(nodes.length, 'node')} Ready`,

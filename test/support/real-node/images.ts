@@ -12,7 +12,7 @@ const output = (program, ...args) =>
 
 export const PAUSE = 'slipway.test/pause:1';
 export const BUSYBOX = 'docker.io/library/busybox:1.37.0';
-export const PLUGIN_IMAGE = 'nvcr.io/nvidia/k8s-device-plugin';
+const PLUGIN_IMAGE = 'nvcr.io/nvidia/k8s-device-plugin';
 const CUDA_SAMPLE = 'nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0';
 
 function librariesOf(program) {

@@ -1,12 +1,14 @@
 import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
 import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { connect as connectTls } from 'node:tls';
 import which from 'which';
 import { parse, stringify } from 'yaml';
 import { ServiceAccounts } from '../../../src/activities/gpu/stack/components.js';
 import { HAPROXY_IMAGE } from '../../../src/contracts/endpoint.js';
 import { connect } from '../../../src/kube/access.js';
-import { isPodReady, Nodes } from '../../../src/kube/objects.js';
+import { isPodReady, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { KUBERNETES_VERSION } from '../../../src/programs/pins.js';
 import { findProgram } from '../../../src/programs/find.js';
 import { until } from '../processes.js';
@@ -175,4 +177,18 @@ export class KubeadmPlane {
     this.closing.abort();
     await Promise.all(Object.values(this.nodes).map((node) => node.stop()));
   }
+}
+
+export async function containersOf(stack) {
+  const pods = await stack.pods('kube-system');
+  return Object.fromEntries(pods.map((pod) => [nameOf(pod), pod.status.containerStatuses?.[0]?.containerID]));
+}
+
+/** How long the certificate lasts that a node's API server shows now. */
+export async function servedDays({ plane }, { address }) {
+  const socket = connectTls({ host: address, port: 6443, ca: readFileSync(plane.pki('ca.crt')) });
+  await once(socket, 'secureConnect');
+  const { valid_to: validTo } = socket.getPeerCertificate();
+  socket.destroy();
+  return Math.round((Date.parse(validTo) - Date.now()) / 86_400_000);
 }

@@ -1,12 +1,13 @@
 import { execFile } from 'node:child_process';
 import { randomBytes, randomUUID } from 'node:crypto';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { CephClusters } from '../../../src/activities/storage/rook.js';
 import { isPodReady, Pods } from '../../../src/kube/objects.js';
 import { Daemon, freePort } from '../../../src/local/daemon.js';
 import { until } from '../processes.js';
-import { ROOK } from '../rook.js';
+import { addDaemon, addPools, installRook, putRook, ROOK } from '../rook.js';
 import { baseArchive, buildArchive, IDLE } from './images.js';
 import { BRIDGE, RealNode } from './real-node.js';
 
@@ -17,6 +18,37 @@ export class RealCeph {
   daemons = new Map();
   node = new RealNode();
   objects = {};
+  hostOsds = {};
+
+  /** For a stack on the bridge: Rook's resources, four OSDs on three hosts, and a pool that holds objects. */
+  async startCluster(stack) {
+    await Promise.all([this.start(stack), installRook(stack)]);
+    for (const [name, count] of Object.entries({ a: 1, b: 1, c: 2 })) await this.addHost(name, count);
+    await this.addPool('data', 2, 24);
+    const nodes = [{ name: 'a.example', devices: [{ name: 'sdb' }] }];
+    await putRook(stack, CephClusters, ROOK, {
+      mon: { count: 1, allowMultiplePerNode: true },
+      storage: { useAllNodes: false, nodes },
+    });
+    await addPools(stack);
+    await addDaemon(stack, 'operator', undefined, { image: 'rook/ceph:v1.14.2', replicas: 0 });
+  }
+
+  /** The node's name, its hostname label and its CRUSH host all differ. */
+  async addHost(name, count) {
+    const host = `${name}.example`;
+    await this.stack.addNode(`node-${name}`, { labels: { 'kubernetes.io/hostname': host, storage: 'yes' } });
+    const ids = (this.hostOsds[name] = []);
+    while (ids.length < count) {
+      ids.push(await this.addOsd(`${name}-example`));
+      await addDaemon(this.stack, 'osd', String(ids.at(-1)), { host });
+    }
+  }
+
+  async loseHost(name) {
+    await this.killOsds(...this.hostOsds[name]);
+    await this.stack.kubelet.setUp(`node-${name}`, false);
+  }
 
   async start(stack) {
     this.stack = stack;
@@ -120,7 +152,9 @@ export class RealCeph {
   async addOsd(host) {
     const uuid = randomUUID();
     const { osdid: id } = await this.ceph(`osd new ${uuid}`);
-    mkdirSync(join(this.dir, `osd.${id}`), { recursive: true });
+    // Ceph reuses the id of a purged OSD.
+    rmSync(join(this.dir, `osd.${id}`), { recursive: true, force: true });
+    mkdirSync(join(this.dir, `osd.${id}`));
     await this.run('ceph-osd', '-i', id, '--mkfs', '--osd-uuid', uuid);
     this.startDaemon('osd', id, '--crush-location', `root=default host=${host}`, '--osd-crush-initial-weight', '1');
     await until(async () => (await this.osds())[id].up, `osd.${id}`);

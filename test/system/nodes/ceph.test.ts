@@ -1,50 +1,27 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/storage/rook.js';
 import { Deployments, Leases, nameOf, Nodes } from '../../../src/kube/objects.js';
+import { recordHistory } from '../../support/histories.js';
 import { until } from '../../support/processes.js';
 import { isWrite, swallowAnswer } from '../../support/proxy.js';
 import { RealCeph } from '../../support/real-node/real-ceph.js';
 import { BRIDGE } from '../../support/real-node/real-node.js';
-import { addDaemon, addPools, installRook, putRook, ROOK, specOf } from '../../support/rook.js';
+import { addDaemon, ROOK, specOf } from '../../support/rook.js';
 import { blocked, failureOf, Stack } from '../../support/stack.js';
 
 // The tests build on each other: each leaves the cluster that the next one needs.
 const stack = new Stack();
 const ceph = new RealCeph();
-const osds = {};
+const osds = ceph.hostOsds;
 let worker;
 
 const cluster = () => specOf(stack, CephClusters, ROOK);
 const deployments = async () =>
   (await stack.kube.list({ kind: Deployments, labelSelector: 'app=rook-ceph-osd' })).map(nameOf);
 
-/** The node's name, its hostname label and its CRUSH host all differ. */
-async function addHost(name, count) {
-  await stack.addNode(`node-${name}`, { labels: { 'kubernetes.io/hostname': `${name}.example`, storage: 'yes' } });
-  osds[name] = [];
-  for (let index = 0; index < count; index++) {
-    osds[name].push(await ceph.addOsd(`${name}-example`));
-    await addDaemon(stack, 'osd', String(osds[name].at(-1)), { host: `${name}.example` });
-  }
-}
-
-async function lose(name) {
-  await ceph.killOsds(...osds[name]);
-  await stack.kubelet.setUp(`node-${name}`, false);
-}
-
 beforeAll(async () => {
-  await stack.start({ host: BRIDGE });
-  await Promise.all([ceph.start(stack), installRook(stack), stack.startWorker().then((started) => (worker = started))]);
-  for (const [name, count] of Object.entries({ a: 1, b: 1, c: 2 })) await addHost(name, count);
-  await ceph.addPool('data', 2, 24);
-  const nodes = [{ name: 'a.example', devices: [{ name: 'sdb' }] }];
-  await putRook(stack, CephClusters, ROOK, {
-    mon: { count: 1, allowMultiplePerNode: true },
-    storage: { useAllNodes: false, nodes },
-  });
-  await addPools(stack);
-  await addDaemon(stack, 'operator', undefined, { image: 'rook/ceph:v1.14.2', replicas: 0 });
+  await ceph.startCluster(await stack.start({ host: BRIDGE }));
+  worker = await stack.startWorker();
 });
 afterEach(() => stack.proxy.reset());
 afterAll(async () => {
@@ -136,6 +113,7 @@ it('waits for a filesystem until its one daemon is active', async () => {
   await blocked(run, 'rank 0 has no daemon');
   ceph.startDaemon('mds', 'a');
   expect((await run.result()).activeRanks).toBe(1);
+  await recordHistory(stack, run, 'waitForCephFilesystem');
   expect((await stack.failureOf('waitForCephFilesystem', { name: 'rook-shared', timeout: '4s' })).message).toContain(
     'only: rook-shared-fs',
   );
@@ -157,7 +135,7 @@ describe('purgeNode', () => {
   });
 
   it('removes every OSD of a dead node, with the worker killed after each write, and loses no object', async () => {
-    await lose('c');
+    await ceph.loseHost('c');
     const writes = [
       'command=out',
       'cephclusters',
@@ -188,6 +166,11 @@ describe('purgeNode', () => {
     ]);
   });
 
+  it("refuses a live node's storage under its hostname", async () => {
+    const { message } = await stack.failureOf('purgeNode', { node: 'a.example', acceptDataLoss: true });
+    expect([message, stack.proxy.writes()]).toEqual([expect.stringContaining('that of the Node node-a'), []]);
+  });
+
   it('refuses when too few hosts would remain', async () => {
     const { type, message } = await stack.failureOf('purgeNode', { node: 'node-b', drain: {} });
     expect([type, message, stack.proxy.writes()]).toEqual([
@@ -198,10 +181,10 @@ describe('purgeNode', () => {
   });
 
   it('destroys nothing of a single-copy pool, unless the loss is accepted', async () => {
-    await addHost('d', 1);
+    await ceph.addHost('d', 1);
     await ceph.addPool('single', 1, 8);
     await ceph.untilClean();
-    await lose('d');
+    await ceph.loseHost('d');
     const { reason, message } = await stack.failureOf('purgeNode', { node: 'node-d' });
     expect([reason, message]).toEqual(['OsdsNeverSafe', expect.stringContaining('the only copy of data in single')]);
     expect([stack.proxy.writes(), (await ceph.osds())[osds.d[0]].in]).toEqual([[], 1]);

@@ -2,7 +2,6 @@ import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { connect as connectTcp, createServer } from 'node:net';
-import { connect } from 'node:tls';
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { ConfigMaps, isPodReady, Leases, nameOf, Nodes } from '../../../src/kube/objects.js';
 import {
@@ -18,7 +17,7 @@ import { formsOf, installKarpenterKinds, karpenterInput, playKarpenter } from '.
 import { until } from '../../support/processes.js';
 import { hang, writeTo } from '../../support/proxy.js';
 import { BUSYBOX } from '../../support/real-node/images.js';
-import { KubeadmPlane } from '../../support/real-node/kubeadm-plane.js';
+import { containersOf, KubeadmPlane, servedDays } from '../../support/real-node/kubeadm-plane.js';
 import { BRIDGE } from '../../support/real-node/real-node.js';
 import { Stack, textOf } from '../../support/stack.js';
 
@@ -29,17 +28,14 @@ const LOCAL = 'https://127.0.0.1:6444';
 let cp1, cp2, w1, worker;
 
 beforeAll(async () => {
-  await stack.start({ simulated: false, Plane: KubeadmPlane });
+  await stack.start({ simulated: false, Plane: KubeadmPlane, confined: true });
   ({ cp1, cp2, w1 } = stack.plane.nodes);
   worker = await stack.startWorker();
 });
 afterEach(() => stack.proxy.reset());
 afterAll(() => stack.stop());
 
-async function containers(namespace = 'kube-system') {
-  const pods = await stack.pods(namespace);
-  return Object.fromEntries(pods.map((pod) => [nameOf(pod), pod.status.containerStatuses?.[0]?.containerID]));
-}
+const containers = () => containersOf(stack);
 
 /** The log of each task pod, read just before the pod goes. */
 function collectLogs() {
@@ -53,14 +49,6 @@ function collectLogs() {
     },
   );
   return logs;
-}
-
-async function servedDays({ address }) {
-  const socket = connect({ host: address, port: 6443, ca: readFileSync(stack.plane.pki('ca.crt')) });
-  await once(socket, 'secureConnect');
-  const { valid_to: validTo } = socket.getPeerCertificate();
-  socket.destroy();
-  return Math.round((Date.parse(validTo) - Date.now()) / 86_400_000);
 }
 
 describe('certificates', () => {
@@ -85,7 +73,20 @@ describe('certificates', () => {
     expect(
       (await stack.run('rotateCerts', { ...CONTROL_PLANE_ONLY, dryRun: true })).changes.map(({ name }) => name),
     ).toEqual(['cp1', 'cp2']);
-    expect(await servedDays(cp1)).toBe(2);
+    expect(await servedDays(stack, cp1)).toBe(2);
+  });
+
+  it('are not renewed where they would be due again at once', async () => {
+    const address = { namespace: 'kube-system', name: 'kubeadm-config' };
+    const { data } = await stack.kube.find(ConfigMaps, address);
+    const ClusterConfiguration = `${data.ClusterConfiguration}certificateValidityPeriod: 720h0m0s\n`;
+    await stack.kube.patch(ConfigMaps, address, { data: { ClusterConfiguration } });
+    const { message } = await stack.failureOf('rotateCerts', CONTROL_PLANE_ONLY);
+    await stack.kube.patch(ConfigMaps, address, { data });
+    expect([message, existsSync(cp1.path('/etc/kubernetes/.slipway'))]).toEqual([
+      expect.stringContaining('must be below'),
+      false,
+    ]);
   });
 
   it('are rotated node by node, though the worker dies and its run is lost between renewal and restart', async () => {
@@ -116,7 +117,7 @@ describe('certificates', () => {
     ).toEqual(Array(4).fill(true));
     const after = await containers();
     expect(Object.keys(before).filter((name) => before[name] === after[name])).toEqual([]);
-    expect([await servedDays(cp1), await servedDays(cp2), cp1.read(`${PKI}/apiserver.crt`)]).toEqual([
+    expect([await servedDays(stack, cp1), await servedDays(stack, cp2), cp1.read(`${PKI}/apiserver.crt`)]).toEqual([
       365,
       365,
       renewed,
@@ -283,9 +284,10 @@ describe('the endpoint', () => {
       moved(w1, 'kubelet'),
     ]).toEqual([false, true, true, true, true]);
 
+    const some = { ...input, nodes: ['w1'], updateConfigMaps: true };
+    expect((await stack.failureOf('setKubeconfigServer', some)).reason).toBe('NodesLeftOut');
     const { changes } = await stack.run('setKubeconfigServer', {
       ...input,
-      nodes: ['cp2', 'w1'],
       updateConfigMaps: true,
     });
     const { data } = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kubeadm-config' });
@@ -293,6 +295,18 @@ describe('the endpoint', () => {
       ['kubeadm-config'],
       [0, 1, 3],
       expect.stringContaining('controlPlaneEndpoint: "127.0.0.1:6444"'),
+    ]);
+  });
+
+  it.each([
+    [{ port: 7444 }, 'PortInUse'],
+    [{ apiServerPort: 1 }, 'ProbeFailed'],
+  ])('is not cut off by %j', async (input, reason) => {
+    const configs = () => [cp2, w1].map((node) => node.read('/etc/haproxy/haproxy.cfg'));
+    const before = configs();
+    expect([(await stack.failureOf('reconcileInternalLoadBalancer', input)).reason, configs()]).toEqual([
+      reason,
+      before,
     ]);
   });
 

@@ -1,3 +1,4 @@
+import { z } from 'zod';
 import { Failure } from '../../../contracts/failures.js';
 import { canonical, few } from '../../../contracts/text.js';
 import { parseJson } from '../../../kube/answers.js';
@@ -34,10 +35,14 @@ export const claimsQuery = {
 /** A config that was refused has no selectors: it blocks nobody, and its record can still be found. */
 export type Claim = Pick<StackSpec, 'name' | 'namespace' | 'selectors'>;
 
+const claimList = z.array(
+  z.object({ name: z.string(), namespace: z.string(), selectors: z.array(z.array(z.object({}))) }),
+);
+
 export function parseClaims(object: ConfigMap | undefined): Claim[] {
   if (!object) return [];
   const claims = parseJson(`{"claims":${object.data?.claims}}`)?.claims;
-  if (object.data?.version !== '1' || !Array.isArray(claims)) throw unreadable(object);
+  if (object.data?.version !== '1' || !claimList.safeParse(claims).success) throw unreadable(object);
   return claims as Claim[];
 }
 

@@ -132,6 +132,5 @@ export const deployGpuStack = defineActivity(input, async (step, options) => {
       };
     return outcome.state === 'Ready' || step.dryRun ? { done: undefined } : { ...blocker, recheckMs: RECHECK_MS };
   });
-  step.ledger.confirmDeletes();
   return present(record);
 });

@@ -21,6 +21,8 @@ import type { StackSpec } from './spec.js';
 export interface Lag {
   message: string;
   isHopeless: boolean;
+  /** It only waits for another node. */
+  isQueued?: true;
   findings?: Finding[] | undefined;
 }
 
@@ -67,7 +69,7 @@ export function judgeDaemonSet(
         isHopeless,
       };
     }
-    if (!isCurrent(pod)) return { message: 'its old pod waits for its turn', isHopeless: false };
+    if (!isCurrent(pod)) return { message: 'its old pod waits for its turn', isHopeless: false, isQueued: true };
     if (isPodReady(pod)) return undefined;
     // No log is read, and `null` says so: a crash then counts by its restarts alone.
     const facts = {
@@ -88,7 +90,7 @@ export function judgeDaemonSet(
     const lag = lagOn(node);
     return lag ? { ...lag, name: nameOf(node) } : [];
   });
-  const isQueued = ({ message }: Lag) => message.includes('its turn');
+  const isQueued = (lag: Lag) => lag.isQueued ?? false;
   const [worst] = lags.sort(
     (a, b) =>
       Number(b.isHopeless) - Number(a.isHopeless) ||

@@ -21,6 +21,7 @@ import type { Seen } from '../../step/wait.js';
 import { createIfAbsent } from '../../step/writes.js';
 import { finishUpgrade } from '../deploy-device-plugin.js';
 import { type GpuGoal, GpuWait } from '../gpu-wait.js';
+import { LastingFault } from '../lasting-fault.js';
 import { isObserved, Revisions } from '../revisions.js';
 import { readRecord } from '../upgrade-record.js';
 import { claim, claimsQuery, findOutsider, findOverlap, holds, parseClaims } from './claims.js';
@@ -82,15 +83,16 @@ export class Reconciler {
   private readonly revisions = new Map<string, Revisions>();
   private plugin: { key: string; goal: GpuGoal; wait: GpuWait } | undefined;
   private monitors = { exist: false, checkedAt: 0 };
-  private hopeless: { reason: string; since: number } | undefined;
+  private readonly hopeless: LastingFault;
 
   constructor(
     private readonly step: Step,
     private readonly stack: StackAddress,
     /** How long a fault must last to be an error. Only a caller that gives up on one needs to be sure. */
-    private readonly confirmMs: number,
+    confirmMs: number,
     guardPruning = () => Promise.resolve(),
   ) {
+    this.hopeless = new LastingFault(confirmMs);
     this.writer = new PartWriter(step);
     this.toolkit = new ToolkitRollout(step, stack.name);
     this.pruner = new Pruner(step, stack, this.toolkit, guardPruning);
@@ -121,7 +123,7 @@ export class Reconciler {
       const lag = await this.judge(spec, part, scene, ready, wake);
       if (lag && !this.step.dryRun) return this.lagging(part, lag);
     }
-    this.hopeless = undefined;
+    this.hopeless.isConfirmed(undefined);
     if (this.step.dryRun) return { state: 'Progressing', message: 'A dry run waits for nothing' };
     if (ready.length < spec.minNodes) return { state: 'Progressing', message: tooFewNodes(spec, ready) };
     if (pruning) return { state: 'Progressing', message: pruning.message };
@@ -265,9 +267,7 @@ export class Reconciler {
 
   private lagging(part: Part, { message, isHopeless, findings }: Lag): Outcome {
     const reason = reasonOf(part);
-    if (!isHopeless || this.hopeless?.reason !== reason)
-      this.hopeless = isHopeless ? { reason, since: Date.now() } : undefined;
-    if (!this.hopeless || Date.now() - this.hopeless.since < this.confirmMs)
+    if (!this.hopeless.isConfirmed(isHopeless ? reason : undefined))
       return { state: 'Progressing', blame: reason, message, findings };
     return { state: 'Errored', reason, message: `Waiting will not bring ${message}`, findings };
   }

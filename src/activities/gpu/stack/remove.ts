@@ -21,7 +21,6 @@ export const removeGpuStack = defineActivity(
   async (step, { name, allowInUse }) => {
     const { kube, dryRun } = step;
     const stack = (await readClaims(kube)).find((claim) => claim.name === name);
-    step.ledger.confirmDeletes();
     if (!stack) return { summary: `The cluster has no GPU config ${name}` };
     const guard = async () => void (allowInUse || (await refuseWhileInUse(step, (node) => selects(stack, node))));
     await guard();

@@ -58,7 +58,7 @@ export function selects({ selectors }: Pick<StackSpec, 'selectors'>, node: Node)
   return selectors.some((selector) => satisfies(node.metadata.labels, selector));
 }
 
-export function distributionOf(node: Node): string {
+function distributionOf(node: Node): string {
   const { kubeletVersion = '', containerRuntimeVersion = '' } = node.status?.nodeInfo ?? {};
   return (
     /^(cri-o|docker)/.exec(containerRuntimeVersion)?.[1] ?? /\+(k3s|rke2|k0s)/.exec(kubeletVersion)?.[1] ?? 'kubeadm'

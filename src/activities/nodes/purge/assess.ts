@@ -7,6 +7,7 @@ import type { Kube } from '../../../kube/kube.js';
 import {
   type ConfigMap,
   ConfigMaps,
+  hostnameOf,
   isNodeReady,
   isPodReady,
   nameOf,
@@ -15,11 +16,12 @@ import {
   type Pod,
 } from '../../../kube/objects.js';
 import type { Step } from '../../step/step.js';
+import { crushName } from '../../storage/osd-survey.js';
 import { findSignOfLife } from '../liveness.js';
 import { isControlPlane } from '../roles.js';
 import { Etcd, etcdPodsQuery, type Member } from './etcd.js';
 import { findMember, guardMinimums, guardQuorum, unsafe } from './guards.js';
-import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from './kubeadm-config.js';
+import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from '../kubeadm-config.js';
 import { rancherEtcd, rancherMembers } from './rancher.js';
 
 /** What the first step found, kept in the run's history for the later ones. */
@@ -43,6 +45,9 @@ type EtcdFinding =
 export interface Assessment {
   node: Node | undefined;
   isAlive: boolean;
+  hostname: string;
+  /** The failure for a purge that would touch storage, if another Node is that same host to Ceph. */
+  twin: Failure | undefined;
   addresses: string[];
   config: ConfigMap | undefined;
   hasConfigEntry: boolean;
@@ -153,5 +158,14 @@ export async function assess({ kube }: Step, options: PurgeInput): Promise<Asses
   if (known && etcd.kind !== 'none' && etcd.member.id !== known.memberId) {
     throw unsafe('NodeReplaced', `etcd has gained a new member for ${name} since the purge began`);
   }
-  return { node, isAlive: Boolean(sign), addresses, config, hasConfigEntry: entry !== undefined, etcd };
+  const hostname = known?.hostname ?? (node ? hostnameOf(node) : name);
+  const sameHost = others.find((other) => crushName(hostnameOf(other)) === crushName(hostname));
+  const twin =
+    sameHost &&
+    unsafe(
+      'NodeHoldsOsds',
+      `The storage of ${hostname} is that of the Node ${nameOf(sameHost)}. Give that name to purge it`,
+    );
+  if (twin && known?.osds.length) throw twin;
+  return { node, hostname, twin, isAlive: Boolean(sign), addresses, config, hasConfigEntry: entry !== undefined, etcd };
 }

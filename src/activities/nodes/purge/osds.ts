@@ -8,7 +8,7 @@ import type { Step } from '../../step/step.js';
 import { waitUntil } from '../../step/wait.js';
 import { deleteObjects, recordWrite } from '../../step/writes.js';
 import { Ceph, lastWords, type OsdMap, parseCephJson } from '../../storage/ceph.js';
-import { type Layout, readLayout, unsettledGroups, whyNeverSafe } from '../../storage/osd-safety.js';
+import { hopelessGroups, type Layout, readLayout, unsettledGroups, whyNeverSafe } from '../../storage/osd-safety.js';
 import { crushHostOf, findOsds, neverSafe, osdDeploymentsOn, osdNames } from '../../storage/osd-survey.js';
 import { editCephCluster } from '../../storage/rook.js';
 import { assess, purgeInput, type PurgeInput } from './assess.js';
@@ -16,6 +16,7 @@ import { unsafe } from './guards.js';
 import { lockAndAssess, rememberPurge } from './steps.js';
 
 const RECHECK_MS = 1000;
+const REASSESS_MS = 15_000;
 const safeList = z.object({ safe_to_destroy: z.array(z.int()) });
 
 const hostOf = ({ identity, node }: PurgeInput) => identity?.hostname ?? node;
@@ -32,10 +33,17 @@ function remaining({ osds }: OsdMap, { identity }: PurgeInput) {
 }
 
 /** Why the OSDs are not safe to destroy yet. An exit code of 0 alone does not say that they are. */
-async function whyNotYet(ceph: Ceph, layout: Layout, ids: number[]): Promise<string | undefined> {
-  const unsettled = unsettledGroups(layout, ids);
+async function whyNotYet(
+  ceph: Ceph,
+  layout: Layout,
+  ids: number[],
+  givenUp: Layout['groups'] | undefined,
+): Promise<string | undefined> {
+  const hopeless = new Set(givenUp);
+  const unsettled = unsettledGroups(layout, ids).filter((group) => !hopeless.has(group));
   if (unsettled.length > 0)
     return `${unsettled.length} of ${layout.groups.length} placement groups are not clean without them (${few(unsettled.map(({ state }) => state))})`;
+  if (givenUp) return undefined;
   const answer = await ceph.attempt('osd', 'safe-to-destroy', ...ids.map(String));
   const safe = safeList.safeParse(parseCephJson(answer.stdout)).data?.safe_to_destroy;
   return answer.exitCode === 0 && ids.every((id) => safe?.includes(id))
@@ -76,12 +84,15 @@ async function advance(step: Step, options: PurgeInput) {
 
   const never = whyNeverSafe(layout, ids);
   if (never && !options.acceptDataLoss) throw neverSafe(hostname, ids, never);
-  const advice = 'The OSDs stay out, and Ceph goes on moving their data. Run this again, or raise osdTimeout';
+  const advice =
+    'The OSDs stay out, and Ceph goes on moving their data. Run this again, or raise osdTimeout. acceptDataLoss gives up groups that are down';
   if (osds.some((osd) => osd.in)) {
     await ceph.run('osd', 'out', ...ids.map(String));
     return { waitingFor: `Ceph to move the data of ${osdNames(ids)}`, advice, recheckMs: 0 };
   }
-  const notYet = never ? undefined : await whyNotYet(ceph, layout, ids);
+  const hopeless = hopelessGroups(layout, ids);
+  const isForced = options.acceptDataLoss && (never !== undefined || hopeless.length > 0);
+  const notYet = await whyNotYet(ceph, layout, ids, isForced ? hopeless : undefined);
   if (notYet) return { waitingFor: `${osdNames(ids)} to be safe to destroy: ${notYet}`, advice, recheckMs: RECHECK_MS };
 
   await assess(step, options);
@@ -89,12 +100,12 @@ async function advance(step: Step, options: PurgeInput) {
   const running = osds.filter(({ up }) => up).map(({ osd }) => osd);
   if (running.length > 0)
     return { waitingFor: `${osdNames(running)} to stop`, advice: `Shut ${hostname} down`, recheckMs: RECHECK_MS };
-  if (never)
+  if (isForced)
     step.ledger.warn(`${osdNames(ids)} was destroyed although Ceph could not do without it, as acceptDataLoss allows`);
   // Unless it is forced, Ceph itself checks the safety once more.
   for (const id of ids)
     await recordWrite(step, osdChange(id), () =>
-      ceph.run('osd', 'purge', String(id), ...(never ? ['--yes-i-really-mean-it'] : [])),
+      ceph.run('osd', 'purge', String(id), ...(isForced ? ['--yes-i-really-mean-it'] : [])),
     );
   return { waitingFor: `Ceph to confirm that ${osdNames(ids)} is gone`, recheckMs: 0 };
 }
@@ -111,7 +122,12 @@ export const removeOsds = defineActivity(purgeInput, async (step, options) => {
     return { summary };
   }
 
-  const { ceph, layout } = await waitUntil(step, {}, () => advance(step, options));
+  let assessedAt = Date.now();
+  const { ceph, layout } = await waitUntil(step, {}, async () => {
+    // A node that comes back should keep its data.
+    if (Date.now() - assessedAt > REASSESS_MS) await assess(step, options).then(() => (assessedAt = Date.now()));
+    return advance(step, options);
+  });
   await removeFromRook(step, options);
   const bucket = crushHostOf(layout.tree, hostname);
   if (bucket) {
@@ -121,11 +137,10 @@ export const removeOsds = defineActivity(purgeInput, async (step, options) => {
     if (crushHostOf(await ceph.tree(), hostname))
       throw new Failure('Unhealthy', 'CephRefused', `Ceph still has the host ${bucket.name}`, { patience: 'brief' });
   }
-  step.ledger.confirmDeletes();
   return { summary };
 });
 
-/** After a cancel. An OSD that is down stays out: Ceph would mark it so itself. */
+/** After a cancel, or the node's return. An OSD that is down stays out: Ceph would mark it so itself. */
 export const restoreOsds = defineActivity(purgeInput, async (step, options) => {
   const ceph = await Ceph.open(step.kube, options.rook);
   const wasIn = (uuid: string) => options.identity?.osds.some((known) => known.uuid === uuid && known.wasIn);

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { Failure } from '../../../contracts/failures.js';
 import type { Change } from '../../../contracts/report.js';
 import { few } from '../../../contracts/text.js';
-import { ConfigMaps, hostnameOf, nameOf, Nodes, OURS } from '../../../kube/objects.js';
+import { ConfigMaps, nameOf, Nodes, OURS } from '../../../kube/objects.js';
 import { defineActivity } from '../../step/define.js';
 import { checkHostTask, type HostTask, runHostTask } from '../../step/host-task.js';
 import { holdLock } from '../../step/lock.js';
@@ -17,7 +17,7 @@ import { editNodes } from '../edit.js';
 import { assess, type Assessment, purgeInput, type PurgeInput } from './assess.js';
 import type { Etcd } from './etcd.js';
 import { unsafe } from './guards.js';
-import { KUBEADM_CONFIG, statusEntry } from './kubeadm-config.js';
+import { KUBEADM_CONFIG, statusEntry } from '../kubeadm-config.js';
 import { rancherEtcd } from './rancher.js';
 
 /** The names last purged. Without them, a pipeline's rerun could not be told from a misspelt name. */
@@ -57,9 +57,9 @@ export async function lockAndAssess(step: Step, options: PurgeInput): Promise<As
 
 /** Checks all that can be checked, and writes nothing. */
 export const checkPurge = defineActivity(purgeInput, async (step, options) => {
-  const { node, isAlive, addresses, hasConfigEntry, etcd } = await assess(step, options);
-  const hostname = node ? hostnameOf(node) : options.node;
+  const { node, hostname, twin, isAlive, addresses, hasConfigEntry, etcd } = await assess(step, options);
   const storage = await checkStorage(step, hostname, options);
+  if (twin && storage.hasStorage) throw twin;
   const hasWork = node !== undefined || hasConfigEntry || etcd.kind !== 'none' || storage.hasStorage;
   if (!hasWork && !(await step.kube.find(ConfigMaps, PURGED))?.data?.nodes?.split('\n').includes(options.node)) {
     throw new Failure(
@@ -202,6 +202,5 @@ export const deleteNode = defineActivity(purgeInput, async (step, options) => {
       };
     });
   }
-  step.ledger.confirmDeletes();
   return { summary: `${options.node} ${step.dryRun ? 'would be' : 'is'} purged` };
 });

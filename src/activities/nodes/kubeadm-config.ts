@@ -1,6 +1,7 @@
-import { isRecord } from '../../../contracts/text.js';
-import { parseDocument } from '../../../credentials/documents.js';
-import type { ConfigMap } from '../../../kube/objects.js';
+import { duration } from '../../contracts/duration.js';
+import { isRecord } from '../../contracts/text.js';
+import { parseDocument } from '../../credentials/documents.js';
+import type { ConfigMap } from '../../kube/objects.js';
 
 export const KUBEADM_CONFIG = { namespace: 'kube-system', name: 'kubeadm-config' };
 
@@ -23,4 +24,9 @@ export function statusEntry(
   if (!isRecord(status.apiEndpoints) || !Object.hasOwn(status.apiEndpoints, node)) return undefined;
   const { [node]: entry, ...apiEndpoints } = status.apiEndpoints;
   return { address: isRecord(entry) ? entry.advertiseAddress : undefined, rest: { ...status, apiEndpoints } };
+}
+
+/** How long kubeadm makes a certificate last, where the cluster sets that. */
+export function certificateLifetime(config: ConfigMap | undefined): string | undefined {
+  return duration.safeParse(section(config, 'ClusterConfiguration').certificateValidityPeriod).data;
 }

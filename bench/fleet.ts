@@ -1,0 +1,92 @@
+// Every cluster here is the one API server, under a path prefix of its own.
+import { setTimeout as sleep } from 'node:timers/promises';
+import pMap from 'p-map';
+import { until } from '../test/support/processes.js';
+import { bringUpScript } from './bring-up.js';
+import { peakMb, profiled, timed } from './measure.js';
+import { shell } from './peers.js';
+
+const PARALLEL = 20;
+
+export async function rollOut(stack, report) {
+  const worker = await stack.startWorker();
+  await stack.addControlPlaneNode('cp');
+  await stack.run('bringUp');
+  const {
+    metadata: { name, namespace },
+    spec,
+  } = await stack.plugin();
+  const manifest = stack.file(
+    'plugin.json',
+    JSON.stringify({ apiVersion: 'apps/v1', kind: 'DaemonSet', metadata: { name, namespace }, spec }),
+  );
+  const script = stack.file('bring-up.sh', bringUpScript(manifest, 'kubectl --server "$1"'));
+
+  const seconds = {};
+  for (const count of [100, 1000]) {
+    const clusters = stack.fleet(count);
+    const input = { workflow: 'bringUp', clusters, maxParallel: PARALLEL };
+    seconds[count] = await profiled(`rollOut over ${count}`, () => stack.run('rollOut', input));
+    const servers = clusters.map(({ server }) => server).join('\n');
+    const xargs = await timed(() =>
+      shell(`xargs -n 1 -P ${PARALLEL} sh -e ${script}`, clusters[0].kubeconfig, servers),
+    );
+    report(`bringUp on ${count.toLocaleString('en')} clusters`, [seconds[count]], xargs, {
+      peers: { 'xargs -P': [xargs] },
+    });
+    stack.proxy.reset();
+  }
+  report('Its time for a cluster at 1,000, over that at 100', [seconds[1000] / seconds[100] / 10], 1.25, { unit: '×' });
+  report("The worker's peak memory", [peakMb(worker.pid)], 1000, { unit: 'MB' });
+}
+
+export async function waiting(stack, report) {
+  const worker = await stack.startWorker();
+  const input = { workflow: 'waitForApi', input: { minReadyNodes: 1 }, canary: 0, maxParallel: 500 };
+  const run = await stack.begin('rollOut', { ...input, clusters: stack.fleet(500) });
+  const watching = () =>
+    new Set(stack.proxy.requests.flatMap(({ url }) => /clusters\/\w+(?=.*watch=)/.exec(url) ?? []));
+  await until(() => watching().size === 500, 'all to wait', 300_000, 1000);
+  await profiled('500 runs waiting', () => sleep(60_000));
+  const ids = [];
+  for await (const { workflowId } of stack.client.workflow.list({ query: 'WorkflowType="waitForApi"' }))
+    ids.push(workflowId);
+  const attemptOf = async (id) =>
+    (await stack.client.workflow.getHandle(id).describe()).raw.pendingActivities[0].attempt;
+  const attempts = await pMap(ids, attemptOf, { concurrency: 2 });
+  report(
+    'Of 500 runs that wait for a minute, those that missed a heartbeat',
+    [500 - attempts.filter((one) => one === 1).length],
+    0,
+    { unit: '' },
+  );
+  await stack.addNode('a');
+  await run.result();
+  report("The worker's peak memory", [peakMb(worker.pid)], 1000, { unit: 'MB' });
+}
+
+export async function largest(stack, report) {
+  const worker = await stack.startWorker();
+  const clusters = stack.fleet(10_000).map(({ name, ...cluster }) => cluster);
+  const forget = setInterval(() => stack.proxy.reset(), 1000);
+  const seconds = await profiled('rollOut over 10,000', () =>
+    stack.run('rollOut', { workflow: 'waitForApi', clusters, maxParallel: 50 }),
+  );
+  clearInterval(forget);
+  const histories = [];
+  for await (const one of stack.client.workflow.list({ query: 'WorkflowType="rollOut"' })) histories.push(one);
+  report('waitForApi on 10,000 clusters', [seconds], undefined);
+  report(
+    'Its histories, in events',
+    histories.map(({ historyLength }) => historyLength),
+    10_000,
+    { unit: '' },
+  );
+  report(
+    'Its histories',
+    histories.map(({ historySize }) => historySize / 1e6),
+    10,
+    { unit: 'MB' },
+  );
+  report("The worker's peak memory", [peakMb(worker.pid)], 1000, { unit: 'MB' });
+}

@@ -1,0 +1,174 @@
+// The sweep's scenarios on simulated nodes.
+import { expect } from 'vitest';
+import { NodePools } from '../../../src/activities/karpenter/kinds.js';
+import { Prometheuses } from '../../../src/activities/upkeep/monitoring.js';
+import { Budgets, ConfigMaps, DaemonSets, isPodReady, Pods, Secrets } from '../../../src/kube/objects.js';
+import { addContour, addKurlProxy, contourHandshake, readSecret, verifyLater } from '../certificates.js';
+import { KARPENTER_KINDS, karpenterInput, putPlan } from '../karpenter.js';
+import { until } from '../processes.js';
+import { addPools, ROOK_KINDS } from '../rook.js';
+import { blocked, GPU_LABEL } from '../stack.js';
+import { addWorkload, ReplicaSets } from '../workloads.js';
+
+const GPU_STACK = { name: 'gpu', toolkit: { settle: '1s' } };
+const KUBEADM_CONFIG = { namespace: 'kube-system', name: 'kubeadm-config' };
+const KARPENTER = {
+  kinds: KARPENTER_KINDS,
+  // A killed Helm costs a revision, and the pod comes when its controller has time.
+  ignore: /sh\.helm\.release|^Pod smart-scaler/,
+  async facts(stack) {
+    const revisions = await stack.kube.list({
+      kind: Secrets,
+      labelSelector: 'owner=helm,status notin (superseded,failed)',
+    });
+    return revisions.map(({ metadata }) => metadata.labels.status);
+  },
+};
+
+const addNodes = (stack, names, options) => Promise.all(names.map((name) => stack.addNode(name, options)));
+const afterRun = (workflow, input, next) => async (stack) => {
+  await addNodes(stack, ['a', 'b'], { labels: GPU_LABEL });
+  await stack.run(workflow, input);
+  return next;
+};
+const onTwoNodes = (input) => async (stack) => {
+  await addNodes(stack, ['a', 'b'], { labels: GPU_LABEL, taints: ['starting:NoSchedule', 'kept:PreferNoSchedule'] });
+  return { nodes: ['a', 'b'], ...input };
+};
+
+async function withWorkload(stack) {
+  await stack.addNode('a');
+  await addWorkload(stack, 'web', 2);
+  await stack.addNode('b');
+}
+
+async function withStuckPod(stack, node) {
+  const pod = await stack.addPod('stuck', node, { tolerations: [{ operator: 'Exists' }] });
+  await stack.kube.delete(Pods, pod, { gracePeriodSeconds: 1 });
+  await until(
+    async () => Date.now() > Date.parse((await stack.kube.find(Pods, pod.metadata)).metadata.deletionTimestamp) + 1000,
+  );
+}
+
+async function withPlan(stack) {
+  await stack.addNode('cp', { labels: { 'node-role.kubernetes.io/control-plane': 'true' } });
+  await putPlan(stack);
+  return karpenterInput(stack);
+}
+
+export const SIMULATED = {
+  bringUp: { arrange: async (stack) => (await stack.addControlPlaneNode('cp'), { verify: {} }) },
+  deployDevicePlugin: {
+    arrange: afterRun('deployDevicePlugin', {}, { version: 'v0.17.4', timeSlicing: { replicas: 2 } }),
+  },
+  removeDevicePlugin: { arrange: afterRun('deployDevicePlugin', { timeSlicing: { replicas: 2 } }, {}) },
+  verifyGpu: { arrange: afterRun('deployDevicePlugin', {}, {}) },
+  deployGpuStack: { arrange: async (stack) => (await stack.addNode('a', { labels: GPU_LABEL }), GPU_STACK) },
+  'deployGpuStack, changing one': {
+    workflow: 'deployGpuStack',
+    arrange: afterRun('deployGpuStack', GPU_STACK, {
+      ...GPU_STACK,
+      dcgmExporter: false,
+      toolkit: { settle: '1s', image: 'toolkit:new' },
+    }),
+  },
+  reconcileGpuStack: {
+    async arrange(stack) {
+      const input = await afterRun('deployGpuStack', GPU_STACK, { name: 'gpu' })(stack);
+      await stack.kube.delete(
+        DaemonSets,
+        await stack.kube.find(DaemonSets, { namespace: 'kube-system', name: 'gpu-dcgm' }),
+      );
+      return input;
+    },
+    async finish(run, stack) {
+      await blocked(run, 'a change').catch(() => run.result());
+      const status = await run.status();
+      await stack.client.workflow
+        .getHandle(run.id)
+        .terminate()
+        .catch(() => run.result());
+      return status;
+    },
+  },
+  removeGpuStack: { arrange: afterRun('deployGpuStack', GPU_STACK, { name: 'gpu' }) },
+  untaint: { arrange: onTwoNodes({ taints: ['starting'] }) },
+  taint: { arrange: onTwoNodes({ taints: ['gpu=yes:NoSchedule', 'starting-'] }) },
+  label: { arrange: onTwoNodes({ set: { pool: 'gpu' }, remove: Object.keys(GPU_LABEL) }) },
+  cordon: { arrange: onTwoNodes() },
+  uncordon: { arrange: afterRun('cordon', { nodes: ['a', 'b'] }, { nodes: ['a', 'b'] }) },
+  drain: {
+    kinds: [ReplicaSets, Budgets],
+    arrange: async (stack) => (await withWorkload(stack), { nodes: ['a'] }),
+    afterCancel: async (stack) => expect((await stack.node('a')).spec.unschedulable, 'the cordon').toBeUndefined(),
+  },
+  clearNode: {
+    async arrange(stack) {
+      await stack.addDeadNode('dead');
+      await withStuckPod(stack, 'dead');
+      return { node: 'dead', stuckFor: '1s', poweredOff: true };
+    },
+  },
+  purgeNode: { kinds: [ReplicaSets], arrange: async (stack) => (await withWorkload(stack), { node: 'a', drain: {} }) },
+  'purgeNode, of a control plane': {
+    workflow: 'purgeNode',
+    async arrange(stack) {
+      await Promise.all(['cp1', 'cp2'].map((name) => stack.addControlPlaneNode(name)));
+      await stack.addDeadNode('cp3', 90, { 'node-role.kubernetes.io/control-plane': '' });
+      const ClusterStatus =
+        'apiEndpoints:\n  cp1:\n    advertiseAddress: 10.0.0.1\n  cp3:\n    advertiseAddress: 10.0.0.3\n';
+      const metadata = { ...KUBEADM_CONFIG, labels: { 'app.kubernetes.io/managed-by': 'slipway' } };
+      await stack.kube.create(ConfigMaps, {
+        metadata,
+        data: { ClusterConfiguration: 'etcd: {external: {}}', ClusterStatus },
+      });
+      return { node: 'cp3' };
+    },
+  },
+  rotateCerts: {
+    kinds: [Secrets],
+    async arrange(stack) {
+      await Promise.all([stack.addNode('a'), addContour(stack), addKurlProxy(stack)]);
+      await until(async () => (await stack.pods('projectcontour')).some(isPodReady));
+      return { targets: ['contour', 'kurlProxy'] };
+    },
+    async facts(stack) {
+      const envoy = await readSecret(stack, 'projectcontour', 'envoycert');
+      const { 'tls.crt': proxy } = await readSecret(stack, 'default', 'kotsadm-tls');
+      const cas = envoy['ca.crt'].match(/BEGIN/g).length;
+      return [
+        await contourHandshake(stack),
+        cas,
+        verifyLater(stack, envoy['tls.crt'], envoy['ca.crt']),
+        verifyLater(stack, proxy, proxy),
+      ];
+    },
+    afterCancel: async (stack) => expect(await contourHandshake(stack)).toBe('hello'),
+  },
+  setReplication: { kinds: ROOK_KINDS, arrange: async (stack) => (await addPools(stack), { level: 3 }) },
+  installKarpenter: { ...KARPENTER, arrange: withPlan },
+  removeKarpenter: {
+    ...KARPENTER,
+    async arrange(stack) {
+      await stack.run('installKarpenter', await withPlan(stack));
+      expect(await stack.kube.list({ kind: NodePools })).toHaveLength(1);
+      return {};
+    },
+  },
+  excludeUpgrader: { ...KARPENTER, arrange: async (stack) => (await withPlan(stack), { settle: '1ms' }) },
+  maintainCluster: {
+    kinds: [Prometheuses, Secrets],
+    async arrange(stack) {
+      await Promise.all([addNodes(stack, ['a', 'b']), stack.addDeadNode('dead')]);
+      await stack.addNode('new', { labels: GPU_LABEL, taints: ['starting:NoSchedule'] });
+      await stack.kube.create(Prometheuses, { metadata: { namespace: 'monitoring', name: 'k8s' }, spec: {} });
+      return { deadNodes: { purge: {} }, certs: {}, monitoring: {}, gpu: { taints: ['starting'] } };
+    },
+  },
+  rollOut: {
+    async arrange(stack) {
+      await stack.addNode('a', { taints: ['starting:NoSchedule'] });
+      return { workflow: 'untaint', input: { taints: ['starting'] }, clusters: stack.fleet(3) };
+    },
+  },
+};

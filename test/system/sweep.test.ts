@@ -1,0 +1,79 @@
+import { cpSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { Alertmanagers, Prometheuses } from '../../src/activities/upkeep/monitoring.js';
+import { catalogue, WORKFLOW_NAMES } from '../../src/contracts/catalogue.js';
+import { findProgram } from '../../src/programs/find.js';
+import { installKind } from '../support/crds.js';
+import { installKarpenterKinds, KARPENTER_KINDS, playKarpenter } from '../support/karpenter.js';
+import { ROOT } from '../support/processes.js';
+import { installRook, ROOK_KINDS } from '../support/rook.js';
+import { ON_KUBEADM, onCeph } from '../support/sweep/host-scenarios.js';
+import { SIMULATED } from '../support/sweep/scenarios.js';
+import { expectSameEnd, playUndisturbed, sweep } from '../support/sweep/sweep.js';
+import { useStack } from '../support/use-stack.js';
+import { ReplicaSets } from '../support/workloads.js';
+
+const stack = useStack({ kinds: [ReplicaSets, Prometheuses, ...KARPENTER_KINDS, ...ROOK_KINDS], confined: true });
+let controller;
+
+beforeAll(async () => {
+  await findProgram('helm');
+  for (const name of ['projectcontour', 'monitoring', 'smart-scaler']) await stack.namespace(name);
+  for (const kind of [Prometheuses, Alertmanagers]) await installKind(stack, kind, 'prometheus-operator.yaml');
+  await installRook(stack);
+  await installKarpenterKinds(stack);
+  controller = playKarpenter(stack);
+});
+afterAll(() => controller.stop());
+
+it('has a scenario for every workflow that may write', () => {
+  const isWriting = ({ resource, verbs }) =>
+    resource !== 'pods/exec' && verbs.some((verb) => !/get|list|watch/.test(verb));
+  const writing = WORKFLOW_NAMES.filter((name) => name === 'rollOut' || catalogue[name].rights.some(isWriting));
+  const swept = Object.entries({ ...SIMULATED, ...ON_KUBEADM, ...onCeph() }).map(
+    ([name, { workflow = name }]) => workflow,
+  );
+  expect(new Set(swept)).toEqual(new Set(writing));
+});
+
+sweep(stack, SIMULATED);
+
+describe('a planted bug, which an undisturbed run does not show,', () => {
+  async function plant(right, wrong) {
+    const copy = `${stack.dir}/planted`;
+    for (const path of ['dist', 'package.json']) cpSync(ROOT + path, `${copy}/${path}`, { recursive: true });
+    if (!stack.main) symlinkSync(`${ROOT}node_modules`, `${copy}/node_modules`);
+    const files = readdirSync(`${copy}/dist`).filter((name) => /^worker-.*js/.test(name));
+    const file = files.map((name) => `${copy}/dist/${name}`).find((path) => right.test(readFileSync(path, 'utf8')));
+    writeFileSync(file, readFileSync(file, 'utf8').replace(right, wrong));
+    await stack.worker.kill();
+    stack.worker = await stack.startWorker({}, (stack.main = `${copy}/dist/cli/main.js`));
+  }
+
+  it.each([
+    [
+      'a write is not noted before it is sent',
+      /this\.note\(\w+, 0\);/,
+      '',
+      'cordon',
+      'nodes/a',
+      'is followed by kill -9',
+      'the counts',
+    ],
+    [
+      'an unfinished rotation is forgotten',
+      /\|\| isUnfinished\(\w+\)/,
+      '',
+      'rotateCerts',
+      'envoycert (2)',
+      'loses its answer',
+      'the final state',
+    ],
+  ])('is caught when %s', async (_, right, wrong, workflow, write, fault, complaint) => {
+    await plant(right, wrong);
+    const scenario = { workflow, ...SIMULATED[workflow] };
+    const undisturbed = await playUndisturbed(stack, scenario);
+    const one = undisturbed.cases.find((each) => `${each.label} (${each.nth})`.includes(write) && each.fault === fault);
+    await expect(expectSameEnd(stack, scenario, undisturbed, one)).rejects.toThrow(complaint);
+  });
+});
