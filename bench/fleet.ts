@@ -46,7 +46,7 @@ export async function waiting(stack, report) {
   const run = await stack.begin('rollOut', { ...input, clusters: stack.fleet(500) });
   const watching = () =>
     new Set(stack.proxy.requests.flatMap(({ url }) => /clusters\/\w+(?=.*watch=)/.exec(url) ?? []));
-  await until(() => watching().size === 500, 'all to wait', 300_000, 1000);
+  await profiled('500 runs starting', () => until(() => watching().size === 500, 'all to wait', 120_000, 1000));
   await profiled('500 runs waiting', () => sleep(60_000));
   const ids = [];
   for await (const { workflowId } of stack.client.workflow.list({ query: 'WorkflowType="waitForApi"' }))

@@ -4,7 +4,7 @@ import { chmodSync, cpSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
-import { transformSync } from 'esbuild';
+import { buildSync, transformSync } from 'esbuild';
 
 rmSync('dist', { recursive: true, force: true });
 execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
@@ -16,10 +16,19 @@ writeFileSync('dist/cli/commands.json', JSON.stringify(commandSpecs()));
 
 await import('./packed-worker/build.js');
 
+// Temporal evaluates each module anew for each run, which for the schemas takes 3 MB and most of the run's work. A
+// preloaded module is shared, but its exports are frozen, which schemas cannot bear. In one module they are no exports.
+const workflowsPath = resolve('dist/workflows/in-one-module.js');
+buildSync({
+  ...{ entryPoints: ['dist/workflows/registered.js'], outfile: workflowsPath },
+  ...{ bundle: true, format: 'esm', external: ['@temporalio/*'], sourcemap: 'inline' },
+});
 const { code } = await bundleWorkflowCode({
-  workflowsPath: resolve('dist/workflows/registered.js'),
+  workflowsPath,
+  preloadModules: [workflowsPath],
   logger: new DefaultLogger('WARN'),
 });
+rmSync(workflowsPath);
 // Each worker parses the bundle twice at its start, so its comments and the source map's copy of the sources go.
 const [versionLine] = code.split('\n', 1);
 const options = { minifyWhitespace: true, legalComments: 'none', sourcemap: 'inline', sourcesContent: false };

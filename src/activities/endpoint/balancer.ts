@@ -58,7 +58,7 @@ async function install(step: Step, node: string, balancer: Balancer, options: In
     throw new Failure(
       'Unsafe',
       'PortInUse',
-      `The kubelet of ${node} uses its balancer on the port ${result.portInUse}. Keep that port, or repoint the kubelet first`,
+      `A kubeconfig of ${node} uses its balancer on the port ${result.portInUse}. Keep that port, or repoint the node first`,
     );
   if (result.unreachable)
     throw new Failure(

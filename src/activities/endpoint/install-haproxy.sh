@@ -11,10 +11,10 @@ refuse() {
 }
 
 # A kubelet that loses its balancer is out of reach, and so beyond repair from here.
-used=$(sed -nE 's#.*server"?: *["'\'']?https://(127\.0\.0\.1|localhost):([0-9]+).*#\2#p' /etc/kubernetes/kubelet.conf 2>/dev/null || true)
-if [ -n "$used" ] && [ "$used" != "$port" ] && grep -qsE "^[[:space:]]*bind .*:$used\b" /etc/haproxy/haproxy.cfg; then
-  refuse portInUse "$used"
-fi
+# shellcheck disable=SC2013 # Ports are single words.
+for used in $(cat /etc/kubernetes/*.conf 2>/dev/null | sed -nE 's#.*https://(127\.0\.0\.1|localhost):([0-9]+).*#\2#p'); do
+  [ "$used" = "$port" ] || ! grep -qsE "^[[:space:]]*bind .*:$used\b" /etc/haproxy/haproxy.cfg || refuse portInUse "$used"
+done
 for backend in "$@"; do
   host=$(echo "${backend%:*}" | tr -d '[]')
   if timeout 5 nc -w 3 "$host" "${backend##*:}" </dev/null >/dev/null 2>&1; then is_reached=true && break; fi

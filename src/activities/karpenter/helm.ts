@@ -19,7 +19,7 @@ export const HELM_GONE_MS = 8000;
 /** HELM_DEBUG would print the values, and the others would choose another cluster or another store. */
 const UNSAFE_SETTING = /^(HELM_(DEBUG|DRIVER|KUBE|NAMESPACE)|KUBECONFIG$|SLIPWAY_|TEMPORAL_)/;
 const PASSING =
-  /unreachable|connection (refused|reset)|\bEOF\b|i\/o timeout|TLS handshake|currently unable|too many requests|etcdserver:|error on the server|client connection lost|transport connection broken|is in progress/i;
+  /unreachable|connection (refused|reset)|\bEOF\b|i\/o timeout|TLS handshake|currently unable|too many requests|etcdserver:|error on the server|client connection lost|transport connection broken|is in progress|failed to delete release/i;
 
 export interface HelmCall {
   args: string[];

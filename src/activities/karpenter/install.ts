@@ -78,6 +78,7 @@ export const installChart = defineActivity(z.strictObject({ ...target, ...instal
   if (options.upgrader !== false) await checkExclusion(step, nodes, options.upgrader?.strategy ?? 'nodePool');
   await checkPools(step, { ...options, nodeClass: { ...options.nodeClass, rke2Version } });
   let revision = await findRevision(step.kube);
+  const first = step.remember('release', { isNew: !revision });
   if (!options.takeOver) requireAdopted(revision);
 
   return withChart(step, options.chart, async (path, digest) => {
@@ -110,7 +111,7 @@ export const installChart = defineActivity(z.strictObject({ ...target, ...instal
 
     const next = (revision?.number ?? 0) + 1;
     const detail = `${step.dryRun ? 'would run ' : ''}helm upgrade --install`;
-    const change: Change = { action: revision ? 'configured' : 'created', ...RELEASE_SUBJECT, detail };
+    const change: Change = { action: first.isNew ? 'created' : 'configured', ...RELEASE_SUBJECT, detail };
     await recordWrite(step, change, async () => step.dryRun || upgrade(true, labelsFor(next, digest)));
     const made = step.dryRun ? undefined : await findRevision(step.kube);
     if (!step.dryRun && made?.status !== 'deployed')

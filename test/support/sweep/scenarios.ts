@@ -16,6 +16,7 @@ const KARPENTER = {
   kinds: KARPENTER_KINDS,
   // A killed Helm costs a revision, and the pod comes when its controller has time.
   ignore: /sh\.helm\.release|^Pod smart-scaler/,
+  recovery: /^DELETE secrets\/sh\.helm\.release/,
   async facts(stack) {
     const revisions = await stack.kube.list({
       kind: Secrets,

@@ -40,6 +40,7 @@ const FAULTS = {
  * - `workflow`, unless that is its name, and `arrange`, which sets the first state and returns the input;
  * - `kinds` that it uses beyond the usual ones, and `ignore`, for objects that may differ;
  * - `facts`, for what the API does not show; `finish`, for a run that does not end by itself;
+ * - `recovery`, one removal that a fault may make necessary;
  * - `afterCancel`, which checks what else a cancel must undo; and `clear`, where `Stack.reset` will not do.
  */
 async function play(stack, scenario, { label, nth, fault } = {}) {
@@ -99,7 +100,12 @@ export async function expectSameEnd(stack, scenario, undisturbed, disturbance) {
   // A host task whose result a cancel has dropped is safe to repeat, and the scenario's facts show that.
   const steps = (sent) => irreversible(sent).filter((step) => !cancelled || !step.startsWith('POST pods/slipway'));
   // Fewer will do, since a controller may be quicker at a removal.
-  const allowed = steps(undisturbed.requests);
+  const allowed = [
+    ...steps(undisturbed.requests),
+    ...steps(requests)
+      .filter((step) => scenario.recovery?.test(step))
+      .slice(0, 1),
+  ];
   const extra = steps(requests).filter((step) => !allowed.includes(step) || !allowed.splice(allowed.indexOf(step), 1));
   expect(extra, 'repeated irreversible steps').toEqual([]);
 }

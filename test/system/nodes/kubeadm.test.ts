@@ -292,7 +292,7 @@ describe('the endpoint', () => {
     });
     const { data } = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kubeadm-config' });
     expect([changes.map(({ name }) => name), [cp1, cp2, w1].map(restarts), data.ClusterConfiguration]).toEqual([
-      ['kubeadm-config'],
+      ['kubeadm-config', 'dead'],
       [0, 1, 3],
       expect.stringContaining('controlPlaneEndpoint: "127.0.0.1:6444"'),
     ]);
@@ -302,7 +302,7 @@ describe('the endpoint', () => {
     [{ port: 7444 }, 'PortInUse'],
     [{ apiServerPort: 1 }, 'ProbeFailed'],
   ])('is not cut off by %j', async (input, reason) => {
-    const configs = () => [cp2, w1].map((node) => node.read('/etc/haproxy/haproxy.cfg'));
+    const configs = () => [cp1, cp2, w1].map((node) => node.read('/etc/haproxy/haproxy.cfg'));
     const before = configs();
     expect([(await stack.failureOf('reconcileInternalLoadBalancer', input)).reason, configs()]).toEqual([
       reason,
