@@ -4,6 +4,8 @@ import { canonical } from '../../contracts/text.js';
 
 /** A step that ends sooner than this sends no signal at all. */
 const SHORTEST_GAP_MS = 300;
+/** Counts change all the time while a step writes, and each signal costs a workflow task. */
+const COUNTS_GAP_MS = 3000;
 export const PROMPT_SIGNALS = 40;
 const SIGNAL_TIMEOUT_MS = 2000;
 
@@ -18,7 +20,7 @@ export interface SignalCount {
  */
 export class Reporter {
   private readonly timer: NodeJS.Timeout;
-  private told = '';
+  private told = { words: '', counts: '' };
   private toldAt = 0;
   private sending: Promise<void> | undefined;
 
@@ -42,9 +44,10 @@ export class Reporter {
     const now = Date.now();
     if (this.count.signals >= PROMPT_SIGNALS && now - this.toldAt < (now - this.count.startedAt) / 20) return;
     const { report, ...blockers } = this.news();
-    const text = canonical([blockers, report.counts, report.warnings]);
+    const text = { words: canonical([blockers, report.warnings]), counts: canonical(report.counts) };
+    const hasNewCounts = text.counts !== this.told.counts && now - this.toldAt >= COUNTS_GAP_MS;
     const run = this.context.info.workflowExecution;
-    if (text === this.told || !run) return;
+    if ((text.words === this.told.words && !hasNewCounts) || !run) return;
 
     const { client } = this.context;
     const handle = client.workflow.getHandle(run.workflowId, run.runId);
