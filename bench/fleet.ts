@@ -65,28 +65,35 @@ export async function waiting(stack, report) {
   report("The worker's peak memory", [peakMb(worker.pid)], 1000, { unit: 'MB' });
 }
 
+/** Each history of a roll-out is like the last, so it is cancelled once a few have filled up. */
 export async function largest(stack, report) {
-  const worker = await stack.startWorker();
+  await stack.startWorker();
   const clusters = stack.fleet(10_000).map(({ name, ...cluster }) => cluster);
-  const forget = setInterval(() => stack.proxy.reset(), 1000);
-  const seconds = await profiled('rollOut over 10,000', () =>
-    stack.run('rollOut', { workflow: 'waitForApi', clusters, maxParallel: 50 }),
+  const run = await stack.begin('rollOut', { workflow: 'waitForApi', clusters, maxParallel: 50 });
+  let histories;
+  async function haveFilledUp() {
+    histories = [];
+    const query = 'WorkflowType="rollOut" AND ExecutionStatus!="Running"';
+    for await (const one of stack.client.workflow.list({ query })) histories.push(one);
+    if (histories.some(({ status }) => status.name !== 'CONTINUED_AS_NEW')) await run.result();
+    return histories.length >= 3;
+  }
+  await until(haveFilledUp, 'three histories', 1_800_000, 3000);
+  await run.cancel();
+  const { fleet } = await run.result().catch(() => run.status());
+  console.error(
+    `${JSON.stringify(clusters).length} bytes of clusters; ${fleet.succeeded} done, ${fleet.failed} failed`,
   );
-  clearInterval(forget);
-  const histories = [];
-  for await (const one of stack.client.workflow.list({ query: 'WorkflowType="rollOut"' })) histories.push(one);
-  report('waitForApi on 10,000 clusters', [seconds], undefined);
   report(
-    'Its histories, in events',
+    'A history of 10,000 clusters, in events',
     histories.map(({ historyLength }) => historyLength),
     10_000,
     { unit: '' },
   );
   report(
-    'Its histories',
+    'Its size',
     histories.map(({ historySize }) => historySize / 1e6),
     10,
     { unit: 'MB' },
   );
-  report("The worker's peak memory", [peakMb(worker.pid)], 1000, { unit: 'MB' });
 }

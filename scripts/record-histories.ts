@@ -36,6 +36,7 @@ const SCENARIOS = {
     await stack.run('removeGpuStack', { name: STACK.name });
     return run;
   },
+  'waitForCephFilesystem-failed': () => stack.begin('waitForCephFilesystem', { timeout: '1s' }),
   'untaint-failed': () => stack.begin('untaint', { timeout: '1s' }),
   async 'rollOut-approved'() {
     stack.proxy.inject(({ url }) => url.includes('/c2/'), answer(400));

@@ -10,6 +10,7 @@ import { buildInput } from '../../src/cli/input.js';
 import { prepare } from '../../src/client/identity.js';
 import { catalogue, WORKFLOW_NAMES } from '../../src/contracts/catalogue.js';
 import { validate } from '../../src/contracts/validate.js';
+import { karpenterInput } from '../support/karpenter.js';
 import { slipway } from '../support/processes.js';
 
 const dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
@@ -32,8 +33,13 @@ describe('flags', () => {
   it.each(WORKFLOW_NAMES.flatMap((name) => catalogue[name].examples.map((line) => [name, line])))(
     'of the example %s %s make a valid input',
     async (workflow, line) => {
-      const input = await inputOf(workflow, line.replace(/--server \S+|--json/, ''));
-      expect(validate(catalogue[workflow].input, input).cluster).toEqual({ kubeconfig: '/k' });
+      const flags = {
+        installKarpenter: { file: save(JSON.stringify(karpenterInput({ file: (name) => name }))) },
+        rollOut: { clusters: save('/k'), inputFile: save('{}'), kubeconfig: undefined },
+      }[workflow];
+      const input = await inputOf(workflow, line.replace(/(--server|-f|--input-file) \S+|--json/, ''), flags);
+      const { cluster, clusters = [cluster] } = validate(catalogue[workflow].input, input);
+      expect(clusters).toEqual([{ kubeconfig: '/k' }]);
     },
   );
 

@@ -164,7 +164,8 @@ describe('deployGpuStack', () => {
         config: { containerImage: 'registry.example.com/kmod:580.65.06-6.8.0' },
       },
     ];
-    await stack.kube.create(NodeModulesConfigs, { metadata: { name: 'a' }, status: { modules } });
+    await stack.kube.create(NodeModulesConfigs, { metadata: { name: 'a' } });
+    await stack.kube.patch(NodeModulesConfigs, { name: 'a' }, { status: { modules } }, { subresource: 'status' });
     await blocked(
       await stack.begin('deployGpuStack', { ...input, driver: { ...input.driver, version: '590.1' } }),
       'KMM to load',

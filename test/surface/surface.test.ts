@@ -59,21 +59,21 @@ describe('recorded histories', () => {
     telemetryOptions: { logging: { filter: { core: 'ERROR', other: 'ERROR' } } },
   });
   const workflowBundle = { codePath: `${ROOT}dist/workflow-bundle.js` };
-  const histories = readdirSync(`${ROOT}test/histories`).map((file) => ({
-    workflowId: file,
-    history: JSON.parse(readFileSync(`${ROOT}test/histories/${file}`, 'utf8')),
-  }));
+  const read = (file) => JSON.parse(readFileSync(`${ROOT}test/histories/${file}`, 'utf8'));
+  const startOf = ({ events }) => events[0].workflowExecutionStartedEventAttributes;
+  const histories = readdirSync(`${ROOT}test/histories`)
+    .map(read)
+    .map((history) => ({ workflowId: startOf(history).workflowId, history }));
 
   it('cover every workflow', () => {
-    const types = histories.map(
-      ({ history }) => history.events[0].workflowExecutionStartedEventAttributes.workflowType.name,
-    );
+    const types = histories.map(({ history }) => startOf(history).workflowType.name);
     expect(new Set(types)).toEqual(new Set(WORKFLOW_NAMES));
   });
 
   it('replay, and one with another step does not', async () => {
-    const [{ history }] = histories.filter(({ workflowId }) => workflowId === 'bringUp-paused.json');
-    const altered = JSON.parse(JSON.stringify(history).replaceAll('"name":"deployDevicePlugin"', '"name":"untaint"'));
+    const altered = JSON.parse(
+      JSON.stringify(read('bringUp-paused.json')).replaceAll('"name":"deployDevicePlugin"', '"name":"untaint"'),
+    );
     const failed = [];
     for await (const { workflowId, error } of Worker.runReplayHistories({ workflowBundle }, [
       ...histories,

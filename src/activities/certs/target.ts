@@ -30,7 +30,7 @@ export function defineRotation(
       step.ledger.record({ action: 'skipped', kind: 'Certificates', name, detail: error.message });
       return { summary: error.message, skipped: true, isRotated: false };
     }
-    const { counts } = step.ledger.report();
+    const { counts } = step.ledger.settle();
     const isRotated = countWrites(counts) > 0;
     if (!isRotated && counts.unchanged === 0) return { summary: `Left ${what} alone`, skipped: true, isRotated };
     return {

@@ -50,7 +50,7 @@ function report(step: Step, name: string, left: Pod[]) {
   const finalizers = held.map(({ metadata }) => ({ pod: fullName(metadata), finalizers: metadata.finalizers ?? [] }));
   if (held.length > 0)
     step.ledger.warn(`Finalizers keep ${few(finalizers.map(({ pod }) => pod))}. Their controllers must remove them`);
-  const summary = `Cleared ${plural(step.ledger.report().counts.deleted, 'pod')} from ${name}${left.length > 0 ? `; ${left.length} left` : ''}`;
+  const summary = `Cleared ${plural(step.ledger.settle().counts.deleted, 'pod')} from ${name}${left.length > 0 ? `; ${left.length} left` : ''}`;
   return { summary, finalizers: finalizers.slice(0, MOST_LISTED) };
 }
 

@@ -168,7 +168,7 @@ export const drain = defineActivity(input, async (step, options) => {
   if (step.dryRun) await rehearse(step, options, pods);
   else await empty(step, names, options);
 
-  const evictedPods = step.ledger.report().counts.deleted;
+  const evictedPods = step.ledger.settle().counts.deleted;
   return { drainedNodes: names.length, evictedPods, summary: `Drained ${few(names)} of ${plural(evictedPods, 'pod')}` };
 });
 

@@ -77,7 +77,7 @@ export function defineActivity<Schema extends z.ZodType<StepInput>, Result exten
     const step = new Step(Context.current(), input, policy, link);
     try {
       const result = await work(step, input);
-      step.ledger.confirmIntents();
+      step.ledger.settle();
       for (const finish of step.afterwards) await finish(step);
       const { report, owesCleanUp, context } = step.news();
       return { ...result, ...report, ...(link ? { owesCleanUp, context } : {}) };

@@ -62,8 +62,9 @@ export class Ledger {
   }
 
   /** For a step that has succeeded. What it meant to write and has not skipped is written, though no answer came. */
-  confirmIntents(): void {
+  settle(): Report {
     for (const [id, entry] of this.writes) if (!this.untouched.has(id)) entry[2] = 1;
+    return this.report();
   }
 
   warn(warning: string): void {
