@@ -1,6 +1,5 @@
 import { chmodSync, cpSync, existsSync, mkdirSync, symlinkSync } from 'node:fs';
 import { describe, expect, it, vi } from 'vitest';
-import { resolveSecret } from '../../src/kube/access.js';
 import { generateKey, seal } from '../../src/credentials/sealing.js';
 import { connect, resolveSecret } from '../../src/kube/access.js';
 import { Nodes } from '../../src/kube/objects.js';
