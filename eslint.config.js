@@ -50,5 +50,7 @@ export default defineConfig(
     languageOptions: { parserOptions: { projectService: true } },
     rules: { '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true }] },
   },
+  // No type checker reads these.
+  { files: ['test/**', 'bench/**'], rules: { '@typescript-eslint/no-redeclare': 'error' } },
   layerRules,
 );

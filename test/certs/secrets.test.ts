@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { beforeAll, describe, expect, it } from 'vitest';
-import { ConfigMaps, Events, nameOf, Secrets } from '../../src/kube/objects.js';
+import { ConfigMaps, DaemonSets, Events, nameOf, Pods, Secrets } from '../../src/kube/objects.js';
 import {
   addContour,
   addKurlProxy,
@@ -95,6 +95,17 @@ describe('contour', () => {
     expect([(await readSecret(stack, 'projectcontour', 'envoycert'))['tls.crt'], (await secretNames()).length]).toEqual(
       [midway, 2],
     );
+  });
+
+  it('waits for an Envoy that updates only OnDelete, and keeps both CAs trusted until then', async () => {
+    await withEnvoy();
+    const updateStrategy = { type: 'OnDelete', rollingUpdate: null };
+    await stack.kube.patch(DaemonSets, { namespace: 'projectcontour', name: 'envoy' }, { spec: { updateStrategy } });
+    const run = await stack.begin('rotateCerts', CONTOUR);
+    await blocked(run, 'updates only OnDelete');
+    expect((await readSecret(stack, 'projectcontour', 'contourcert'))['ca.crt'].match(/BEGIN/g).length).toBe(2);
+    await stack.kube.delete(Pods, (await stack.pods('projectcontour'))[0]);
+    expect((await run.result()).rotated).toEqual(['contour']);
   });
 
   it("leaves cert-manager's Secrets alone", async () => {

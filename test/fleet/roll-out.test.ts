@@ -127,6 +127,24 @@ it("after a reset, waits for the old run's children and runs its own", async () 
   await expect.poll(() => childrenOf(run)).toEqual(Array(4).fill('COMPLETED'));
 });
 
+it('starts nothing when the cancel comes before any worker', async () => {
+  await stack.worker.kill();
+  const run = await rollOut(2, { canary: 0 });
+  await run.cancel();
+  stack.worker = await stack.startWorker();
+  expect([(await failureOf(run)).name, touched()]).toEqual(['RunCancelledError', []]);
+});
+
+it('follows a cluster through a reset of its own run, also from a later history', async () => {
+  const held = hold('c0', 'c9');
+  const run = await rollOut(10, { canary: 0, maxParallel: 2 });
+  await expect.poll(() => fleetOf(run)).toMatchObject({ succeeded: 8, running: 2 });
+  await expect.poll(touched).toContain('c9');
+  for (const id of (await fleetOf(run)).oldestRuns) await stack.resetToStart({ id });
+  held.lift();
+  expect((await run.result()).succeeded).toBe(10);
+});
+
 it('is shared by two workers, and ends although one dies', async () => {
   const second = await stack.startWorker();
   const held = hold(...stack.fleet(12).map(({ name }) => name));

@@ -98,6 +98,10 @@ describe('on a shared server', () => {
     const first = cli(args);
     await first.says('a node to join');
     expect((await first.kill('SIGTERM')).code).toBe(143);
+    expect(await cli(['cancel', /Started (\S+)/.exec(first.stderr)[1], '--local-worker']).done).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('--local-worker needs --kubeconfig'),
+    });
     await stack.addControlPlaneNode('cp');
     expect(await cli(args).done).toMatchObject({ code: 0, stderr: expect.stringContaining('Joined') });
   });

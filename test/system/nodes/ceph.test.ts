@@ -120,15 +120,31 @@ it('waits for a filesystem until its one daemon is active', async () => {
 });
 
 describe('purgeNode', () => {
-  it("marks a live node's OSDs in again after a cancel", async () => {
+  it("holds up storage changes, and marks a live node's OSDs in again after a cancel", async () => {
     await ceph.untilClean();
     await ceph.ceph('osd set norecover');
     await ceph.ceph('osd set nobackfill');
     const run = await stack.begin('purgeNode', { node: 'node-c', drain: {} });
     await blocked(run, 'to be safe to destroy');
     expect((await ceph.osds())[osds.c[0]].in).toBe(0);
-    await run.cancel();
-    await failureOf(run);
+    const other = await stack.begin('reconcileStorage', { nodeSelector: 'storage=yes', maxReplication: 2 });
+    await blocked(other, 'the cluster lock');
+    for (const one of [other, run]) {
+      await one.cancel();
+      await failureOf(one);
+    }
+    expect(Object.values(await ceph.osds()).map((osd) => osd.in)).toEqual([1, 1, 1, 1]);
+    for (const flag of ['norecover', 'nobackfill']) await ceph.ceph(`osd unset ${flag}`);
+    await ceph.untilClean();
+  });
+
+  it('stops, and marks the OSDs in again, when a dead node comes back', async () => {
+    await stack.kubelet.setUp('node-c', false);
+    for (const flag of ['norecover', 'nobackfill']) await ceph.ceph(`osd set ${flag}`);
+    const run = await stack.begin('purgeNode', { node: 'node-c' });
+    await blocked(run, 'to be safe to destroy');
+    await stack.kubelet.setUp('node-c', true);
+    expect((await failureOf(run)).reason).toBe('NodeAlive');
     expect(Object.values(await ceph.osds()).map((osd) => osd.in)).toEqual([1, 1, 1, 1]);
     for (const flag of ['norecover', 'nobackfill']) await ceph.ceph(`osd unset ${flag}`);
     await ceph.untilClean();

@@ -65,6 +65,10 @@ describe('certificates', () => {
     ]);
   });
 
+  it('fail the run, and are not skipped, when they are not in certificatesDir', async () => {
+    expect((await stack.failureOf('rotateCerts', { certificatesDir: `${PKI}/etcd` })).reason).toBe('NoKubeadmPki');
+  });
+
   it('are all left alone when one node has an external CA', async () => {
     renameSync(cp2.path(`${PKI}/ca.key`), cp2.path(`${PKI}/away`));
     const failure = await stack.failureOf('rotateCerts', CONTROL_PLANE_ONLY);
