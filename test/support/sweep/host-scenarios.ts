@@ -1,7 +1,7 @@
 // The sweep's scenarios on real nodes. Each `arrange` undoes on the hosts what the last run did there.
 import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { CephClusters } from '../../../src/activities/storage/rook.js';
-import { isPodReady, nameOf, Nodes } from '../../../src/kube/objects.js';
+import { ConfigMaps, isPodReady, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { makePair, putSecret, putWorkload, readSecret, verifyLater } from '../certificates.js';
 import { until } from '../processes.js';
 import { BUSYBOX } from '../real-node/images.js';
@@ -116,6 +116,8 @@ export function onCeph(ceph) {
       ...{ workflow: 'purgeNode', kinds: ROOK_KINDS, clear: keepCluster, isSlow: true },
       async arrange(stack) {
         await ceph.ceph('osd pool set device_health_metrics size 2');
+        const record = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'slipway-purged-nodes' });
+        if (record) await stack.kube.delete(ConfigMaps, record);
         await ceph.addHost('lost', 1);
         const nodes = ['a', 'b', 'c', 'lost'].map((name) => ({ name: `${name}.example` }));
         await putRook(stack, CephClusters, ROOK, { mon: { count: 1 }, storage: { nodes } });
