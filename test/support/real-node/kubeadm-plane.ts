@@ -50,8 +50,8 @@ export class KubeadmPlane {
   ownHost = BRIDGE;
   closing = new AbortController();
 
-  static async prepare({ dir, apiServerFlags }) {
-    const plane = Object.assign(new KubeadmPlane(), { dir, kubeadm: await findProgram('kubeadm') });
+  static async prepare({ dir, apiServerFlags, longestBackOff }) {
+    const plane = Object.assign(new KubeadmPlane(), { dir, longestBackOff, kubeadm: await findProgram('kubeadm') });
     for (const name of Object.keys(plane.nodes)) plane.#generate(name, apiServerFlags['token-auth-file']);
     plane.kubeconfig = join(dir, 'cp1/etc/kubernetes/super-admin.conf');
     plane.kube = connect({ kubeconfig: plane.kubeconfig }, {}, plane.closing.signal);

@@ -38,7 +38,8 @@ function kubeletConfig(stack, taints) {
   return {
     apiVersion: 'kubelet.config.k8s.io/v1beta1',
     kind: 'KubeletConfiguration',
-    featureGates: { KubeletInUserNamespace: true },
+    featureGates: { KubeletInUserNamespace: true, KubeletCrashLoopBackOffMax: true },
+    crashLoopBackOff: { maxContainerRestartPeriod: stack.plane.longestBackOff },
     authentication: { x509: { clientCAFile: stack.plane.pki('ca.crt') }, webhook: { enabled: false } },
     authorization: { mode: 'AlwaysAllow' },
     cgroupsPerQOS: false,

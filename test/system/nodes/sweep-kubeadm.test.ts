@@ -6,7 +6,8 @@ import { sweep } from '../../support/sweep/sweep.js';
 
 const stack = new Stack();
 beforeAll(async () => {
-  await stack.start({ simulated: false, Plane: KubeadmPlane });
+  // A kubelet takes a static pod that is put back again and again for one that crashes.
+  await stack.start({ simulated: false, Plane: KubeadmPlane, longestBackOff: '1s' });
   stack.worker = await stack.startWorker();
 });
 afterAll(() => stack.stop());
