@@ -120,12 +120,23 @@ it('waits for a filesystem until its one daemon is active', async () => {
 });
 
 describe('purgeNode', () => {
+  const NO_RECOVERY = ['norecover', 'nobackfill'];
+
+  async function stalledPurge(input) {
+    for (const flag of NO_RECOVERY) await ceph.ceph(`osd set ${flag}`);
+    const run = await stack.begin('purgeNode', input);
+    await blocked(run, 'to be safe to destroy');
+    return run;
+  }
+
+  async function resumeRecovery() {
+    for (const flag of NO_RECOVERY) await ceph.ceph(`osd unset ${flag}`);
+    await ceph.untilClean();
+  }
+
   it("holds up storage changes, and marks a live node's OSDs in again after a cancel", async () => {
     await ceph.untilClean();
-    await ceph.ceph('osd set norecover');
-    await ceph.ceph('osd set nobackfill');
-    const run = await stack.begin('purgeNode', { node: 'node-c', drain: {} });
-    await blocked(run, 'to be safe to destroy');
+    const run = await stalledPurge({ node: 'node-c', drain: {} });
     expect((await ceph.osds())[osds.c[0]].in).toBe(0);
     const other = await stack.begin('reconcileStorage', { nodeSelector: 'storage=yes', maxReplication: 2 });
     await blocked(other, 'the cluster lock');
@@ -134,20 +145,16 @@ describe('purgeNode', () => {
       await failureOf(one);
     }
     expect(Object.values(await ceph.osds()).map((osd) => osd.in)).toEqual([1, 1, 1, 1]);
-    for (const flag of ['norecover', 'nobackfill']) await ceph.ceph(`osd unset ${flag}`);
-    await ceph.untilClean();
+    await resumeRecovery();
   });
 
   it('stops, and marks the OSDs in again, when a dead node comes back', async () => {
     await stack.kubelet.setUp('node-c', false);
-    for (const flag of ['norecover', 'nobackfill']) await ceph.ceph(`osd set ${flag}`);
-    const run = await stack.begin('purgeNode', { node: 'node-c' });
-    await blocked(run, 'to be safe to destroy');
+    const run = await stalledPurge({ node: 'node-c' });
     await stack.kubelet.setUp('node-c', true);
     expect((await failureOf(run)).reason).toBe('NodeAlive');
     expect(Object.values(await ceph.osds()).map((osd) => osd.in)).toEqual([1, 1, 1, 1]);
-    for (const flag of ['norecover', 'nobackfill']) await ceph.ceph(`osd unset ${flag}`);
-    await ceph.untilClean();
+    await resumeRecovery();
   });
 
   it('removes every OSD of a dead node, with the worker killed after each write, and loses no object', async () => {
