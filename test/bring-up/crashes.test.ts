@@ -20,13 +20,13 @@ describe.each(['SIGKILL', 'SIGTERM'])('%s of the worker', (signal) => {
     let worker = await stack.startWorker();
     const run = await stack.begin('bringUp');
     for (const stop of stops) {
-      await expect.poll(() => stop.hits).toBe(1);
+      await expect.poll(() => stop.finished).toBe(1);
       expect((await worker.kill(signal)).code).toBe(signal === 'SIGTERM' ? 0 : null);
       worker = await stack.startWorker();
     }
     expect((await run.result()).counts).toEqual({ created: 2, configured: 1, deleted: 0, unchanged: 0, skipped: 0 });
     expect([await stack.gpusOf('cp'), await stack.taintsOf('cp')]).toEqual(['4', []]);
-    expect(stack.proxy.writes()).toHaveLength(3);
+    expect(stack.proxy.writes({ conflicts: false })).toHaveLength(3);
   });
 });
 

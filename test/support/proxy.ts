@@ -39,13 +39,20 @@ export async function startProxy(plane) {
     requests: [],
     rules: [],
     url: '',
-    /** Applies a fault to the next `times` requests that match. Returns the rule, whose `hits` counts them. */
+    /**
+     * Applies a fault to the next `times` requests that match. The rule's `hits` counts them as they arrive, which is
+     * before the server has seen them, and `finished` once the fault has run.
+     */
     inject(matches, fault, times = Infinity) {
-      const rule = { matches, fault, times, hits: 0, lift: () => (rule.times = 0) };
+      const rule = { matches, fault, times, hits: 0, finished: 0, lift: () => (rule.times = 0) };
       proxy.rules.push(rule);
       return rule;
     },
-    writes: () => proxy.requests.filter(isWrite).map(({ method, url }) => `${method} ${url.split('?')[0]}`),
+    /** A write that lost a race with a controller is rightly sent again, so tests that count writes leave it out. */
+    writes: ({ conflicts = true } = {}) =>
+      proxy.requests
+        .filter((seen) => isWrite(seen) && (conflicts || seen.status !== 409))
+        .map(({ method, url }) => `${method} ${url.split('?')[0]}`),
     dropConnections: () => server.closeAllConnections(),
     reset() {
       proxy.requests.length = proxy.rules.length = 0;
@@ -84,6 +91,7 @@ export async function startProxy(plane) {
     if (!rule) return exchange.pass();
     rule.hits++;
     await rule.fault(exchange);
+    rule.finished++;
   }
 
   const server = createServer(tls, (incoming, response) => serve(incoming, response).catch(() => response.destroy()));

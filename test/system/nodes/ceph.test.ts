@@ -172,7 +172,7 @@ describe('purgeNode', () => {
     );
     const run = await stack.begin('purgeNode', { node: 'node-c' });
     for (const stop of stops) {
-      await expect.poll(() => stop.hits, { timeout: 90_000 }).toBe(1);
+      await expect.poll(() => stop.finished, { timeout: 90_000 }).toBe(1);
       await worker.kill();
       worker = await stack.startWorker();
     }

@@ -172,7 +172,7 @@ it('removes a dead member, with the worker killed after each write', async () =>
   });
   const run = await stack.begin('purgeNode', { node: 'cp3', snapshotDir: '/var/lib/snapshots' });
   for (const stop of stops) {
-    await expect.poll(() => stop.hits, { timeout: 90_000 }).toBe(1);
+    await expect.poll(() => stop.finished, { timeout: 90_000 }).toBe(1);
     await worker.kill();
     worker = await stack.startWorker();
   }
@@ -184,7 +184,9 @@ it('removes a dead member, with the worker killed after each write', async () =>
     undefined,
     expect.objectContaining({ created: 1, deleted: 2 }),
   ]);
-  expect(stack.proxy.writes().filter((write) => /^EXEC|^DELETE.*nodes/.test(write))).toHaveLength(2);
+  expect(stack.proxy.writes({ conflicts: false }).filter((write) => /^EXEC|^DELETE.*nodes/.test(write))).toHaveLength(
+    2,
+  );
 
   const file = nodes[snapshot.node].path(snapshot.path);
   expect([createHash('sha256').update(readFileSync(file)).digest('hex'), statSync(file).mode & 0o777]).toEqual([
