@@ -6,7 +6,7 @@ import { PINS } from '../../src/programs/pins.js';
 import { fetchProgram } from '../../src/programs/find.js';
 import { foreignPlugin } from '../support/plugins.js';
 import { launch } from '../support/processes.js';
-import { before, loseAnswer, writeTo } from '../support/proxy.js';
+import { answer, before, loseAnswer, writeTo } from '../support/proxy.js';
 import { blocked, failureOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 import { addWorkload, podsOn, ReplicaSets, setBudget, StatefulSets } from '../support/workloads.js';
@@ -141,6 +141,17 @@ describe('drain', () => {
     expect([await isCordoned('a'), await lock()]).toEqual([true, undefined]);
     await setBudget(stack, 'twin', 0, 'db');
     expect((await stack.failureOf('drain', { nodes: ['a'] })).message).toContain('more than one PodDisruptionBudget');
+  });
+
+  it('frees the lock after a reset, though the new run finds nothing to do', async () => {
+    const run = await heldDrain();
+    await blocked(run, 'budget');
+    const outage = stack.proxy.inject(() => true, answer(503));
+    stack.proxy.dropConnections();
+    await stack.resetToStart(run);
+    await stack.kube.delete(Pods, (await stack.pods())[0], { gracePeriodSeconds: 0 });
+    outage.lift();
+    expect([(await run.result()).evictedPods, await lock()]).toEqual([0, undefined]);
   });
 
   it('takes one node at a time, and a cancel lifts only its own cordons', async () => {

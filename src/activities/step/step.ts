@@ -90,6 +90,9 @@ export class Step {
       memory: {},
     };
     this.ledger = new Ledger(this.carried.ledger);
+    // A reset ends the old run without its clean-up, and the new one may find no work that would call for any.
+    const isAfterReset = link?.firstRunId && link.firstRunId !== context.info.workflowExecution?.runId;
+    if (isAfterReset && !this.dryRun) this.carried.owesCleanUp = true;
 
     this.signal = this.controller.signal;
     const { cancellationSignal } = context;
