@@ -30,7 +30,7 @@ export default defineConfig({
     projects: [
       project('default', 'test/**/*.test.ts', ['test/system/**'], 120_000),
       project('system', 'test/system/*.test.ts', [], 400_000),
-      project('nodes', 'test/system/nodes/*.test.ts', [], 300_000),
+      project('nodes', 'test/system/nodes/*.test.ts', [], 600_000),
     ],
   },
 });

@@ -1,4 +1,5 @@
 import { X509Certificate } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { ConfigMaps, DaemonSets, Events, nameOf, Pods, Secrets } from '../../src/kube/objects.js';
 import {
@@ -7,8 +8,11 @@ import {
   contourHandshake,
   handshake,
   KURL_HOST,
+  makeExpiring,
+  makePair,
   putSecret,
   readSecret,
+  servedWith,
   tracesOf,
   verifyLater,
 } from '../support/certificates.js';
@@ -184,6 +188,38 @@ it('on RKE2, reports what the API shows, and names the command for the rest', as
     'Unsupported',
   );
   expect(stack.proxy.writes()).toEqual([]);
+});
+
+it("on K3s, names that distribution's command", async () => {
+  await stack.kubelet.addNode({ name: 'server', kubeletVersion: 'v1.34.3+k3s1', machine: { gpus: 0 } });
+  expect(await stack.failureOf('rotateCerts', { targets: ['controlPlane'] })).toMatchObject({
+    type: 'Unsupported',
+    message: expect.stringContaining('systemctl stop k3s; k3s certificate rotate'),
+  });
+});
+
+it('names the command to run on the node when the serving certificate has expired', async () => {
+  const { cluster, close } = await servedWith(stack, (ca) => makeExpiring(stack, ca));
+  await sleep(1000);
+  for (const workflow of ['checkCerts', 'rotateCerts'])
+    expect(await stack.failureOf(workflow, { cluster })).toMatchObject({
+      reason: 'CertificateExpired',
+      message: expect.stringContaining('kubeadm certs renew all'),
+    });
+  close();
+});
+
+it('warns that a kubelet cannot use the balancer while the certificate has no loopback name', async () => {
+  await stack.addControlPlaneNode('cp');
+  async function plan(...names) {
+    const leafOf = (ca) => makePair(stack, '/CN=api', { ca, names: ['DNS:api.test', ...names] });
+    const { cluster, close } = await servedWith(stack, leafOf, { 'tls-server-name': 'api.test' });
+    return stack.run('reconcileInternalLoadBalancer', { cluster, dryRun: true }).finally(close);
+  }
+  expect([await plan(), await plan('DNS:localhost')]).toMatchObject([
+    { server: 'https://127.0.0.1:6444', warnings: [expect.stringContaining('apiServer.certSANs')] },
+    { server: 'https://localhost:6444', warnings: [] },
+  ]);
 });
 
 it('refuses a balancer with no backend', async () => {

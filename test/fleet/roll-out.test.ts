@@ -1,6 +1,7 @@
 import { mkdirSync, renameSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
+import { narrowed } from '../../src/client/starting.js';
 import { Nodes } from '../../src/kube/objects.js';
 import { karpenterInput } from '../support/karpenter.js';
 import { slipway, until } from '../support/processes.js';
@@ -72,6 +73,12 @@ it('stops at its budget, groups the failures, and reruns only what is left', asy
   expect([(await failureOf(second)).reason, touched()]).toEqual(['ClustersFailed', ['c2', 'c3', 'c5', 'c6', 'c7']]);
   stack.proxy.reset();
   expect([(await (await second.retry({ onlyFailed: true })).result()).succeeded, touched()]).toEqual([1, ['c5']]);
+});
+
+it('has nothing to rerun when a cancel came after the last cluster', () => {
+  const launch = { id: 'fleet', input: { clusters: stack.fleet(2) } };
+  const places = { failed: [], cancelled: [], notStartedFrom: 2 };
+  expect(() => narrowed(launch, places, false)).toThrow('Every cluster of fleet has succeeded');
 });
 
 it('names the clusters on which a check found a fault', async () => {
@@ -187,7 +194,7 @@ it('takes 10,000 clusters, and refuses more by its limit', async () => {
   await expect(rollOut(1, { workflow: 'reconcileGpuStack' })).rejects.toThrow('workflow:');
 });
 
-it('runs from the command line on a folder, with no server, and takes its approval there', async () => {
+it('runs from the command line on a folder, with no server, and takes its signals there', async () => {
   mkdirSync(`${stack.dir}/fleet`);
   for (const name of ['east', 'west']) renameSync(stack.kubeconfigOf('waitForApi'), `${stack.dir}/fleet/${name}.yaml`);
   const options = { cwd: stack.dir, env: { SLIPWAY_STATE_DIR: `${stack.dir}/state` } };
@@ -196,7 +203,11 @@ it('runs from the command line on a folder, with no server, and takes its approv
     options,
   );
   const [, id] = await job.says(/slipway approve (\S+)"/);
-  expect((await slipway(['approve', id], options).done).code).toBe(0);
+  const send = async (command) => expect((await slipway([command, id], options).done).code).toBe(0);
+  await send('pause');
+  await send('approve');
+  await job.says(`slipway resume ${id}`);
+  await send('resume');
   expect(await job.done).toMatchObject({
     code: 0,
     stdout: 'waitForApi succeeded on 2 clusters\n',

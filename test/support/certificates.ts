@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { connect, createServer } from 'node:tls';
 import { Secrets } from '../../src/kube/objects.js';
 import { IDLE } from './real-node/images.js';
+import { startTlsFront } from './tls-front.js';
 
 function openssl(dir, files, words) {
   const cwd = mkdtempSync(join(dir, 'openssl-'));
@@ -25,6 +26,25 @@ export function makePair({ dir }, subject, { ca = undefined, days = 5, names = [
     subject,
   ]);
   return { cert: read('crt'), key: read('key') };
+}
+
+/** A certificate for loopback that ends this very second. */
+export function makeExpiring({ dir }, ca) {
+  const { cert, key } = makePair({ dir }, '/CN=api', { names: ['IP:127.0.0.1'] });
+  const files = { cert, 'ca.crt': ca.cert, 'ca.key': ca.key };
+  return { cert: openssl(dir, files, 'x509 -in cert -CA ca.crt -CAkey ca.key -days 0'.split(' ')).output, key };
+}
+
+/** The cluster behind a serving certificate of the test's own, which `leafOf` makes from a new CA. */
+export async function servedWith(stack, leafOf, more = {}) {
+  const ca = makePair(stack, '/CN=front');
+  const { hostname: host, port } = new URL(stack.proxy.url);
+  const front = await startTlsFront(leafOf(ca), () =>
+    connect({ host, port, ca: readFileSync(stack.plane.pki('ca.crt')) }),
+  );
+  const trust = { 'certificate-authority-data': Buffer.from(ca.cert).toString('base64') };
+  const kubeconfig = stack.kubeconfigOf('admin', { server: `https://${front.address}`, ...trust, ...more });
+  return { cluster: { kubeconfig }, close: front.close };
 }
 
 /** OpenSSL's verdict on a certificate, as it will be in 300 days. */

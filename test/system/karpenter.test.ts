@@ -1,11 +1,13 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
+import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { connect } from 'node:net';
 import { dirname, relative } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from 'vitest';
 import { NodeClaims, NodePools } from '../../src/activities/karpenter/kinds.js';
 import { nameOf, Nodes, Secrets } from '../../src/kube/objects.js';
+import { freePort } from '../../src/local/daemon.js';
 import { findProgram } from '../../src/programs/find.js';
 import { putSecret, readSecret } from '../support/certificates.js';
 import { fromConda } from '../support/extra-programs.js';
@@ -24,9 +26,10 @@ import {
   SECRETS,
   setConditions,
 } from '../support/karpenter.js';
-import { slipway, until } from '../support/processes.js';
+import { launch, slipway, until } from '../support/processes.js';
 import { hang, writeTo } from '../support/proxy.js';
 import { blocked, failureOf, textOf } from '../support/stack.js';
+import { startTlsFront } from '../support/tls-front.js';
 import { useStack } from '../support/use-stack.js';
 
 const ENV = { HELM_DEBUG: '1' };
@@ -246,6 +249,54 @@ it("works with Helm 3, a repository, and Rancher's own Secrets, as bringUp's las
     server: 'https://rancher-says:9345',
     token: SECRETS.token,
   });
+});
+
+it('takes a chart as an archive or from an OCI registry, and knows them for the same chart', async () => {
+  const [helm, crane] = await Promise.all([findProgram('helm'), fromConda('crane', 'crane=0.21.6')]);
+  const port = await freePort();
+  const registry = launch(crane, ['registry', 'serve', '--address', `127.0.0.1:${port}`]);
+  await registry.says('serving on');
+  const [cert, key] = ['crt', 'key'].map((end) => readFileSync(stack.plane.pki(`apiserver.${end}`)));
+  const front = await startTlsFront({ cert, key }, () => connect(port, '127.0.0.1'));
+  const archive = `${stack.dir}/karpenter-0.1.0.tgz`;
+  for (const words of [
+    ['package', CHART],
+    ['push', archive, `oci://127.0.0.1:${port}/charts`, '--plain-http'],
+  ])
+    execFileSync(helm, words, { cwd: stack.dir, stdio: 'pipe' });
+
+  const taskQueue = 'trusts-the-registry';
+  const worker = await stack.startWorker({ SLIPWAY_TASK_QUEUE: taskQueue, SSL_CERT_FILE: stack.plane.pki('ca.crt') });
+  const repository = `oci://${front.address}/charts`;
+  const outcomes = [];
+  for (const chart of [`${repository}/karpenter:0.1.0`, { repository, name: 'karpenter', version: '0.1.0' }, archive]) {
+    const { revision, counts } = await (
+      await stack.begin('installKarpenter', karpenterInput(stack, { chart }), { taskQueue })
+    ).result();
+    outcomes.push([revision, counts.created]);
+  }
+  front.close();
+  await Promise.all([worker.kill(), registry.kill()]);
+  expect(outcomes).toEqual([
+    [1, 3],
+    [1, 0],
+    [1, 0],
+  ]);
+});
+
+it("reads no file of the worker's for the schema of a chart that it fetched", async () => {
+  const chart = `${stack.dir}/with-schema`;
+  cpSync(CHART, chart, { recursive: true });
+  const refusesAll = stack.file('schema.json', JSON.stringify({ required: ['neverGiven'] }));
+  writeFileSync(`${chart}/values.schema.json`, JSON.stringify({ $ref: `file://${refusesAll}` }));
+  execFileSync(await findProgram('helm'), ['package', chart], { cwd: chart, stdio: 'pipe' });
+  const archive = `${chart}/karpenter-0.1.0.tgz`;
+  const server = createServer((_request, response) => response.end(readFileSync(archive)));
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const repository = `http://127.0.0.1:${server.address().port}`;
+  expect((await failureOf(await install({ chart: archive }))).message).toContain('neverGiven');
+  expect((await installed({ chart: `${repository}/karpenter-0.1.0.tgz` })).revision).toBe(1);
+  server.close();
 });
 
 it('runs from the command line with no server, on relative paths', async () => {

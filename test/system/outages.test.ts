@@ -1,9 +1,10 @@
 import { writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
+import { Leases, Pods } from '../../src/kube/objects.js';
 import { startTemporal } from '../../src/local/temporal-server.js';
 import { until } from '../support/processes.js';
-import { answer } from '../support/proxy.js';
+import { answer, isWrite } from '../support/proxy.js';
 import { blocked } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
@@ -45,24 +46,63 @@ const OUTAGES = {
   '429s': () => strike(() => true, answer(429, '', { 'Retry-After': '1' }), 20),
   'a 200 with an HTML page': () =>
     strike(() => true, answer(200, '<html>Sign in</html>', { 'Content-Type': 'text/html' }), 20),
-  async 'a credential that expires'(_run, tokenFile) {
+  async 'a credential that expires'(_run, renew) {
     await strike(({ headers }) => headers.authorization.endsWith(stack.tokens.admin), answer(401), Infinity);
-    writeFileSync(tokenFile, stack.tokens.bringUp);
+    renew();
   },
   'a reset': (run) => stack.resetToStart(run),
 };
 
+function expiringKubeconfig() {
+  const tokenFile = stack.file('token', stack.tokens.admin);
+  return { tokenFile, kubeconfig: stack.file('kubeconfig', JSON.stringify(stack.config({ user: { tokenFile } }))) };
+}
+
+const acceptedWrites = () =>
+  stack.proxy.requests.filter((seen) => isWrite(seen) && seen.status < 300).map(({ url }) => url);
+
 it.each(Object.keys(OUTAGES))('a bring-up survives %s in mid-run', async (outage) => {
   const machine = await stack.addControlPlaneNode('cp', { isPulling: true });
-  const tokenFile = stack.file('token', stack.tokens.admin);
-  const kubeconfig = stack.file('kubeconfig', JSON.stringify(stack.config({ user: { tokenFile } })));
+  const { kubeconfig, tokenFile } = expiringKubeconfig();
   const run = await stack.begin('bringUp', { cluster: { kubeconfig } });
   await blocked(run, 'Pulling');
-  await OUTAGES[outage](run, tokenFile);
+  await OUTAGES[outage](run, () => writeFileSync(tokenFile, stack.tokens.bringUp));
   machine.isPulling = false;
   const { devicePlugin } = await run.result();
-  const writes = stack.proxy.requests.filter(
-    ({ method, url, status }) => method !== 'GET' && !url.includes('dryRun') && status < 300,
+  expect([devicePlugin.gpus, await stack.taintsOf('cp'), acceptedWrites().length]).toEqual([4, [], 3]);
+});
+
+it.each(Object.keys(OUTAGES))('a roll-out of a drain, which holds the cluster lock, survives %s', async (outage) => {
+  await stack.addNode('a');
+  const pod = await stack.addPod('slow', 'a', { metadata: { finalizers: ['test/held'] } });
+  const { kubeconfig, tokenFile } = expiringKubeconfig();
+  const input = { nodes: ['a'], allowUnmanaged: true };
+  const fleet = await stack.begin('rollOut', { workflow: 'drain', input, clusters: [{ kubeconfig }] });
+  const drain = await stack.slipway.attach(await until(async () => (await fleet.status()).fleet?.oldestRuns[0]));
+  await until(() => acceptedWrites().some((url) => url.includes('/eviction')));
+  await OUTAGES[outage](drain, () => writeFileSync(tokenFile, stack.tokens.drain));
+  await until(() =>
+    stack.kube
+      .patch(Pods, { ...pod.metadata, resourceVersion: undefined }, { metadata: { finalizers: null } })
+      .catch(() => {}),
   );
-  expect([devicePlugin.gpus, await stack.taintsOf('cp'), writes.length]).toEqual([4, [], 3]);
+  expect([
+    (await fleet.result()).succeeded,
+    await stack.pods(),
+    (await stack.node('a')).spec.unschedulable,
+    await stack.kube.find(Leases, { namespace: 'kube-system', name: 'slipway' }),
+  ]).toEqual([1, [], true, undefined]);
+});
+
+it("gives up the slot of a wait for an old run's child in turns, and still sees that child's end", async () => {
+  const held = stack.proxy.inject(() => true, answer(503, 'starting'));
+  const run = await stack.begin('rollOut', { workflow: 'waitForApi', clusters: stack.fleet(1) });
+  await until(() => held.hits);
+  await stack.resetToStart(run);
+  const waiter = async () => (await stack.client.workflow.getHandle(run.id).describe()).raw.pendingActivities?.[0];
+  await expect
+    .poll(waiter, { timeout: 90_000, interval: 500 })
+    .toMatchObject({ lastFailure: { message: expect.stringContaining('still runs') } });
+  held.lift();
+  expect((await run.result()).succeeded).toBe(1);
 });

@@ -36,6 +36,16 @@ const confirm = () => page.getByTestId('confirm-modal-button').locator('visible=
 const openSelect = (id) => page.getByRole('dialog').getByTestId(id).click({ force: true });
 const latestStatus = async (run) => (await stack.client.workflow.getHandle(run.id).describe()).status.name;
 
+async function sendSignal(run, name) {
+  await page.goto(run.url);
+  await click('More Actions');
+  await click('Send a Signal', 'menuitem');
+  await openSelect('signal-select');
+  await click(new RegExp(`^${name}`), 'option');
+  await confirm();
+  await sees('Workflow signaled');
+}
+
 async function failedRun(input = {}) {
   const machine = await stack.addControlPlaneNode('gpu-1', { noHandler: true });
   const run = await stack.begin('bringUp', { devicePlugin: { timeout: '4s' }, ...input });
@@ -96,10 +106,22 @@ it('retries a paused run by signal', async () => {
   const run = await failedRun({ pauseOnFailure: '1h' });
   await sees('Paused: send the signal');
   await shoot('paused');
-  await click('More Actions');
-  await click('Send a Signal', 'menuitem');
-  await openSelect('signal-select');
-  await click('retry', 'option');
-  await confirm();
+  await sendSignal(run, 'retry');
   expect((await run.result()).devicePlugin.gpus).toBe(4);
+});
+
+it('pauses, approves and resumes a roll-out', async () => {
+  const run = await stack.begin('rollOut', {
+    workflow: 'waitForApi',
+    clusters: stack.fleet(3),
+    approveAfterCanary: true,
+  });
+  const awaits = (signal) =>
+    expect.poll(async () => (await run.status()).fleet).toMatchObject({ awaits: signal, succeeded: 1 });
+  await awaits('approve');
+  await sendSignal(run, 'pause');
+  await sendSignal(run, 'approve');
+  await awaits('resume');
+  await sendSignal(run, 'resume');
+  expect((await run.result()).succeeded).toBe(3);
 });

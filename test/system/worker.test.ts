@@ -1,10 +1,8 @@
 import { execFileSync } from 'node:child_process';
-import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { createServer } from 'node:tls';
 import { afterAll, expect, it } from 'vitest';
 import { Slipway } from '../../src/client.js';
 import { temporalSettings } from '../../src/connection.js';
@@ -12,6 +10,7 @@ import { freePort } from '../../src/local/daemon.js';
 import { startTemporal } from '../../src/local/temporal-server.js';
 import { killLaunched, slipway } from '../support/processes.js';
 import { blocked, failureOf } from '../support/stack.js';
+import { startTlsFront } from '../support/tls-front.js';
 
 const dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
 const servers = [];
@@ -79,17 +78,10 @@ it('connects by mutual TLS', async () => {
     requestCert: true,
     ALPNProtocols: ['h2'],
   };
-  const front = createServer(tls, (socket) => {
-    const upstream = connect(Number(servers[0].address.split(':')[1]), '127.0.0.1').on('error', () => socket.destroy());
-    socket
-      .on('error', () => upstream.destroy())
-      .pipe(upstream)
-      .pipe(socket);
-  });
-  await once(front.listen(0, '127.0.0.1'), 'listening');
+  const front = await startTlsFront(tls, () => connect(Number(servers[0].address.split(':')[1]), '127.0.0.1'));
 
   const server = {
-    TEMPORAL_ADDRESS: `127.0.0.1:${front.address().port}`,
+    TEMPORAL_ADDRESS: front.address,
     TEMPORAL_TLS_SERVER_CA_CERT_PATH: ca,
     TEMPORAL_TLS_SERVER_NAME: 'temporal.test',
   };

@@ -65,6 +65,16 @@ it('touches no node when many are down, or outside the window', async () => {
   ).rejects.toThrow('window.timeZone');
 });
 
+it('looks at the nodes again when a pass that found many down is retried', async () => {
+  await addLiveNodes(2);
+  await Promise.all([stack.addDeadNode('dead'), stack.addDeadNode('recent', 1)]);
+  const run = await stack.begin('maintainCluster', { deadNodes: { purge: {} }, pauseOnFailure: '5m' });
+  await expect.poll(async () => (await run.status()).state).toBe('paused');
+  await stack.kube.delete(Nodes, await stack.node('recent'));
+  await run.retry();
+  expect((await run.result()).duties[0].summary).toBe('Dead: dead. Cleared: dead. Purged: dead');
+});
+
 it('stamps only a certificate check that succeeded, and then leaves it for a day', async () => {
   await addKurlProxy(stack);
   await putSecret(stack, 'other', 'registry-pki', { 'registry.crt': 'broken' });

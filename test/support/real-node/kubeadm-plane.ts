@@ -48,10 +48,12 @@ export class KubeadmPlane {
   port = 6443;
   /** Where the test itself can listen. */
   ownHost = BRIDGE;
+  /** A kubelet takes a static pod that is put back again and again for one that crashes. */
+  longestBackOff = '1s';
   closing = new AbortController();
 
-  static async prepare({ dir, apiServerFlags, longestBackOff }) {
-    const plane = Object.assign(new KubeadmPlane(), { dir, longestBackOff, kubeadm: await findProgram('kubeadm') });
+  static async prepare({ dir, apiServerFlags }) {
+    const plane = Object.assign(new KubeadmPlane(), { dir, kubeadm: await findProgram('kubeadm') });
     for (const name of Object.keys(plane.nodes)) plane.#generate(name, apiServerFlags['token-auth-file']);
     plane.kubeconfig = join(dir, 'cp1/etc/kubernetes/super-admin.conf');
     plane.kube = connect({ kubeconfig: plane.kubeconfig }, {}, plane.closing.signal);
@@ -184,11 +186,16 @@ export async function containersOf(stack) {
   return Object.fromEntries(pods.map((pod) => [nameOf(pod), pod.status.containerStatuses?.[0]?.containerID]));
 }
 
-/** How long the certificate lasts that a node's API server shows now. */
-export async function servedDays({ plane }, { address }) {
+/** The certificate that a node's API server shows now. */
+export async function servedCertificate({ plane }, { address }) {
   const socket = connectTls({ host: address, port: 6443, ca: readFileSync(plane.pki('ca.crt')) });
   await once(socket, 'secureConnect');
-  const { valid_to: validTo } = socket.getPeerCertificate();
+  const certificate = socket.getPeerX509Certificate();
   socket.destroy();
+  return certificate;
+}
+
+export async function servedDays(stack, node) {
+  const { validTo } = await servedCertificate(stack, node);
   return Math.round((Date.parse(validTo) - Date.now()) / 86_400_000);
 }

@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { isNodeReady } from '../../../src/kube/objects.js';
 import { findProgram } from '../../../src/programs/find.js';
-import { until } from '../processes.js';
+import { launch, until } from '../processes.js';
 import { PAUSE } from './images.js';
 
 const INIT = fileURLToPath(new URL('init.sh', import.meta.url));
@@ -156,6 +156,11 @@ export class RealNode {
       `--pid=/proc/${this.child.pid}/ns/pid_for_children`,
     ];
     execFileSync('nsenter', [...enter, SYSTEMCTL, 'restart', 'kubelet']);
+  }
+
+  /** Runs one of the test's own programs where it can reach the node's loopback. */
+  launchInNetwork(command) {
+    return launch('nsenter', ['--target', String(this.child.pid), '--net', ...command]);
   }
 
   killContainers() {

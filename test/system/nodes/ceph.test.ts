@@ -2,6 +2,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/storage/rook.js';
 import { Deployments, Leases, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { recordHistory } from '../../support/histories.js';
+import { asOwnWorkflow } from '../../support/own-worker.js';
 import { until } from '../../support/processes.js';
 import { isWrite, swallowAnswer } from '../../support/proxy.js';
 import { RealCeph } from '../../support/real-node/real-ceph.js';
@@ -76,6 +77,23 @@ describe('reconcileStorage', () => {
     await ceph.ceph('osd pool set device_health_metrics size 2');
   });
 
+  it('finds the manager pool under its newer name', async () => {
+    await ceph.ceph('osd pool rename device_health_metrics .mgr');
+    const { changes } = await stack.run('reconcileStorage', {
+      ...input,
+      minReplication: 3,
+      maxReplication: 3,
+      blockPools: [],
+    });
+    await ceph.ceph('osd pool rename .mgr device_health_metrics');
+    const { size } = await managerPool();
+    await ceph.ceph('osd pool set device_health_metrics size 2');
+    expect([changes.filter(({ action }) => action === 'configured').map(({ name }) => name), size]).toEqual([
+      ['.mgr'],
+      3,
+    ]);
+  });
+
   it('sets the priority class of one kind of daemon at a time', async () => {
     const prioritized = { ...input, priorityClass: 'system-node-critical' };
     expect((await stack.failureOf('reconcileStorage', { ...input, priorityClass: 'absent' })).reason).toBe(
@@ -106,13 +124,24 @@ describe('reconcileStorage', () => {
   });
 });
 
+it("gives a caller's own workflow the number of OSD hosts, and the daemons' priority class", () =>
+  asOwnWorkflow(stack, 'reconcileStorage', async (call) => {
+    expect(await call('useNodesForStorage', { nodeSelector: 'storage=yes' })).toMatchObject({ osdHosts: 3 });
+    const { summary } = await call('prioritizeRook', { priorityClass: 'system-node-critical' });
+    expect([summary, stack.proxy.writes()]).toEqual(["Rook's daemons have a priority class", []]);
+  }));
+
 it('waits for a filesystem until its one daemon is active', async () => {
   for (const pool of ['meta', 'files']) await ceph.addPool(pool, 2);
   await ceph.ceph('fs new rook-shared-fs meta files');
   const run = await stack.begin('waitForCephFilesystem');
   await blocked(run, 'rank 0 has no daemon');
-  ceph.startDaemon('mds', 'a');
-  expect((await run.result()).activeRanks).toBe(1);
+  await asOwnWorkflow(stack, 'waitForCephFilesystem', async (call) => {
+    expect(await call('cephFilesystemOk')).toMatchObject({ healthy: false, activeRanks: 0 });
+    ceph.startDaemon('mds', 'a');
+    expect((await run.result()).activeRanks).toBe(1);
+    expect(await call('cephFilesystemOk')).toMatchObject({ healthy: true, activeRanks: 1 });
+  });
   await recordHistory(stack, run, 'waitForCephFilesystem');
   expect((await stack.failureOf('waitForCephFilesystem', { name: 'rook-shared', timeout: '4s' })).message).toContain(
     'only: rook-shared-fs',

@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { connect as connectTcp, createServer } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { ConfigMaps, isPodReady, Leases, nameOf, Nodes } from '../../../src/kube/objects.js';
 import {
@@ -17,7 +18,7 @@ import { formsOf, installKarpenterKinds, karpenterInput, playKarpenter } from '.
 import { until } from '../../support/processes.js';
 import { hang, writeTo } from '../../support/proxy.js';
 import { BUSYBOX } from '../../support/real-node/images.js';
-import { containersOf, KubeadmPlane, servedDays } from '../../support/real-node/kubeadm-plane.js';
+import { containersOf, KubeadmPlane, servedCertificate, servedDays } from '../../support/real-node/kubeadm-plane.js';
 import { BRIDGE } from '../../support/real-node/real-node.js';
 import { Stack, textOf } from '../../support/stack.js';
 
@@ -51,6 +52,17 @@ function collectLogs() {
   return logs;
 }
 
+/** A fault for a list of nodes. */
+const withSilentNode =
+  (name) =>
+  async ({ response }) => {
+    const items = await stack.kube.list({ kind: Nodes });
+    items.find((node) => nameOf(node) === name).status.conditions = [{ type: 'Ready', status: 'Unknown' }];
+    response
+      .writeHead(200, { 'Content-Type': 'application/json' })
+      .end(JSON.stringify({ kind: 'NodeList', metadata: {}, items }));
+  };
+
 describe('certificates', () => {
   const CONTROL_PLANE_ONLY = { targets: ['controlPlane'] };
 
@@ -63,6 +75,14 @@ describe('certificates', () => {
       21,
       [],
     ]);
+  });
+
+  it('include a warning of a CA that ends within a year', async () => {
+    const file = cp2.path(`${PKI}/front-proxy-ca.crt`);
+    const own = readFileSync(file);
+    writeFileSync(file, makePair(stack, '/CN=front-proxy-ca', { days: 300 }).cert);
+    const { warnings } = await stack.run('checkCerts').finally(() => writeFileSync(file, own));
+    expect(warnings).toEqual([expect.stringContaining('The CA front-proxy-ca expires at')]);
   });
 
   it('fail the run, and are not skipped, when they are not in certificatesDir', async () => {
@@ -210,6 +230,7 @@ it("installKarpenter reads the join details from a worker's RKE2 config, and sho
 });
 
 describe('the endpoint', () => {
+  let quiet;
   const KUBELET_CONF = '/etc/kubernetes/kubelet.conf';
   const restarts = (node) =>
     existsSync(node.path('/run/kubelet.restarts')) ? node.read('/run/kubelet.restarts').trim().split('\n').length : 0;
@@ -234,7 +255,17 @@ describe('the endpoint', () => {
     ]);
   });
 
+  async function openQuietWatch() {
+    const url = `${LOCAL}/api/v1/namespaces/default/configmaps?watch=true&resourceVersion=0&timeoutSeconds=3600&fieldSelector=metadata.name=quiet`;
+    const curl = ['curl', '-isN', '--http1.1', '--noproxy', '*', '--cacert', stack.plane.pki('ca.crt')];
+    const authorization = `Authorization: Bearer ${stack.tokens.admin}`;
+    const job = w1.launchInNetwork([...curl, '-H', authorization, url]);
+    await job.says('200 OK');
+    return { job, since: Date.now() };
+  }
+
   it('keeps its config when the new one is not accepted, and reloads without a restart', async () => {
+    quiet = await openQuietWatch();
     const [config, before] = [cp1.read('/etc/haproxy/haproxy.cfg'), await containers()];
     const failure = await stack.failureOf('reconcileInternalLoadBalancer', { image: BUSYBOX, apiServerPort: 1 });
     expect([failure.reason, cp1.read('/etc/haproxy/haproxy.cfg')]).toEqual(['HostTaskFailed', config]);
@@ -275,7 +306,16 @@ describe('the endpoint', () => {
 
   it('moves to the balancer once, and leaves a kubelet that uses its own API server', async () => {
     const input = { nodes: ['cp1', 'cp2', 'w1', 'dead'], server: LOCAL };
-    expect(await stack.run('setKubeconfigServer', input)).toMatchObject({
+    // The first attempt takes cp2 for dead, and dies after the last node. The second must go back to cp2.
+    const isNodeList = ({ url }) => url.startsWith('/api/v1/nodes?') && !url.includes('watch');
+    stack.proxy.inject(isNodeList, withSilentNode('cp2'), 1);
+    const end = stack.proxy.inject(({ url }) => url.includes('/configmaps'), hang, 1);
+    const run = await stack.begin('setKubeconfigServer', input);
+    await expect.poll(() => end.hits, { timeout: 90_000 }).toBe(1);
+    expect([cp2, w1].map(restarts)).toEqual([0, 3]);
+    await worker.kill();
+    worker = await stack.startWorker();
+    expect(await run.result()).toMatchObject({
       ...{ counts: { configured: 3, skipped: 1 }, staleConfigMaps: ['kube-system/kubeadm-config'] },
       warnings: expect.arrayContaining([expect.stringContaining("cp1 uses its own node's API server")]),
     });
@@ -314,6 +354,13 @@ describe('the endpoint', () => {
     ]);
   });
 
+  it('has not cut a watch that stayed quiet through all that', async () => {
+    // ekco's config cuts one after 20 s.
+    await sleep(Math.max(0, quiet.since + 30_000 - Date.now()));
+    await stack.kube.create(ConfigMaps, { metadata: { namespace: 'default', name: 'quiet' } });
+    await expect.poll(() => quiet.job.stdout).toContain('"ADDED"');
+  });
+
   it('keeps a kubelet connected while a backend dies', async () => {
     // New connections alternate between the backends, so of two restarts one would meet the dead one.
     await cp2.stop();
@@ -325,4 +372,25 @@ describe('the endpoint', () => {
     await stack.addPod('after', 'w1', { container: { image: BUSYBOX } });
     await expect.poll(async () => (await stack.pods('default')).some(isPodReady)).toBe(true);
   });
+});
+
+it('rotates the one control-plane node that is left, through the absence of its API, and logs no key', async () => {
+  for (const name of ['cp2', 'dead']) await stack.kube.delete(Nodes, await stack.node(name));
+  const [before, oldKey] = [await containers(), cp1.read(`${PKI}/apiserver.key`)];
+  const logs = collectLogs();
+  const { changes } = await stack.run('rotateCerts', { targets: ['controlPlane'], renewNow: true });
+  const after = await containers();
+  const restarted = Object.keys(after).filter((name) => name.endsWith('-cp1') && after[name] !== before[name]);
+  expect([
+    changes.map(({ name }) => name),
+    restarted.sort(),
+    (await servedCertificate(stack, cp1)).serialNumber,
+  ]).toEqual([
+    ['cp1'],
+    ['etcd-cp1', 'kube-apiserver-cp1', 'kube-controller-manager-cp1', 'kube-scheduler-cp1'],
+    new X509Certificate(cp1.read(`${PKI}/apiserver.crt`)).serialNumber,
+  ]);
+  expect(logs.length).toBeGreaterThan(2);
+  const keys = [oldKey, cp1.read(`${PKI}/apiserver.key`), cp1.read(`${PKI}/ca.key`)];
+  for (const trace of ['PRIVATE KEY', ...keys.flatMap(tracesOf)]) expect(logs.join()).not.toContain(trace);
 });

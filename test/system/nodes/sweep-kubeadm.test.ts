@@ -6,8 +6,7 @@ import { sweep } from '../../support/sweep/sweep.js';
 
 const stack = new Stack();
 beforeAll(async () => {
-  // A kubelet takes a static pod that is put back again and again for one that crashes.
-  await stack.start({ simulated: false, Plane: KubeadmPlane, longestBackOff: '1s' });
+  await stack.start({ simulated: false, Plane: KubeadmPlane });
   stack.worker = await stack.startWorker();
 });
 afterAll(() => stack.stop());

@@ -1,0 +1,6 @@
+import { proxySlipwayActivities } from '../../src/workflows/proxies.js';
+
+/** Someone else's workflow, which knows nothing of Slipway's runs. */
+export function callActivity(taskQueue, name, input) {
+  return proxySlipwayActivities({ taskQueue })[name](input);
+}
