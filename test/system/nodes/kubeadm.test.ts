@@ -306,14 +306,15 @@ describe('the endpoint', () => {
 
   it('moves to the balancer once, and leaves a kubelet that uses its own API server', async () => {
     const input = { nodes: ['cp1', 'cp2', 'w1', 'dead'], server: LOCAL };
-    // The first attempt takes cp2 for dead, and dies after the last node. The second must go back to cp2.
+    // The first attempt takes cp2 for dead, and ends after the last node, with its progress saved.
+    // The second must go back to cp2.
     const isNodeList = ({ url }) => url.startsWith('/api/v1/nodes?') && !url.includes('watch');
     stack.proxy.inject(isNodeList, withSilentNode('cp2'), 1);
     const end = stack.proxy.inject(({ url }) => url.includes('/configmaps'), hang, 1);
     const run = await stack.begin('setKubeconfigServer', input);
     await expect.poll(() => end.hits, { timeout: 90_000 }).toBe(1);
     expect([cp2, w1].map(restarts)).toEqual([0, 3]);
-    await worker.kill();
+    await worker.kill('SIGTERM');
     worker = await stack.startWorker();
     expect(await run.result()).toMatchObject({
       ...{ counts: { configured: 3, skipped: 1 }, staleConfigMaps: ['kube-system/kubeadm-config'] },
