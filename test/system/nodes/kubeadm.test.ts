@@ -257,7 +257,7 @@ describe('the endpoint', () => {
 
   async function openQuietWatch() {
     const url = `${LOCAL}/api/v1/namespaces/default/configmaps?watch=true&resourceVersion=0&timeoutSeconds=3600&fieldSelector=metadata.name=quiet`;
-    const curl = ['curl', '-isN', '--http1.1', '--noproxy', '*', '--cacert', stack.plane.pki('ca.crt')];
+    const curl = ['curl', '-vsN', '--http1.1', '--noproxy', '*', '--cacert', stack.plane.pki('ca.crt')];
     const authorization = `Authorization: Bearer ${stack.tokens.admin}`;
     const job = w1.launchInNetwork([...curl, '-H', authorization, url]);
     await job.says('200 OK');
