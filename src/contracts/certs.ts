@@ -30,7 +30,7 @@ export const checkCertsOptions = {
   kurlProxySecret: address('default', 'kotsadm-tls', "kURL's proxy's Secret"),
   kubeletClientSecret: address('default', 'kubelet-client-cert', "the kubelet client's Secret"),
   hostTask: hostTaskOptions,
-  timeout: timeout('5m', 'How long each target, and each control-plane node, may take'),
+  timeout: timeout('10m', 'How long each target, and each control-plane node, may take'),
 };
 
 export const rotateCertsOptions = {
