@@ -129,7 +129,7 @@ describe('bringUp', () => {
     const result = await stack.run('bringUp');
     expect(rules.map(({ hits }) => hits)).toEqual([1, 1, 1]);
     expect(result.counts).toEqual({ created: 2, configured: 1, deleted: 0, unchanged: 0, skipped: 0 });
-    expect(stack.proxy.writes({ conflicts: false })).toHaveLength(3);
+    expect(stack.proxy.writes()).toHaveLength(3);
   });
 
   it('keeps to the context that it began with', async () => {

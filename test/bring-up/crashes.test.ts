@@ -26,7 +26,7 @@ describe.each(['SIGKILL', 'SIGTERM'])('%s of the worker', (signal) => {
     }
     expect((await run.result()).counts).toEqual({ created: 2, configured: 1, deleted: 0, unchanged: 0, skipped: 0 });
     expect([await stack.gpusOf('cp'), await stack.taintsOf('cp')]).toEqual(['4', []]);
-    expect(stack.proxy.writes({ conflicts: false })).toHaveLength(3);
+    expect(stack.proxy.writes()).toHaveLength(3);
   });
 });
 

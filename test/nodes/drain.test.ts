@@ -1,20 +1,18 @@
 import { describe, expect, it } from 'vitest';
 import { Attachments } from '../../src/activities/nodes/volumes.js';
 import { digest } from '../../src/credentials/documents.js';
-import { Budgets, Leases, Pods } from '../../src/kube/objects.js';
+import { Budgets, Pods } from '../../src/kube/objects.js';
 import { PINS } from '../../src/programs/pins.js';
 import { fetchProgram } from '../../src/programs/find.js';
 import { foreignPlugin } from '../support/plugins.js';
 import { launch } from '../support/processes.js';
 import { answer, before, loseAnswer, writeTo } from '../support/proxy.js';
-import { blocked, failureOf } from '../support/stack.js';
+import { blocked, failureOf, LOCK } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 import { addWorkload, podsOn, ReplicaSets, setBudget, StatefulSets } from '../support/workloads.js';
 
 const stack = useStack({ kinds: [ReplicaSets, StatefulSets, Budgets, Attachments] });
-const LOCK = { namespace: 'kube-system', name: 'slipway' };
 const isCordoned = async (name) => (await stack.node(name)).spec.unschedulable ?? false;
-const lock = () => stack.kube.find(Leases, LOCK);
 
 /** A drain of node `a` that a budget holds up. */
 async function heldDrain(input = {}) {
@@ -87,11 +85,11 @@ describe('drain', () => {
       evictedPods: 4,
       counts: { configured: 1, deleted: 4 },
     });
-    expect([(await podsOn(stack, 'a')).length, await lock(), (await stack.node('a')).metadata.annotations]).toEqual([
-      2,
-      undefined,
-      expect.not.objectContaining({ 'slipway.dev/cordoned-by': expect.anything() }),
-    ]);
+    expect([
+      (await podsOn(stack, 'a')).length,
+      await stack.lock(),
+      (await stack.node('a')).metadata.annotations,
+    ]).toEqual([2, undefined, expect.not.objectContaining({ 'slipway.dev/cordoned-by': expect.anything() })]);
     stack.proxy.reset();
     await stack.run('drain', { nodes: ['a'] });
     expect(stack.proxy.writes()).toEqual([]);
@@ -138,7 +136,7 @@ describe('drain', () => {
       step: 'drain',
       message: expect.stringMatching(/budget default\/db.*stay cordoned/),
     });
-    expect([await isCordoned('a'), await lock()]).toEqual([true, undefined]);
+    expect([await isCordoned('a'), await stack.lock()]).toEqual([true, undefined]);
     await setBudget(stack, 'twin', 0, 'db');
     expect((await stack.failureOf('drain', { nodes: ['a'] })).message).toContain('more than one PodDisruptionBudget');
   });
@@ -151,7 +149,7 @@ describe('drain', () => {
     await stack.resetToStart(run);
     await stack.kube.delete(Pods, (await stack.pods())[0], { gracePeriodSeconds: 0 });
     outage.lift();
-    expect([(await run.result()).evictedPods, await lock()]).toEqual([0, undefined]);
+    expect([(await run.result()).evictedPods, await stack.lock()]).toEqual([0, undefined]);
   });
 
   it('takes one node at a time, and a cancel lifts only its own cordons', async () => {
@@ -163,7 +161,7 @@ describe('drain', () => {
     expect([await isCordoned('a'), (await podsOn(stack, 'b')).length]).toEqual([true, 1]);
     await run.cancel();
     expect((await failureOf(run)).name).toBe('RunCancelledError');
-    expect([await isCordoned('a'), await isCordoned('b'), await lock()]).toEqual([false, true, undefined]);
+    expect([await isCordoned('a'), await isCordoned('b'), await stack.lock()]).toEqual([false, true, undefined]);
 
     await blocked(await stack.begin('drain', { nodes: ['a', 'b'], maxParallel: 2 }), 'budget');
     await expect.poll(() => podsOn(stack, 'b')).toEqual([]);
@@ -199,7 +197,7 @@ describe('the cluster lock', () => {
     await blocked(waiter, 'has ended, but its task pod default/task still runs');
     await stack.kube.delete(Pods, task);
     await waiter.result();
-    expect([await isCordoned('b'), await lock()]).toEqual([true, undefined]);
+    expect([await isCordoned('b'), await stack.lock()]).toEqual([true, undefined]);
   });
 
   it('of another Temporal is taken over only when it has long expired', async () => {

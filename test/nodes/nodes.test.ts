@@ -21,7 +21,7 @@ describe('untaint', () => {
       warnings: [`${others[0]} still keeps pods off cp`],
     });
     expect(await stack.taintsOf('cp')).toEqual(others);
-    expect(stack.proxy.writes({ conflicts: false })).toEqual(['PATCH /api/v1/nodes/cp']);
+    expect(stack.proxy.writes()).toEqual(['PATCH /api/v1/nodes/cp']);
   });
 
   it('removes a key under every effect, on the chosen nodes only', async () => {

@@ -48,11 +48,7 @@ export async function startProxy(plane) {
       proxy.rules.push(rule);
       return rule;
     },
-    /** A write that lost a race with a controller is rightly sent again, so tests that count writes leave it out. */
-    writes: ({ conflicts = true } = {}) =>
-      proxy.requests
-        .filter((seen) => isWrite(seen) && (conflicts || seen.status !== 409))
-        .map(({ method, url }) => `${method} ${url.split('?')[0]}`),
+    writes: () => proxy.requests.filter(isWrite).map(({ method, url }) => `${method} ${url.split('?')[0]}`),
     dropConnections: () => server.closeAllConnections(),
     reset() {
       proxy.requests.length = proxy.rules.length = 0;

@@ -19,6 +19,7 @@ import { startProxy } from './proxy.js';
 
 export const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
 export const PLUGIN = { namespace: 'kube-system', name: 'nvidia-device-plugin-daemonset' };
+export const LOCK = { namespace: 'kube-system', name: 'slipway' };
 export const GPU_LABEL = { 'nvidia.com/gpu.present': 'true' };
 
 /** Real Temporal and Kubernetes behind a fault proxy. Each workflow runs as a user with exactly its listed rights. */
@@ -222,6 +223,10 @@ export class Stack {
 
   async gpusOf(name, resource = 'nvidia.com/gpu') {
     return (await this.node(name)).status.allocatable[resource];
+  }
+
+  lock() {
+    return this.kube.find(k.Leases, LOCK);
   }
 
   plugin() {

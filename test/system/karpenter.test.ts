@@ -60,6 +60,12 @@ function expectNoSecret(...texts) {
   for (const form of [SERVER, ...Object.values(SECRETS)].flatMap(formsOf)) expect(texts.join()).not.toContain(form);
 }
 
+async function serveFolder(dir) {
+  const server = createServer((request, response) => response.end(readFileSync(dir + request.url)));
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  return { url: `http://127.0.0.1:${server.address().port}`, close: () => server.close() };
+}
+
 function descendantsOf(pid) {
   const children = execFileSync('ps', ['-e', '-o', 'ppid=,pid='], { encoding: 'utf8' })
     .split('\n')
@@ -211,8 +217,7 @@ it("works with Helm 3, a repository, and Rancher's own Secrets, as bringUp's las
     ['repo', 'index', '.'],
   ])
     execFileSync(helm, words, { cwd: stack.dir, stdio: 'ignore' });
-  const repository = createServer((request, response) => response.end(readFileSync(stack.dir + request.url)));
-  await once(repository.listen(0, '127.0.0.1'), 'listening');
+  const repository = await serveFolder(stack.dir);
   await stack.namespace('fleet-default');
   await putSecret(stack, 'fleet-default', 'gpu-rke-state', { serverToken: SECRETS.token });
   await stack.kube.create(Secrets, {
@@ -226,7 +231,7 @@ it("works with Helm 3, a repository, and Rancher's own Secrets, as bringUp's las
   });
   const cluster = { kubeconfig: stack.kubeconfigOf('admin') };
   const karpenter = karpenterInput(stack, {
-    chart: { repository: `http://127.0.0.1:${repository.address().port}`, name: 'karpenter', version: '0.1.0' },
+    chart: { repository: repository.url, name: 'karpenter', version: '0.1.0' },
     join: { rancher: { cluster, name: 'gpu' } },
   });
   const worker = await stack.startWorker({
@@ -291,11 +296,9 @@ it("reads no file of the worker's for the schema of a chart that it fetched", as
   writeFileSync(`${chart}/values.schema.json`, JSON.stringify({ $ref: `file://${refusesAll}` }));
   execFileSync(await findProgram('helm'), ['package', chart], { cwd: chart, stdio: 'pipe' });
   const archive = `${chart}/karpenter-0.1.0.tgz`;
-  const server = createServer((_request, response) => response.end(readFileSync(archive)));
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  const repository = `http://127.0.0.1:${server.address().port}`;
+  const server = await serveFolder(chart);
   expect((await failureOf(await install({ chart: archive }))).message).toContain('neverGiven');
-  expect((await installed({ chart: `${repository}/karpenter-0.1.0.tgz` })).revision).toBe(1);
+  expect((await installed({ chart: `${server.url}/karpenter-0.1.0.tgz` })).revision).toBe(1);
   server.close();
 });
 

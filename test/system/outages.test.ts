@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
-import { Leases, Pods } from '../../src/kube/objects.js';
+import { Pods } from '../../src/kube/objects.js';
 import { startTemporal } from '../../src/local/temporal-server.js';
 import { until } from '../support/processes.js';
 import { answer, isWrite } from '../support/proxy.js';
@@ -90,7 +90,7 @@ it.each(Object.keys(OUTAGES))('a roll-out of a drain, which holds the cluster lo
     (await fleet.result()).succeeded,
     await stack.pods(),
     (await stack.node('a')).spec.unschedulable,
-    await stack.kube.find(Leases, { namespace: 'kube-system', name: 'slipway' }),
+    await stack.lock(),
   ]).toEqual([1, [], true, undefined]);
 });
 

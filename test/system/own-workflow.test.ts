@@ -1,6 +1,5 @@
 import { expect, it } from 'vitest';
 import { CephBlockPools, CephClusters } from '../../src/activities/storage/rook.js';
-import { Leases } from '../../src/kube/objects.js';
 import { asOwnWorkflow } from '../support/own-worker.js';
 import { addDaemon, addPools, installRook, putRook, replicated, ROOK, specOf } from '../support/rook.js';
 import { useStack } from '../support/use-stack.js';
@@ -35,7 +34,7 @@ it('calls the storage activities that need no toolbox, and none leaves the clust
     };
     for (const [name, input] of Object.entries(steps)) {
       await call(name, input);
-      expect(await stack.kube.find(Leases, { namespace: 'kube-system', name: 'slipway' }), name).toBeUndefined();
+      expect(await stack.lock(), name).toBeUndefined();
     }
     await call('reconcileMonCount', { osdHosts: 1 });
   });

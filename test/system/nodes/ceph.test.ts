@@ -1,6 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/storage/rook.js';
-import { Deployments, Leases, nameOf, Nodes } from '../../../src/kube/objects.js';
+import { Deployments, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { recordHistory } from '../../support/histories.js';
 import { asOwnWorkflow } from '../../support/own-worker.js';
 import { until } from '../../support/processes.js';
@@ -246,9 +246,6 @@ describe('purgeNode', () => {
       [expect.stringContaining('acceptDataLoss')],
       ['a-example', 'b-example'],
     ]);
-    expect([
-      await stack.kube.find(Leases, { namespace: 'kube-system', name: 'slipway' }),
-      (await stack.kube.list({ kind: Nodes })).length,
-    ]).toEqual([undefined, 3]);
+    expect([await stack.lock(), (await stack.kube.list({ kind: Nodes })).length]).toEqual([undefined, 3]);
   });
 });

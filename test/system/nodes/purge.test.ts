@@ -184,9 +184,7 @@ it('removes a dead member, with the worker killed after each write', async () =>
     undefined,
     expect.objectContaining({ created: 1, deleted: 2 }),
   ]);
-  expect(stack.proxy.writes({ conflicts: false }).filter((write) => /^EXEC|^DELETE.*nodes/.test(write))).toHaveLength(
-    2,
-  );
+  expect(stack.proxy.writes().filter((write) => /^EXEC|^DELETE.*nodes/.test(write))).toHaveLength(2);
 
   const file = nodes[snapshot.node].path(snapshot.path);
   expect([createHash('sha256').update(readFileSync(file)).digest('hex'), statSync(file).mode & 0o777]).toEqual([
