@@ -1,4 +1,6 @@
 import { readdirSync } from 'node:fs';
+import { dirname, relative, resolve, sep } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import ts from 'typescript-eslint';
@@ -20,27 +22,8 @@ const LAYERS = {
   cli: ['common', 'client', 'worker', 'embedded', 'demo', 'credentials', 'connection', 'programs'],
 };
 
-/** The areas that an area may import, each through its index.ts. An area names only earlier ones, so there is no cycle. */
-const AREA_IMPORTS = {
-  gpu: [],
-  storage: [],
-  nodes: ['gpu'],
-  upkeep: ['gpu'],
-  purge: ['nodes', 'storage'],
-  maintenance: ['gpu', 'nodes', 'storage', 'purge'],
-  certs: ['purge'],
-  repair: ['gpu', 'maintenance'],
-  status: ['gpu', 'certs'],
-};
-
-for (const [position, imports] of Object.values(AREA_IMPORTS).entries()) {
-  const earlier = Object.keys(AREA_IMPORTS).slice(0, position);
-  if (!imports.every((area) => earlier.includes(area))) throw new Error('An area may import only earlier areas');
-}
-
-const AREAS = readdirSync(new URL('src/activities', import.meta.url)).filter(
-  (name) => !/^(runtime|ops|index\.ts)$/.test(name),
-);
+const ACTIVITIES = fileURLToPath(new URL('src/activities', import.meta.url));
+const AREAS = readdirSync(ACTIVITIES).filter((name) => !/^(runtime|ops|cluster|index\.ts)$/.test(name));
 const UP = '^(\\./|(\\.\\./)+)';
 
 function layerPatterns(layer) {
@@ -62,27 +45,32 @@ function layerPatterns(layer) {
   return patterns;
 }
 
-const noAreas = (folder) => ({ regex: `${UP}(${AREAS.join('|')})/`, message: `${folder}/ may not import an area.` });
+/** What each folder of activities/ may not import. An area may import all three, and no other area. */
+const SHARED = { runtime: ['ops', 'cluster', ...AREAS], ops: ['cluster', ...AREAS], cluster: AREAS };
 
-function areaPatterns(area) {
-  const others = AREAS.filter((other) => other !== area).map((other) => ({
-    regex: `^(\\.\\./)+${other}/${AREA_IMPORTS[area]?.includes(other) ? '(?!index\\.js$)' : ''}`,
-    message: `An area imports another only through its index.ts, and only as AREA_IMPORTS declares.`,
-  }));
-  const writing = {
-    regex: '/kube/(access|connection|exec|session|transport|writer)\\.js$',
-    allowTypeImports: true,
-    message: 'An area reads through attempt.kube, and writes through attempt.writer.',
-  };
-  return [...others, writing];
-}
+/** An import is judged by the file that it reaches, since cluster/nodes/ and the area nodes/ have one name. */
+const importsGoOneWay = {
+  create(context) {
+    const folderOf = (path) => relative(ACTIVITIES, path).split(sep)[0];
+    const own = folderOf(context.filename);
+    const forbidden = [...(SHARED[own] ?? AREAS.filter((area) => area !== own)), 'index.js'];
+    function check({ source }) {
+      const other = source?.value?.startsWith('.') && folderOf(resolve(dirname(context.filename), source.value));
+      if (forbidden.includes(other)) context.report({ node: source, message: `${own}/ may not import ${other}.` });
+    }
+    return { 'ImportDeclaration, ImportExpression, ExportNamedDeclaration, ExportAllDeclaration': check };
+  },
+};
+
+const NO_DIRECT_WRITES = {
+  regex: '/kube/(access|connection|exec|session|transport|writer)\\.js$',
+  allowTypeImports: true,
+  message: 'An area reads through attempt.kube, and writes through attempt.writer.',
+};
 
 function restrictImports(files, patterns) {
   return { files, rules: { '@typescript-eslint/no-restricted-imports': ['error', { patterns }] } };
 }
-
-const withinActivities = (folder, patterns) =>
-  restrictImports([`src/activities/${folder}/**/*.ts`], [...layerPatterns('activities'), ...patterns]);
 
 /** A spread of a literal only saves lines, and turns off the check for excess properties. */
 const NO_LITERAL_SPREAD = {
@@ -122,6 +110,7 @@ const noModuleState = {
 
 export default defineConfig(
   { ignores: ['dist', 'test-results'] },
+  { plugins: { slipway: { rules: { 'no-module-state': noModuleState, 'imports-go-one-way': importsGoOneWay } } } },
   js.configs.recommended,
   ts.configs.recommended,
   {
@@ -144,7 +133,6 @@ export default defineConfig(
   { files: ['test/**', 'bench/**'], rules: { '@typescript-eslint/no-redeclare': 'error' } },
   {
     files: ['src/workflows/**/*.ts', 'src/contracts/**/*.ts'],
-    plugins: { slipway: { rules: { 'no-module-state': noModuleState } } },
     rules: { 'slipway/no-module-state': 'error' },
   },
   Object.keys(LAYERS).map((layer) =>
@@ -154,10 +142,9 @@ export default defineConfig(
     ['src/workflows/engine/*.ts'],
     [...layerPatterns('workflows'), { regex: '^\\.\\./[^./]', message: 'The engine may not import a runbook.' }],
   ),
-  withinActivities('runtime', [
-    noAreas('runtime'),
-    { regex: '^\\.\\./ops/', message: 'runtime/ may not import ops/.' },
-  ]),
-  withinActivities('ops', [noAreas('ops')]),
-  AREAS.map((area) => withinActivities(area, areaPatterns(area))),
+  { files: ['src/activities/*/**/*.ts'], rules: { 'slipway/imports-go-one-way': 'error' } },
+  restrictImports(
+    [...AREAS, 'cluster'].map((folder) => `src/activities/${folder}/**/*.ts`),
+    [...layerPatterns('activities'), NO_DIRECT_WRITES],
+  ),
 );

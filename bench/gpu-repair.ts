@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
-import { KUBELET_TURN_MS } from '../src/activities/gpu/index.js';
+import { KUBELET_TURN_MS } from '../src/activities/cluster/gpus/inventory.js';
 import { Nodes } from '../src/kube/objects.js';
 import { foreignPlugin } from '../test/support/plugins.js';
 import { until } from '../test/support/processes.js';

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Services } from '../src/activities/gpu/stack/components.js';
+import { Services } from '../src/activities/cluster/gpus/stack/components.js';
 import { Budgets, DaemonSets } from '../src/kube/objects.js';
 import { until } from '../test/support/processes.js';
 import { writeTo } from '../test/support/proxy.js';
 import { GPU_LABEL, says } from '../test/support/stack.js';
 import { addWorkload, podsOn, ReplicaSets, setBudget } from '../test/support/workloads.js';
-import { entrants, shell } from './peers.js';
 import { median, repeat, timed } from './measure.js';
+import { entrants, shell } from './peers.js';
 
 export async function drain(stack, report) {
   await stack.startWorker();

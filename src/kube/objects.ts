@@ -129,3 +129,20 @@ export function isPodRunning(pod: Pod): boolean {
   const containers = pod.status?.containerStatuses ?? [];
   return !pod.metadata.deletionTimestamp && containers.length > 0 && containers.every(({ state }) => state?.running);
 }
+
+export function byName<T extends KubeObject>(objects: readonly T[]): T[] {
+  return objects.toSorted((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
+}
+
+export function isLinux({ metadata }: Node): boolean {
+  return (metadata.labels?.['kubernetes.io/os'] ?? 'linux') === 'linux';
+}
+
+/** Whether its kubelet reports at all. One that is not Ready can still run a pod on the host's network. */
+export function isReporting({ status }: Node): boolean {
+  return (
+    status?.conditions?.some(({ type, status }) => type === 'Ready' && ['True', 'False'].includes(status)) ?? false
+  );
+}
+
+export const isCordoned = ({ spec }: Node) => spec?.unschedulable ?? false;

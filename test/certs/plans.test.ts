@@ -8,7 +8,7 @@ import { parse, stringify } from 'yaml';
 import { LEAVES, parseHostPki } from '../../src/activities/certs/host-pki.js';
 import { issueLeaf, throwawayIssuer } from '../../src/activities/certs/issue.js';
 import { planRenewal } from '../../src/activities/certs/renewal-plan.js';
-import { readCertificates } from '../../src/activities/certs/x509.js';
+import { readCertificates } from '../../src/activities/cluster/control-plane/x509.js';
 import { ROOT } from '../support/processes.js';
 
 const { cert } = await issueLeaf(await throwawayIssuer('ca'), 'leaf', ['leaf']);

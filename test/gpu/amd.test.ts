@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { DeviceConfigs } from '../../src/activities/gpu/vendors/amd.js';
+import { DeviceConfigs } from '../../src/activities/cluster/gpus/vendors/amd.js';
 import { installKind } from '../support/crds.js';
 import { foreignPlugin } from '../support/plugins.js';
 import { AMD_LABEL, blocked, GPU_LABEL } from '../support/stack.js';

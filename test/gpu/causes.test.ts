@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
-import { CAUSES } from '../../src/activities/gpu/diagnose/causes.js';
-import { diagnose } from '../../src/activities/gpu/diagnose/diagnose.js';
-import { toFindings } from '../../src/activities/gpu/diagnose/findings.js';
+import { CAUSES } from '../../src/activities/cluster/gpus/diagnose/causes.js';
+import { diagnose } from '../../src/activities/cluster/gpus/diagnose/diagnose.js';
+import { toFindings } from '../../src/activities/cluster/gpus/diagnose/findings.js';
 import { testOutcomeOf } from '../../src/activities/gpu/verify/verify-pod.js';
 import { runPlugin } from '../../src/demo/simulated-plugin.js';
 import { foreignPlugin } from '../support/plugins.js';

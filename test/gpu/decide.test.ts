@@ -1,9 +1,9 @@
 import { describe, expect, it } from 'vitest';
-import { KUBELET_TURN_MS } from '../../src/activities/gpu/inventory.js';
+import { KUBELET_TURN_MS } from '../../src/activities/cluster/gpus/inventory.js';
+import { sharingOf } from '../../src/activities/cluster/gpus/sharing.js';
 import { decideGpus } from '../../src/activities/gpu/plugin/decide.js';
 import { pluginDaemonSet } from '../../src/activities/gpu/plugin/manifest.js';
 import { CONFIRM_MS } from '../../src/activities/gpu/plugin/verdict.js';
-import { sharingOf } from '../../src/activities/gpu/sharing.js';
 import { nodeMark } from '../../src/activities/ops/node-by-node.js';
 import { Held } from '../../src/activities/runtime/held.js';
 import { aNode, aPod, CREATING, namesOf, NO_IMAGE, NOW, stored } from '../support/objects.js';

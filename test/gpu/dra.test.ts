@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { indexDra } from '../../src/activities/gpu/dra.js';
+import { indexDra } from '../../src/activities/cluster/gpus/dra.js';
 import {
   exclusionsOf,
   planExclusions,

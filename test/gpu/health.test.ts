@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { judgeHealth } from '../../src/activities/gpu/health/faults.js';
-import { describeMetrics } from '../../src/activities/gpu/health/metrics.js';
-import { repairRecord } from '../../src/activities/gpu/index.js';
+import { judgeHealth } from '../../src/activities/cluster/gpus/health/faults.js';
+import { describeMetrics } from '../../src/activities/cluster/gpus/health/metrics.js';
+import { repairRecord } from '../../src/activities/cluster/gpus/health/repair-record.js';
 import { judgeDcgm } from '../../src/activities/gpu/verify/dcgm.js';
 import { planRepair } from '../../src/activities/repair/plan.js';
 import { resolveMaxFaulty } from '../../src/contracts/repair.js';

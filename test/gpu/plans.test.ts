@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
+import { NVIDIA } from '../../src/activities/cluster/gpus/vendors/index.js';
 import { pluginDaemonSet } from '../../src/activities/gpu/plugin/manifest.js';
 import { servedGpus } from '../../src/activities/gpu/plugin/served-gpus.js';
 import { planUpgrade } from '../../src/activities/gpu/plugin/upgrade-plan.js';
-import { NVIDIA } from '../../src/activities/gpu/vendors/index.js';
 import { ChangeLog } from '../../src/activities/runtime/change-log.js';
 import { canonical } from '../../src/contracts/text.js';
 

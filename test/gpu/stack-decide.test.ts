@@ -1,5 +1,10 @@
 import { describe, expect, it } from 'vitest';
-import { keyOfPart, objectQueries, TOOLKIT_LABEL, UNSETTLED } from '../../src/activities/gpu/stack/components.js';
+import {
+  keyOfPart,
+  objectQueries,
+  TOOLKIT_LABEL,
+  UNSETTLED,
+} from '../../src/activities/cluster/gpus/stack/components.js';
 import { decideStack } from '../../src/activities/gpu/stack/decide.js';
 import { stackParts } from '../../src/activities/gpu/stack/manifests.js';
 import { decidePlacement, fingerprintOf } from '../../src/activities/gpu/stack/placement.js';

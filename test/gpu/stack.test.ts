@@ -1,6 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
-import { Modules, NodeModulesConfigs, ServiceMonitors, Services } from '../../src/activities/gpu/stack/components.js';
+import {
+  Modules,
+  NodeModulesConfigs,
+  ServiceMonitors,
+  Services,
+} from '../../src/activities/cluster/gpus/stack/components.js';
 import { ConfigMaps, DaemonSets, defineKind, Events, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { foreignPlugin, HELM } from '../support/plugins.js';

@@ -1,6 +1,6 @@
 import { expect, it } from 'vitest';
-import { concludeDrain, decideDrain, versionsOf } from '../../src/activities/nodes/drain-decide.js';
-import { findNewest } from '../../src/activities/nodes/latecomers.js';
+import { concludeDrain, decideDrain, versionsOf } from '../../src/activities/cluster/workloads/drain-decide.js';
+import { findNewest } from '../../src/activities/cluster/workloads/latecomers.js';
 import { nodeMark } from '../../src/activities/ops/node-by-node.js';
 import { TASK_LABEL } from '../../src/activities/ops/writer.js';
 import { aNode, aPod, namesOf, NOW, secondsAgo } from '../support/objects.js';

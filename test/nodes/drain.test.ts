@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { Attachments } from '../../src/activities/nodes/volumes.js';
+import { Attachments } from '../../src/activities/cluster/workloads/volumes.js';
 import { digest } from '../../src/common/digest.js';
 import { Budgets, Pods } from '../../src/kube/objects.js';
 import { fetchProgram } from '../../src/programs/find.js';

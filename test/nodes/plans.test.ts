@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { planTaints } from '../../src/activities/ops/taint-plan.js';
+import { planTaints } from '../../src/activities/cluster/nodes/taint-plan.js';
 
 it('a taint plan changes only what it names, and needs no second pass', () => {
   const taint = fc.record({

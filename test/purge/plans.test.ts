@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { parseMembers } from '../../src/activities/purge/etcd.js';
-import { findMember, guardQuorum } from '../../src/activities/purge/guards.js';
+import { findMember, parseMembers } from '../../src/activities/cluster/control-plane/etcd.js';
+import { guardQuorum } from '../../src/activities/purge/guards.js';
 it('member ids keep all 64 bits', () => {
   fc.assert(
     fc.property(

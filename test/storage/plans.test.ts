@@ -1,9 +1,14 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { parseCephJson } from '../../src/activities/storage/ceph.js';
+import { parseCephJson } from '../../src/activities/cluster/ceph/ceph.js';
+import {
+  hopelessGroups,
+  placesIn,
+  unsettledGroups,
+  whyNeverSafe,
+} from '../../src/activities/cluster/ceph/osd-safety.js';
+import { findOsds, pinnedHost, readRookHostnames } from '../../src/activities/cluster/ceph/osd-survey.js';
 import { judgeFilesystem } from '../../src/activities/storage/filesystem.js';
-import { hopelessGroups, placesIn, unsettledGroups, whyNeverSafe } from '../../src/activities/storage/osd-safety.js';
-import { findOsds, pinnedHost, readRookHostnames } from '../../src/activities/storage/osd-survey.js';
 import { planReplication } from '../../src/activities/storage/replication.js';
 import { countOsdHosts, planStorageNodes } from '../../src/activities/storage/storage-nodes.js';
 

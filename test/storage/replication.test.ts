@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { CephBlockPools, CephFilesystems, CephObjectStores } from '../../src/activities/storage/rook.js';
+import { CephBlockPools, CephFilesystems, CephObjectStores } from '../../src/activities/cluster/ceph/rook.js';
 import { before, writeTo } from '../support/proxy.js';
 import { addDaemon, addPools, installRook, putRook, replicated, ROOK, ROOK_KINDS, specOf } from '../support/rook.js';
 import { useStack } from '../support/use-stack.js';

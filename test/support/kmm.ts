@@ -1,7 +1,7 @@
 // Stands in for Kernel Module Management, as of its commit de3f8c9: prepareNodeSchedulingData, the version label's
 // action table, and UpdateNodeLabels. A node's driver is its machine's, and a device plugin holds it open.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Modules } from '../../src/activities/gpu/stack/components.js';
+import { Modules } from '../../src/activities/cluster/gpus/stack/components.js';
 import { parseSelector, satisfies } from '../../src/contracts/selectors.js';
 import { Nodes, Pods } from '../../src/kube/objects.js';
 import { untoleratedTaints } from '../../src/kube/scheduling.js';

@@ -1,4 +1,9 @@
-import { CephBlockPools, CephClusters, CephFilesystems, CephObjectStores } from '../../src/activities/storage/rook.js';
+import {
+  CephBlockPools,
+  CephClusters,
+  CephFilesystems,
+  CephObjectStores,
+} from '../../src/activities/cluster/ceph/rook.js';
 import { installKind } from './crds.js';
 import { BUSYBOX, IDLE } from './real-node/images.js';
 

@@ -3,7 +3,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { ApplicationFailure, Client, Connection } from '@temporalio/client';
-import { RoleBindings, Roles, ServiceAccounts, Services } from '../../src/activities/gpu/stack/components.js';
+import { RoleBindings, Roles, ServiceAccounts, Services } from '../../src/activities/cluster/gpus/stack/components.js';
 import { ClusterRoleBindings, ClusterRoles } from '../../src/activities/gpu/stack/node-access.js';
 import { rbacObjects } from '../../src/cli/rbac.js';
 import { Slipway } from '../../src/client.js';

@@ -1,6 +1,6 @@
 // Who else may serve the GPUs. Some cases wait for a kubelet's turn, to tell a provider from a stale count.
 import { expect, it } from 'vitest';
-import { ClusterPolicies } from '../../src/activities/gpu/vendors/nvidia.js';
+import { ClusterPolicies } from '../../src/activities/cluster/gpus/vendors/nvidia.js';
 import { installKind } from '../support/crds.js';
 import { foreignPlugin } from '../support/plugins.js';
 import { blocked, GPU_LABEL } from '../support/stack.js';

@@ -6,17 +6,24 @@ import { ROOT } from '../support/processes.js';
 const eslint = new ESLint({ cwd: ROOT, overrideConfig: ts.configs.disableTypeChecked });
 const importing = (path) => `export { thing } from '${path}';\n`;
 const [IMPORTS, STATE] = ['@typescript-eslint/no-restricted-imports', 'slipway/no-module-state'];
+const ONE_WAY = 'slipway/imports-go-one-way';
 
 it.each([
-  ['activities/nodes/new.ts', importing('../gpu/index.js'), []],
+  ['activities/nodes/new.ts', importing('../cluster/gpus/census.js'), []],
   ['activities/nodes/new.ts', importing('../ops/lock.js'), []],
-  ['activities/nodes/new.ts', importing('../gpu/inventory.js'), [IMPORTS]],
-  ['activities/gpu/stack/new.ts', importing('../../nodes/index.js'), [IMPORTS]],
+  ['activities/cluster/workloads/new.ts', importing('../nodes/claims.js'), []],
+  ['activities/nodes/new.ts', importing('../gpu/index.js'), [ONE_WAY]],
+  ['activities/nodes/new.ts', importing('../index.js'), [ONE_WAY]],
+  ['activities/nodes/new.ts', "export const load = () => import('../gpu/index.js');", [ONE_WAY]],
+  ['activities/gpu/stack/new.ts', importing('../../nodes/index.js'), [ONE_WAY]],
+  ['activities/cluster/workloads/new.ts', importing('../../nodes/drain.js'), [ONE_WAY]],
+  ['activities/ops/new.ts', importing('../cluster/nodes/claims.js'), [ONE_WAY]],
+  ['activities/cluster/nodes/new.ts', importing('../../../kube/writer.js'), [IMPORTS]],
   ['activities/certs/new.ts', importing('../../kube/writer.js'), [IMPORTS]],
   ['activities/certs/new.ts', importing('../../kube/access.js'), [IMPORTS]],
   ['activities/certs/new.ts', importing('@kubernetes/client-node'), [IMPORTS]],
-  ['activities/ops/new.ts', importing('../gpu/index.js'), [IMPORTS]],
-  ['activities/runtime/new.ts', importing('../ops/writer.js'), [IMPORTS]],
+  ['activities/ops/new.ts', importing('../gpu/index.js'), [ONE_WAY]],
+  ['activities/runtime/new.ts', importing('../ops/writer.js'), [ONE_WAY]],
   ['workflows/engine/new.ts', importing('../nodes.js'), [IMPORTS]],
   ['workflows/new.ts', importing('../kube/objects.js'), [IMPORTS]],
   ['cli/new.ts', importing('../kube/objects.js'), [IMPORTS]],

@@ -1,6 +1,6 @@
 // Maintenances that take longer: GPUs, drivers, other runs, resets and long histories.
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
-import { Modules } from '../../src/activities/gpu/stack/components.js';
+import { Modules } from '../../src/activities/cluster/gpus/stack/components.js';
 import { createActivities } from '../../src/activities/index.js';
 import { Budgets, nameOf, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';

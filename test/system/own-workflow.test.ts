@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { CephBlockPools, CephClusters } from '../../src/activities/storage/rook.js';
+import { CephBlockPools, CephClusters } from '../../src/activities/cluster/ceph/rook.js';
 import { asOwnWorkflow } from '../support/own-worker.js';
 import { addDaemon, addPools, installRook, putRook, replicated, ROOK, specOf } from '../support/rook.js';
 import { useStack } from '../support/use-stack.js';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
-import { KUBELET_TURN_MS } from '../../src/activities/gpu/index.js';
+import { KUBELET_TURN_MS } from '../../src/activities/cluster/gpus/inventory.js';
 import { nameOf, Nodes, Pods } from '../../src/kube/objects.js';
 import { dcgmReport } from '../support/dcgm.js';
 import { recordHistory } from '../support/histories.js';

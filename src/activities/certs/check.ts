@@ -1,15 +1,15 @@
 import type { CertificateRow } from '../../contracts/certs.js';
 import { few, plural } from '../../contracts/text.js';
 import { type Address, nameOf, Secrets } from '../../kube/objects.js';
+import { apiRows, caRow } from '../cluster/control-plane/certificate-rows.js';
+import { toRow } from '../cluster/control-plane/x509.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { apiRows, caRow } from './api-rows.js';
 import { contourRows } from './contour.js';
 import { CAS, findControlPlane, LEAVES, readHostPki } from './host-pki.js';
 import { isKurlsOwn } from './kurl-proxy.js';
 import { findRancherCluster, RANCHER_CAS, type RancherCluster, readAllNodes } from './rancher-pki.js';
 import { certificatesIn, secretRow } from './secrets.js';
 import { type CheckInput, checkInput, NotRotatable } from './target.js';
-import { toRow } from './x509.js';
 
 const MOST_ROWS = 500;
 

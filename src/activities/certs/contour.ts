@@ -2,8 +2,9 @@ import type { CertificateRow } from '../../contracts/certs.js';
 import type { Change } from '../../contracts/report.js';
 import { nameOf, type Secret, Secrets } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
+import { hasKey, isDue, isSignedBy, toRow } from '../cluster/control-plane/x509.js';
+import { roll, type Workload } from '../cluster/workloads/controllers.js';
 import { readUnderLock } from '../ops/lock.js';
-import { roll, type Workload } from '../ops/workloads.js';
 import { subjectOf } from '../runtime/change-log.js';
 import {
   CERTIFICATE_MARK,
@@ -17,7 +18,6 @@ import {
   wouldWrite,
 } from './secrets.js';
 import { defineRotation, ROTATION_WORK } from './target.js';
-import { hasKey, isDue, isSignedBy, toRow } from './x509.js';
 
 /** On the Secrets from a rotation's first write to its last, so that any later run finishes it. */
 const UNFINISHED = 'slipway.dev/rotating';

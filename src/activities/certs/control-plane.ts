@@ -6,20 +6,20 @@ import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { ConfigMaps, isPodReady, nameOf, type Node } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
+import { apiRows } from '../cluster/control-plane/certificate-rows.js';
+import { certificateLifetime, KUBEADM_CONFIG } from '../cluster/control-plane/kubeadm-config.js';
+import { expiryOf, isDue, requireFresh } from '../cluster/control-plane/x509.js';
 import type { Attempt } from '../ops/activity.js';
 import { checkHostTask, runHostTask } from '../ops/host-task.js';
-import { certificateLifetime, KUBEADM_CONFIG } from '../ops/kubeadm-config.js';
 import { readUnderLock } from '../ops/lock.js';
 import { forEachHost } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
-import { apiRows } from './api-rows.js';
 import { awaitComponents, COMPONENTS } from './components.js';
 import { CAS, findControlPlane, type HostPki, KUBERNETES_DIR, readHostPki } from './host-pki.js';
 import { findRancherCluster } from './rancher-pki.js';
 import { renewByRestart } from './rancher-renewal.js';
 import { hasWork, planRenewal, renewal, type Renewal } from './renewal-plan.js';
 import { defineRotation, NotRotatable, type RotateInput, ROTATION_WORK, warnOfDue } from './target.js';
-import { expiryOf, isDue, requireFresh } from './x509.js';
 
 const nodeProgress = z.object({
   plan: renewal.optional(),

@@ -1,15 +1,13 @@
 import type { X509Certificate } from 'node:crypto';
 import { Failure } from '../../contracts/failures.js';
 import { few } from '../../contracts/text.js';
-import { ConfigMaps, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { byName, ConfigMaps, isReporting, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { KUBEADM_CONFIG } from '../cluster/control-plane/kubeadm-config.js';
+import { readCertificates } from '../cluster/control-plane/x509.js';
+import { isControlPlane, rancherProduct } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
-import { byName } from '../ops/choose-nodes.js';
 import { withHostShell } from '../ops/host-shell.js';
-import { KUBEADM_CONFIG } from '../ops/kubeadm-config.js';
-import { isReporting } from '../ops/node-liveness.js';
-import { isControlPlane, rancherProduct } from '../ops/node-roles.js';
 import { type CheckInput, NotRotatable } from './target.js';
-import { readCertificates } from './x509.js';
 
 export const KUBERNETES_DIR = '/etc/kubernetes';
 

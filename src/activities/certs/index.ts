@@ -5,6 +5,3 @@ export { updateKubeletClientCert } from './kubelet-client.js';
 export { rotateKurlProxyCert } from './kurl-proxy.js';
 export { rotateRegistryCert } from './registry.js';
 export { checkRotateCertsDue, stampCertRotation } from './stamp.js';
-
-// For other areas.
-export { apiRows } from './api-rows.js';

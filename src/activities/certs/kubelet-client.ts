@@ -1,5 +1,6 @@
 import { Failure } from '../../contracts/failures.js';
 import { nameOf, Secrets } from '../../kube/objects.js';
+import { hasKey, readCertificates } from '../cluster/control-plane/x509.js';
 import type { Attempt } from '../ops/activity.js';
 import { withHostShell } from '../ops/host-shell.js';
 import { readUnderLock } from '../ops/lock.js';
@@ -7,7 +8,6 @@ import { subjectOf } from '../runtime/change-log.js';
 import { findControlPlane } from './host-pki.js';
 import { requireSecret, textIn, toData, wouldWrite } from './secrets.js';
 import { defineRotation, type RotateInput, ROTATION_WORK } from './target.js';
-import { hasKey, readCertificates } from './x509.js';
 
 const READ = new URL('read-kubelet-client.sh', import.meta.url);
 

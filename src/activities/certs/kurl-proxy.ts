@@ -1,10 +1,10 @@
 import type { X509Certificate } from 'node:crypto';
 import { type Secret, Secrets } from '../../kube/objects.js';
+import { commonName, expiryOf, isDue } from '../cluster/control-plane/x509.js';
 import { readUnderLock } from '../ops/lock.js';
 import { subjectOf } from '../runtime/change-log.js';
 import { certificatesIn, isAskedFor, requireSecret, textIn, toData, wouldWrite } from './secrets.js';
 import { defineRotation, ROTATION_WORK, warnOfDue } from './target.js';
-import { commonName, expiryOf, isDue } from './x509.js';
 
 const HOST = 'kotsadm.default.svc.cluster.local';
 const DETAIL = 'a new self-signed certificate and key';

@@ -8,12 +8,11 @@ import { Failure } from '../../contracts/failures.js';
 import { hostPath } from '../../contracts/names.js';
 import { notPermitted } from '../../contracts/permissions.js';
 import { clip, few, groupBy } from '../../contracts/text.js';
-import { nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { byName, isLinux, isReporting, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { mayMaintainNodes } from '../cluster/nodes/liveness.js';
+import { rancherProduct } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
-import { byName } from '../ops/choose-nodes.js';
 import { withHostShell } from '../ops/host-shell.js';
-import { isReporting, mayMaintainNodes } from '../ops/node-liveness.js';
-import { isLinux, rancherProduct } from '../ops/node-roles.js';
 import { parseHostPki } from './host-pki.js';
 import type { CheckInput } from './target.js';
 

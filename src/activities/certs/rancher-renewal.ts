@@ -4,14 +4,15 @@ import { Failure } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { isFinished, nameOf, type Node } from '../../kube/objects.js';
+import { isServer, whyControlPlaneNeeds } from '../cluster/control-plane/stopping.js';
+import { expiryOf, isDue, isSignedBy } from '../cluster/control-plane/x509.js';
+import { awaitSignOfLife } from '../cluster/nodes/liveness.js';
+import { hasRole, isControlPlane } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
 import { type HandOver, handOver, handOverState } from '../ops/hand-over.js';
 import { checkHostTask } from '../ops/host-task.js';
 import { readUnderLock } from '../ops/lock.js';
 import { forEachHost, nodeMark } from '../ops/node-by-node.js';
-import { awaitSignOfLife } from '../ops/node-liveness.js';
-import { hasRole, isControlPlane } from '../ops/node-roles.js';
-import { isServer, whyControlPlaneNeeds } from '../purge/index.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Waiting, waitUntil } from '../runtime/wait.js';
 import {
@@ -26,8 +27,7 @@ import {
   SELF_MADE,
 } from './rancher-pki.js';
 import { awaitStaticPods, readStaticPods } from './static-pods.js';
-import { type RotateInput, ROTATION_WORK, warnOfDue, callForAttention } from './target.js';
-import { expiryOf, isDue, isSignedBy } from './x509.js';
+import { callForAttention, type RotateInput, ROTATION_WORK, warnOfDue } from './target.js';
 
 /** A start renews a certificate with less than this left. Releases since May 2025 take 120 days. */
 const RENEWED_BY_A_START = '90d';

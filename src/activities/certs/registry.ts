@@ -1,10 +1,11 @@
 import type { X509Certificate } from 'node:crypto';
 import { Failure } from '../../contracts/failures.js';
 import { fullName, nameOf, type Secret, Secrets } from '../../kube/objects.js';
+import { expiryOf, isDue, isSignedBy, readCertificates } from '../cluster/control-plane/x509.js';
+import { roll, type Workload } from '../cluster/workloads/controllers.js';
 import type { Attempt } from '../ops/activity.js';
 import { withHostShell } from '../ops/host-shell.js';
 import { readUnderLock } from '../ops/lock.js';
-import { roll, type Workload } from '../ops/workloads.js';
 import { subjectOf } from '../runtime/change-log.js';
 import { externalCa, findControlPlane } from './host-pki.js';
 import type { Pair } from './issue.js';
@@ -19,7 +20,6 @@ import {
   wouldWrite,
 } from './secrets.js';
 import { defineRotation, type RotateInput, ROTATION_WORK } from './target.js';
-import { expiryOf, isDue, isSignedBy, readCertificates } from './x509.js';
 
 /** Written together with the certificate, so that no crash can come between the two. */
 const ROLL_OWED = 'slipway.dev/roll-owed';

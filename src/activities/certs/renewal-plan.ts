@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
+import { isDue } from '../cluster/control-plane/x509.js';
 import { externalCa, type HostPki, LEAVES } from './host-pki.js';
-import { isDue } from './x509.js';
 
 export const renewal = z.object({
   files: z.array(z.string()),

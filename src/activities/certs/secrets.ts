@@ -2,11 +2,11 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import type { CertificateRow } from '../../contracts/certs.js';
 import { type Address, fullName, type Secret, Secrets } from '../../kube/objects.js';
+import { readCertificates, toRow } from '../cluster/control-plane/x509.js';
 import type { Attempt } from '../ops/activity.js';
 import { CERT_MANAGER, foreignOwner } from '../ops/ownership.js';
 import { defineState } from '../runtime/saved-state.js';
 import { NotRotatable, type RotateInput } from './target.js';
-import { readCertificates, toRow } from './x509.js';
 
 /** In a pod template: the certificate that its pods must have read. */
 export const CERTIFICATE_MARK = 'slipway.dev/certificate';

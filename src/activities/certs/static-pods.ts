@@ -1,8 +1,8 @@
 // RKE2 replaces etcd and the API server only after its kubelet is back, and only if their files have changed.
 import { few } from '../../contracts/text.js';
 import { isPodReady, nameOf, type Node, type Pod, Pods, uidOf } from '../../kube/objects.js';
+import { isServer } from '../cluster/control-plane/stopping.js';
 import type { Attempt } from '../ops/activity.js';
-import { isServer } from '../purge/index.js';
 import { Held } from '../runtime/held.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
 

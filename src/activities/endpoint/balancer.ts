@@ -5,14 +5,22 @@ import { balancerOptions } from '../../contracts/endpoint.js';
 import { Failure } from '../../contracts/failures.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { clip, few, plural } from '../../contracts/text.js';
-import { isMirrorPod, isPodReady, nameOf, type Node, Nodes, type Pod, Pods } from '../../kube/objects.js';
+import {
+  isLinux,
+  isMirrorPod,
+  isPodReady,
+  isReporting,
+  nameOf,
+  type Node,
+  Nodes,
+  type Pod,
+  Pods,
+} from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask, forgetHostTask, runHostTask } from '../ops/host-task.js';
 import { readUnderLock } from '../ops/lock.js';
 import { forEachHost } from '../ops/node-by-node.js';
-import { isReporting } from '../ops/node-liveness.js';
-import { isLinux } from '../ops/node-roles.js';
 import { isOurs, notOurs } from '../ops/ownership.js';
 import { explainPod } from '../ops/pod-problem.js';
 import { Held } from '../runtime/held.js';

@@ -3,7 +3,7 @@ import { stringify } from 'yaml';
 import { digest } from '../../common/digest.js';
 import { Failure } from '../../contracts/failures.js';
 import { internalAddresses, nameOf, type Node } from '../../kube/objects.js';
-import { isControlPlane } from '../ops/node-roles.js';
+import { isControlPlane } from '../cluster/nodes/roles.js';
 import { OURS } from '../ops/ownership.js';
 
 export const CONFIG_DIR = '/etc/haproxy';

@@ -1,6 +1,6 @@
 import { Failure } from '../../contracts/failures.js';
 import type { Node } from '../../kube/objects.js';
-import { rancherProduct } from '../ops/node-roles.js';
+import { rancherProduct } from '../cluster/nodes/roles.js';
 
 export function refuseRancher(nodes: readonly Node[]): void {
   const product = rancherProduct(nodes);

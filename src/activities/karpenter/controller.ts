@@ -4,10 +4,10 @@ import { Failure } from '../../contracts/failures.js';
 import { RELEASE } from '../../contracts/karpenter.js';
 import { few } from '../../contracts/text.js';
 import { type Deployment, Deployments, Events, isPodReady, nameOf, Pods } from '../../kube/objects.js';
+import { rolloutLag } from '../cluster/workloads/controllers.js';
 import { defineActivity } from '../ops/activity.js';
 import { helmReleaseOf } from '../ops/ownership.js';
 import { describeWithoutOutput, explainPod } from '../ops/pod-problem.js';
-import { rolloutLag } from '../ops/workloads.js';
 import { waitUntil } from '../runtime/wait.js';
 import { conditionOf, Definitions, findNodeClassKind, NODE_CLASS, NodePools } from './kinds.js';
 

@@ -5,8 +5,10 @@ import { Failure } from '../../contracts/failures.js';
 import type { InstallOptions, Join } from '../../contracts/karpenter.js';
 import { decodeText } from '../../credentials/documents.js';
 import {
+  byName,
   fullName,
   internalAddresses,
+  isLinux,
   isNodeReady,
   nameOf,
   type Node,
@@ -14,10 +16,9 @@ import {
   Secrets,
 } from '../../kube/objects.js';
 import { bareHost } from '../../kube/proxy.js';
+import { hasRole, isControlPlane } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
-import { byName } from '../ops/choose-nodes.js';
 import { withHostShell } from '../ops/host-shell.js';
-import { hasRole, isControlPlane, isLinux } from '../ops/node-roles.js';
 import { isKarpenterNode } from './kinds.js';
 import { mergeRke2Config, textSetting } from './rke2-config.js';
 

@@ -2,18 +2,24 @@ import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
 import type { NodeAction, UserTask } from '../../contracts/maintenance.js';
 import type { Change } from '../../contracts/report.js';
-import { isNodeReady, type Node, Nodes } from '../../kube/objects.js';
-import { lacksDriver, loadDriver as loadStackDriver } from '../gpu/index.js';
+import { isNodeReady, isReporting, type Node, Nodes } from '../../kube/objects.js';
+import { lacksDriver } from '../cluster/gpus/stack/driver-need.js';
+import { keepLock, requireReadyForAction } from '../cluster/nodes/action-guards.js';
+import { whyUnproved } from '../cluster/nodes/maintenance-record.js';
+import {
+  amendRecord,
+  isDoneBy,
+  ownRecordOf,
+  requireNode,
+  stepInput,
+  type StepInput,
+} from '../cluster/nodes/maintenance-step.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { handOver } from '../ops/hand-over.js';
 import type { HostAccess, HostCommand } from '../ops/host-pod.js';
 import { probeHost, runHostTask } from '../ops/host-task.js';
 import { release } from '../ops/lock.js';
-import { whyUnproved } from '../ops/maintenance-record.js';
-import { isReporting } from '../ops/node-liveness.js';
 import type { Blocker } from '../runtime/progress.js';
-import { keepLock, requireReadyForAction } from './guards.js';
-import { amendRecord, isDoneBy, ownRecordOf, requireNode, stepInput, type StepInput } from './record.js';
 
 type Task = HostAccess & HostCommand;
 
@@ -116,15 +122,6 @@ export const reboot = defineActivity(stepInput, async (attempt, input) => {
   };
   await attempt.writer.perform(changeOf(name, { reboot: {} }), (client) => handOver(attempt, client, task, hostTask));
   return { summary: `${name} has a new boot id, and is Ready` };
-});
-
-export const loadDriver = defineActivity(stepInput, async (attempt, input) => {
-  const { node, action } = input;
-  await keepLock(attempt, input);
-  const driverOf = action.driver?.stack ?? '';
-  await amendRecord(attempt, await requireNode(attempt, node), { hasBegun: true, driverOf });
-  const version = await loadStackDriver(attempt, driverOf, node, () => requireReadyForAction(attempt, input));
-  return { summary: `KMM has loaded the driver ${version} on ${node}` };
 });
 
 /** Each action checks again. This step is where a wait for that happens, since a cancel can still end it. */

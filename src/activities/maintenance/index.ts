@@ -1,13 +1,9 @@
 import type { TimeWindow } from '../../contracts/window.js';
 import { readWindow } from '../ops/window.js';
 
-export { checkNeed, checkNode, handOverNode, loadDriver, reboot, runTask } from './actions.js';
+export { checkNeed, checkNode, handOverNode, reboot, runTask } from './actions.js';
 export { giveUpNode, proveNode, reopenNode } from './reopen.js';
 export { awaitIdleNodes, surveyNodes } from './survey.js';
 export { awaitJobs, emptyNode, takeNode } from './take.js';
 
 export const readWindowAt = (window: TimeWindow, now: number) => Promise.resolve(readWindow(window, now));
-
-// For other areas.
-export { describeOtherTool } from './jobs.js';
-export { amendRecord, ownRecordOf, requireNode, stepInput, type StepInput, stepOptions, uncordoned } from './record.js';

@@ -5,21 +5,14 @@ import { toMs } from '../../contracts/duration.js';
 import { type NodeRow, nodeRunOptions } from '../../contracts/maintenance.js';
 import { few, plural } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
-import { nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
-import { takeCensus } from '../gpu/index.js';
-import { emptyClaimedNode, podsOn, surveyDrain } from '../nodes/index.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
-import { nodeQuery } from '../ops/choose-nodes.js';
-import { readUnderLock, release, tryAcquire } from '../ops/lock.js';
-import { maintenanceRecord } from '../ops/maintenance-record.js';
-import { isHeldBy, NodeClaims, reasonOfClaim } from '../ops/node-claims.js';
-import { isReporting } from '../ops/node-liveness.js';
-import { isServer } from '../purge/index.js';
-import { defineState } from '../runtime/saved-state.js';
-import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { readCephDaemons } from '../storage/index.js';
-import { mayNotStop, whyNeeded } from './guards.js';
-import { describeJobs, describeOtherTool, jobTest } from './jobs.js';
+import { isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
+import { readCephDaemons } from '../cluster/ceph/stopping.js';
+import { isServer } from '../cluster/control-plane/stopping.js';
+import { takeCensus } from '../cluster/gpus/census.js';
+import { mayNotStop, whyNeeded } from '../cluster/nodes/action-guards.js';
+import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { isHeldBy, NodeClaims, reasonOfClaim } from '../cluster/nodes/claims.js';
+import { maintenanceRecord } from '../cluster/nodes/maintenance-record.js';
 import {
   claimNode,
   drainRulesOf,
@@ -29,7 +22,16 @@ import {
   type StepInput,
   stepOptions,
   wasTakenBack,
-} from './record.js';
+} from '../cluster/nodes/maintenance-step.js';
+import { describeOtherTool } from '../cluster/nodes/other-tools.js';
+import { podsOn } from '../cluster/workloads/drain-plan.js';
+import { emptyClaimedNode } from '../cluster/workloads/empty-nodes.js';
+import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
+import { surveyDrain } from '../cluster/workloads/survey-drain.js';
+import { type Attempt, defineActivity } from '../ops/activity.js';
+import { readUnderLock, release, tryAcquire } from '../ops/lock.js';
+import { defineState } from '../runtime/saved-state.js';
+import { type Verdict, waitUntil } from '../runtime/wait.js';
 import { MARGIN_MS, withJobsTime } from './survey.js';
 
 const CLAIM_POLL_MS = 1000;

@@ -2,21 +2,19 @@ import { z } from 'zod';
 import { inParallel } from '../../common/async.js';
 import { target, timeout } from '../../contracts/cluster.js';
 import { drainOptions } from '../../contracts/drain.js';
-import { Failure } from '../../contracts/failures.js';
 import { requiredNodeChoice } from '../../contracts/nodes.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
-import { DaemonSets, fullName, isFinished, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
+import { isCordoned, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { chooseNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { hasMarkOf, NodeClaims, reasonOfClaim } from '../cluster/nodes/claims.js';
+import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { DRAIN_STATE, NodeEmptier, type SavedDrain } from '../cluster/workloads/empty-nodes.js';
+import { Evictions } from '../cluster/workloads/evictions.js';
+import { surveyDrain } from '../cluster/workloads/survey-drain.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { chooseNodes, nodeQuery } from '../ops/choose-nodes.js';
-import { editNodes } from '../ops/edit-nodes.js';
 import { readUnderLock } from '../ops/lock.js';
 import { nodeMark } from '../ops/node-by-node.js';
-import { hasMarkOf, isCordoned, NodeClaims, reasonOfClaim } from '../ops/node-claims.js';
-import { classifier, type DrainRules, objectionTo, podsOn } from './drain-plan.js';
-import { DRAIN_STATE, NodeEmptier, type SavedDrain } from './empty-nodes.js';
-import { Evictions } from './evictions.js';
-import { describeToleration } from './latecomers.js';
 
 const DRAIN = 'drain';
 
@@ -29,32 +27,6 @@ const input = z
   })
   .check(oneNodeChoice, requiredNodeChoice);
 type Options = z.infer<typeof input>;
-
-async function classifyPods({ kube }: Attempt, names: string[], settings: DrainRules) {
-  const [pods, daemonSets] = await Promise.all([kube.list(podsOn(names)), kube.list({ kind: DaemonSets })]);
-  return { pods, fateOf: classifier(settings, daemonSets, kube.now()) };
-}
-
-/** Reads the nodes' pods from the server, and refuses if any forbids the drain. Returns those that must go. */
-export async function surveyDrain(attempt: Attempt, names: string[], settings: DrainRules): Promise<Pod[]> {
-  const { pods, fateOf } = await classifyPods(attempt, names, settings);
-  const objection = objectionTo(pods, fateOf);
-  if (objection) throw objection;
-  return pods.filter((pod) => fateOf(pod) === 'evict');
-}
-
-/** For a later step that would end whatever runs on a drained node. */
-export async function requireDrained(attempt: Attempt, name: string, settings: DrainRules): Promise<void> {
-  const { pods, fateOf } = await classifyPods(attempt, [name], settings);
-  const node = await attempt.kube.find(Nodes, { name });
-  const arrived = pods
-    .filter((pod) => !['leave', 'await'].includes(fateOf(pod)) && !isFinished(pod) && !describeToleration(pod))
-    .map(({ metadata }) => fullName(metadata));
-  if (!node || (isCordoned(node) && arrived.length === 0)) return;
-  const [reason, what] = isCordoned(node) ? ['PodsArrived', `put ${few(arrived)} on`] : ['Uncordoned', 'uncordoned'];
-  const message = `Someone ${what} ${name} after its drain. Find out who, then run again`;
-  throw new Failure('Conflict', reason, message);
-}
 
 async function namesOf({ kube }: Attempt, options: Options, { chosen }: SavedDrain): Promise<string[]> {
   if (!chosen) return (await chooseNodes(kube, options)).map(nameOf);

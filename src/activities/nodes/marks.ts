@@ -4,13 +4,13 @@ import { chosenNodes, labelOptions, oneLabelChange, requiredNodeChoice, taintOpt
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { splitTaints } from '../../contracts/taints.js';
 import { plural } from '../../contracts/text.js';
-import type { Node } from '../../kube/objects.js';
+import { isCordoned, type Node } from '../../kube/objects.js';
+import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
+import { NodeClaims } from '../cluster/nodes/claims.js';
+import { confirmEdits, editNodes, type NodePlan } from '../cluster/nodes/edit-nodes.js';
+import { planLabels } from '../cluster/nodes/label-plan.js';
+import { hasTaintChanges, planTaints, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { chooseNodes } from '../ops/choose-nodes.js';
-import { confirmEdits, editNodes, type NodePlan } from '../ops/edit-nodes.js';
-import { planLabels } from '../ops/label-plan.js';
-import { isCordoned, NodeClaims } from '../ops/node-claims.js';
-import { hasTaintChanges, planTaints, warnOfReturningTaints } from '../ops/taint-plan.js';
 
 const input = <Options extends z.ZodRawShape>(options: Options) => z.strictObject({ ...target, ...options });
 

@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import type { HostTaskOptions } from '../../contracts/disruption.js';
 import { Failure } from '../../contracts/failures.js';
-import { type Node, type Pod, Pods } from '../../kube/objects.js';
+import { isReporting, type Node, type Pod, Pods } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import type { Blocker } from '../runtime/progress.js';
 import { defineState } from '../runtime/saved-state.js';
@@ -10,7 +10,6 @@ import { waitUntil } from '../runtime/wait.js';
 import type { Attempt } from './activity.js';
 import { type HostAccess, type HostCommand, HostPod } from './host-pod.js';
 import { describeCrash, endingsOf, isRefusedPrecondition, PRECONDITION_MS } from './host-task.js';
-import { isReporting } from './node-liveness.js';
 import { describeProblem, explainPod } from './pod-problem.js';
 
 /** A higher code comes from a signal or from a lost container, which the task itself may cause. */

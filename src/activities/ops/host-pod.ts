@@ -1,9 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import type { HostTaskOptions } from '../../contracts/disruption.js';
 import { Failure } from '../../contracts/failures.js';
-import { type Container, Events, type Node, Nodes, type Pod, type PodSpec } from '../../kube/objects.js';
+import { type Container, Events, isReporting, type Node, Nodes, type Pod, type PodSpec } from '../../kube/objects.js';
 import type { Attempt } from './activity.js';
-import { isReporting } from './node-liveness.js';
 import { taskNamespace, TaskPods, unlessExists } from './task-pods.js';
 
 /** What a pod gets of its host. */

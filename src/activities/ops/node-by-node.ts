@@ -3,12 +3,9 @@ import { inParallel } from '../../common/async.js';
 import { digest } from '../../common/digest.js';
 import { Failure } from '../../contracts/failures.js';
 import { groupBy } from '../../contracts/text.js';
-import { nameOf, type Node } from '../../kube/objects.js';
+import { byName, isLinux, isReporting, nameOf, type Node } from '../../kube/objects.js';
 import { defineState } from '../runtime/saved-state.js';
 import type { Attempt } from './activity.js';
-import { byName } from './choose-nodes.js';
-import { isReporting } from './node-liveness.js';
-import { isLinux } from './node-roles.js';
 
 /** Stands for a node in records that must stay small at 5,000 nodes. */
 export function nodeMark(node: Node): string {

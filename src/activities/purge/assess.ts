@@ -14,19 +14,20 @@ import {
   type Pod,
 } from '../../kube/objects.js';
 import type { KubeReader } from '../../kube/reader.js';
+import { guardMonitors } from '../cluster/ceph/monitors.js';
+import { crushName, readRookHostnames } from '../cluster/ceph/osd-survey.js';
+import { Etcd, etcdPodsQuery, findMember, type Member } from '../cluster/control-plane/etcd.js';
+import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from '../cluster/control-plane/kubeadm-config.js';
+import { rancherEtcd, rancherMembers } from '../cluster/control-plane/rancher.js';
+import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { NodeClaims } from '../cluster/nodes/claims.js';
+import { findSignOfLife } from '../cluster/nodes/liveness.js';
+import { isControlPlane } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
-import { nodeQuery } from '../ops/choose-nodes.js';
-import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from '../ops/kubeadm-config.js';
 import { readUnderLock } from '../ops/lock.js';
-import { NodeClaims } from '../ops/node-claims.js';
-import { findSignOfLife } from '../ops/node-liveness.js';
-import { isControlPlane } from '../ops/node-roles.js';
-import { crushName, guardMonitors, readRookHostnames } from '../storage/index.js';
-import { Etcd, etcdPodsQuery, type Member } from './etcd.js';
-import { findMember, guardMinimums, guardQuorum, unsafe } from './guards.js';
+import { guardMinimums, guardQuorum, unsafe } from './guards.js';
 import { memberRemovalOn } from './leftovers.js';
 import { guardOwnServer } from './own-server.js';
-import { rancherEtcd, rancherMembers } from './rancher.js';
 
 /** What the first step found, kept in the run's history for the later ones. */
 const identity = z.object({

@@ -1,8 +1,8 @@
 import { Failure } from '../../contracts/failures.js';
 import { few, plural } from '../../contracts/text.js';
-import { isNodeReady, nameOf, type Node } from '../../kube/objects.js';
-import { isControlPlane, isWorker } from '../ops/node-roles.js';
-import type { Member } from './etcd.js';
+import { isNodeReady, type Node } from '../../kube/objects.js';
+import type { Member } from '../cluster/control-plane/etcd.js';
+import { isControlPlane, isWorker } from '../cluster/nodes/roles.js';
 
 export const unsafe = (reason: string, message: string) => new Failure('Unsafe', reason, message);
 
@@ -47,25 +47,5 @@ export function guardQuorum(members: readonly Member[], leaving: Member): void {
   throw unsafe(
     'EtcdQuorum',
     `Removing ${leaving.name || leaving.id} would leave etcd ${healthy} healthy of ${plural(remaining.length, 'voting member')}, with no quorum now or after. ${next}`,
-  );
-}
-
-/** The node's member, by its name or any of its addresses. An address may have passed to another node since. */
-export function findMember(
-  members: readonly Member[],
-  name: string,
-  addresses: readonly string[],
-  others: readonly Node[],
-): Member | undefined {
-  const matches = members.filter(
-    (member) => member.name === name || member.peerHosts.some((host) => addresses.includes(host)),
-  );
-  const [member, ...more] = matches;
-  const isAnothers = member && member.name !== name && others.some((other) => nameOf(other) === member.name);
-  if (more.length === 0 && !isAnothers) return member;
-  const found = few(matches.map(({ name, id }) => `${name || 'unnamed'} (${id})`));
-  throw unsafe(
-    'AmbiguousMember',
-    `The name and addresses of ${name} match the etcd members ${found}. Remove the right member with etcdctl`,
   );
 }

@@ -1,5 +1,2 @@
 export { removeOsds, restoreOsds } from './osds.js';
 export { checkPurge, deleteNode, editKubeadmConfig, recheckPurge, removeEtcdMember, snapshotEtcd } from './steps.js';
-
-// For other areas.
-export { isServer, type Need, whyControlPlaneNeeds } from './stopping.js';

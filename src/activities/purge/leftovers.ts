@@ -1,7 +1,7 @@
 // What a purge cannot remove through the Kubernetes API, so that a person must.
 import { nameOf, type Node } from '../../kube/objects.js';
-import { isControlPlane } from '../ops/node-roles.js';
-import { rancherEtcd } from './rancher.js';
+import { rancherEtcd } from '../cluster/control-plane/rancher.js';
+import { isControlPlane } from '../cluster/nodes/roles.js';
 
 /** The command that removes a member, where the distribution runs etcd outside any pod. */
 export function memberRemovalOn(nodes: readonly Node[]): string | undefined {

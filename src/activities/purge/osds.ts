@@ -3,26 +3,13 @@ import { Failure } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { Deployments } from '../../kube/objects.js';
+import { Ceph, lastWords, type OsdMap, parseCephJson } from '../cluster/ceph/ceph.js';
+import { hopelessGroups, type Layout, readLayout, unsettledGroups, whyNeverSafe } from '../cluster/ceph/osd-safety.js';
+import { crushHostOf, findOsds, neverSafe, osdDeploymentsOn, osdNames } from '../cluster/ceph/osd-survey.js';
+import { editCephCluster } from '../cluster/ceph/rook.js';
+import { NodeClaims } from '../cluster/nodes/claims.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { NodeClaims } from '../ops/node-claims.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import {
-  Ceph,
-  crushHostOf,
-  editCephCluster,
-  findOsds,
-  hopelessGroups,
-  lastWords,
-  type Layout,
-  neverSafe,
-  osdDeploymentsOn,
-  type OsdMap,
-  osdNames,
-  parseCephJson,
-  readLayout,
-  unsettledGroups,
-  whyNeverSafe,
-} from '../storage/index.js';
 import { assess, lockAndAssess, type PurgeInput, purgeInput } from './assess.js';
 import { unsafe } from './guards.js';
 import { rememberPurge } from './purged-nodes.js';

@@ -3,7 +3,7 @@ import { lookup } from 'node:dns/promises';
 import { networkInterfaces } from 'node:os';
 import { type ConfigMap, nameOf, type Node } from '../../kube/objects.js';
 import { bareHost } from '../../kube/proxy.js';
-import { controlPlaneEndpoint } from '../ops/kubeadm-config.js';
+import { controlPlaneEndpoint } from '../cluster/control-plane/kubeadm-config.js';
 import { unsafe } from './guards.js';
 
 const isLoopback = (address: string) => address.startsWith('127.') || address === '::1';

@@ -4,20 +4,20 @@ import { Failure } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { ConfigMaps, nameOf, Nodes } from '../../kube/objects.js';
-import { requireDrained, surveyDrain } from '../nodes/index.js';
+import { checkStorage, osdDeploymentsOn } from '../cluster/ceph/osd-survey.js';
+import type { Etcd } from '../cluster/control-plane/etcd.js';
+import { KUBEADM_CONFIG, statusEntry } from '../cluster/control-plane/kubeadm-config.js';
+import { rancherEtcd } from '../cluster/control-plane/rancher.js';
+import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { requireDrained, surveyDrain } from '../cluster/workloads/survey-drain.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { nodeQuery } from '../ops/choose-nodes.js';
-import { editNodes } from '../ops/edit-nodes.js';
 import { checkHostTask, type HostTask, runHostTask } from '../ops/host-task.js';
-import { KUBEADM_CONFIG, statusEntry } from '../ops/kubeadm-config.js';
 import { waitForEffect } from '../runtime/wait.js';
-import { checkStorage, osdDeploymentsOn } from '../storage/index.js';
 import { assess, type Assessment, lockAndAssess, type PurgeInput, purgeInput } from './assess.js';
-import type { Etcd } from './etcd.js';
 import { unsafe } from './guards.js';
 import { leftoversOf } from './leftovers.js';
 import { rememberPurge, wasPurged } from './purged-nodes.js';
-import { rancherEtcd } from './rancher.js';
 
 function snapshotTask(attempt: Attempt, etcd: Etcd, { node, snapshotDir }: PurgeInput) {
   const path = `${snapshotDir}/before-purging-${node.slice(0, 100)}-${attempt.run.mark}.db`;

@@ -8,22 +8,16 @@ import { faultSearchOptions, resolveMaxFaulty } from '../../contracts/repair.js'
 import { MOST_LISTED } from '../../contracts/report.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
-import { nameOf, type Node } from '../../kube/objects.js';
-import {
-  currentRepairRecord,
-  layoutOf,
-  type NodeHealth,
-  recordedGpus,
-  repairRecord,
-  SLICES_QUERY,
-  surveyHealth,
-} from '../gpu/index.js';
+import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
+import { SLICES_QUERY } from '../cluster/gpus/census.js';
+import { currentRepairRecord, layoutOf, recordedGpus, repairRecord } from '../cluster/gpus/health/repair-record.js';
+import { type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
+import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { NodeClaims } from '../cluster/nodes/claims.js';
+import { editNodes, recordOnNodes } from '../cluster/nodes/edit-nodes.js';
+import { maintenanceRecord } from '../cluster/nodes/maintenance-record.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { nodeQuery } from '../ops/choose-nodes.js';
-import { editNodes, recordOnNodes } from '../ops/edit-nodes.js';
-import { maintenanceRecord } from '../ops/maintenance-record.js';
 import { nodeMark } from '../ops/node-by-node.js';
-import { isCordoned, NodeClaims } from '../ops/node-claims.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
 import { describePlan, type NodePlan, planRepair, toRow, whyRepairFailed } from './plan.js';

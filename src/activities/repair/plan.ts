@@ -3,12 +3,12 @@ import { toMs } from '../../contracts/duration.js';
 import type { RepairRow } from '../../contracts/repair.js';
 import { clip, plural } from '../../contracts/text.js';
 import type { GpuAction } from '../../contracts/xids.js';
-import { nameOf, type Node } from '../../kube/objects.js';
-import { currentRepairRecord, describeFault, type NodeHealth, type RepairRecord } from '../gpu/index.js';
-import { describeOtherTool } from '../maintenance/index.js';
-import { unfinishedRecordOf, whyUnproved } from '../ops/maintenance-record.js';
-import { isCordoned } from '../ops/node-claims.js';
-import { isReporting } from '../ops/node-liveness.js';
+import { isCordoned, isReporting, nameOf, type Node } from '../../kube/objects.js';
+import { describeFault } from '../cluster/gpus/health/faults.js';
+import { currentRepairRecord, type RepairRecord } from '../cluster/gpus/health/repair-record.js';
+import type { NodeHealth } from '../cluster/gpus/health/survey.js';
+import { unfinishedRecordOf, whyUnproved } from '../cluster/nodes/maintenance-record.js';
+import { describeOtherTool } from '../cluster/nodes/other-tools.js';
 
 const WEEK_MS = toMs('7d');
 

@@ -2,14 +2,11 @@
 import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
 import { fullName, Nodes, type Pod, Pods, uidOf } from '../../kube/objects.js';
-import {
-  currentRepairRecord,
-  hasFreeGpu,
-  LOG_TRIES,
-  type NodeHealth,
-  repairRecord,
-  surveyHealth,
-} from '../gpu/index.js';
+import { currentRepairRecord, repairRecord } from '../cluster/gpus/health/repair-record.js';
+import { LOG_TRIES, type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
+import { hasFreeGpu } from '../cluster/gpus/holders.js';
+import { isHeldBy } from '../cluster/nodes/claims.js';
+import { recordOnNodes } from '../cluster/nodes/edit-nodes.js';
 import {
   amendRecord,
   ownRecordOf,
@@ -18,10 +15,8 @@ import {
   type StepInput,
   stepOptions,
   uncordoned,
-} from '../maintenance/index.js';
+} from '../cluster/nodes/maintenance-step.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { recordOnNodes } from '../ops/edit-nodes.js';
-import { isHeldBy } from '../ops/node-claims.js';
 import { waitUntil } from '../runtime/wait.js';
 import { needOf, recentAttempts } from './plan.js';
 

@@ -5,13 +5,14 @@ import { target } from '../../contracts/cluster.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { statusOptions } from '../../contracts/status.js';
 import { clip, few, plural } from '../../contracts/text.js';
-import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { apiRows } from '../certs/index.js';
-import { readStacks, summariseGpus } from '../gpu/index.js';
+import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { apiRows } from '../cluster/control-plane/certificate-rows.js';
+import { summariseGpus } from '../cluster/gpus/overview.js';
+import { readStacks } from '../cluster/gpus/stack/record.js';
+import { claimOn, cordonManagers, NodeClaims } from '../cluster/nodes/claims.js';
+import { maintenanceRecord } from '../cluster/nodes/maintenance-record.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readLockHolder } from '../ops/lock.js';
-import { maintenanceRecord } from '../ops/maintenance-record.js';
-import { claimOn, cordonManagers, isCordoned, NodeClaims } from '../ops/node-claims.js';
 
 async function describeCordons({ kube }: Attempt, cordoned: readonly Node[]) {
   const managers = new Map<Node, string[]>();

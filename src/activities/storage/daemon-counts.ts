@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { storageStep } from '../../contracts/storage.js';
+import { editCephCluster, isAtLeast, requireRook } from '../cluster/ceph/rook.js';
 import { defineActivity } from '../ops/activity.js';
-import { editCephCluster, isAtLeast, requireRook } from './rook.js';
 
 const input = z.strictObject({ ...target, ...storageStep, osdHosts: z.int().min(0) });
 

@@ -2,10 +2,10 @@ import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { filesystemOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
+import { Ceph } from '../cluster/ceph/ceph.js';
+import { requireRook } from '../cluster/ceph/rook.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { waitUntil } from '../runtime/wait.js';
-import { Ceph } from './ceph.js';
-import { requireRook } from './rook.js';
 
 const input = z.strictObject({ ...target, ...filesystemOptions });
 

@@ -4,13 +4,13 @@ import { Failure } from '../../contracts/failures.js';
 import { managerPoolOptions } from '../../contracts/storage.js';
 import { nameOf } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
+import { Ceph } from '../cluster/ceph/ceph.js';
+import { reachOf, readLayout } from '../cluster/ceph/osd-safety.js';
+import { CephBlockPools, requireRook, STORAGE_WORK } from '../cluster/ceph/rook.js';
 import { defineActivity } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { defineState } from '../runtime/saved-state.js';
-import { Ceph } from './ceph.js';
-import { reachOf, readLayout } from './osd-safety.js';
 import { belowMinSize, cappedLevel, growth, needsResize, resizePools } from './replication.js';
-import { CephBlockPools, requireRook, STORAGE_WORK } from './rook.js';
 
 /** The second is its name before Ceph 17. */
 const NAMES = ['.mgr', 'device_health_metrics'];

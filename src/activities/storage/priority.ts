@@ -4,11 +4,6 @@ import { Failure } from '../../contracts/failures.js';
 import { priorityOptions, type Rook, STORAGE_DEFAULTS } from '../../contracts/storage.js';
 import { few } from '../../contracts/text.js';
 import { defineKind, type Deployment, Deployments, fullName } from '../../kube/objects.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
-import { readUnderLock } from '../ops/lock.js';
-import { rolloutLag } from '../ops/workloads.js';
-import { defineState } from '../runtime/saved-state.js';
-import { waitForEffect } from '../runtime/wait.js';
 import {
   CephFilesystems,
   editCephCluster,
@@ -17,7 +12,12 @@ import {
   requireCephCluster,
   requireRook,
   STORAGE_WORK,
-} from './rook.js';
+} from '../cluster/ceph/rook.js';
+import { rolloutLag } from '../cluster/workloads/controllers.js';
+import { type Attempt, defineActivity } from '../ops/activity.js';
+import { readUnderLock } from '../ops/lock.js';
+import { defineState } from '../runtime/saved-state.js';
+import { waitForEffect } from '../runtime/wait.js';
 
 const PriorityClasses = defineKind('scheduling.k8s.io/v1', 'PriorityClass');
 const DAEMONS = 'app in (rook-ceph-mon,rook-ceph-mgr,rook-ceph-osd,rook-ceph-mds)';

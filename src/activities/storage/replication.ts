@@ -4,7 +4,6 @@ import { Failure } from '../../contracts/failures.js';
 import { choosePools, setReplicationOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
 import { fullName, type Kind, nameOf } from '../../kube/objects.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
 import {
   CephBlockPools,
   CephFilesystems,
@@ -14,7 +13,8 @@ import {
   type PoolSpec,
   requireRook,
   type SpecEdit,
-} from './rook.js';
+} from '../cluster/ceph/rook.js';
+import { type Attempt, defineActivity } from '../ops/activity.js';
 
 /** From `reconcileStorage`, whose level counts hosts. A pool grows beyond `floor` only as far as its rule has places. */
 export const growth = z.strictObject({ places: z.record(z.string(), z.int()), floor: z.int() }).optional();

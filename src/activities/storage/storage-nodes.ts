@@ -3,15 +3,10 @@ import { target } from '../../contracts/cluster.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { storageNodeOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
-import { Deployments, hostnameOf, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { defineActivity } from '../ops/activity.js';
-import { chooseNodes } from '../ops/choose-nodes.js';
-import { yieldToPurge } from '../ops/lock.js';
-import { isLinux } from '../ops/node-roles.js';
-import { subjectOf } from '../runtime/change-log.js';
-import { Ceph, type TreeNode } from './ceph.js';
-import { placesIn } from './osd-safety.js';
-import { OSD_SELECTOR, pinnedHost } from './osd-survey.js';
+import { Deployments, hostnameOf, isLinux, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { Ceph, type TreeNode } from '../cluster/ceph/ceph.js';
+import { placesIn } from '../cluster/ceph/osd-safety.js';
+import { OSD_SELECTOR, pinnedHost } from '../cluster/ceph/osd-survey.js';
 import {
   type CephCluster,
   editCephCluster,
@@ -19,7 +14,11 @@ import {
   requireRook,
   type SpecEdit,
   STORAGE_WORK,
-} from './rook.js';
+} from '../cluster/ceph/rook.js';
+import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
+import { defineActivity } from '../ops/activity.js';
+import { yieldToPurge } from '../ops/lock.js';
+import { subjectOf } from '../runtime/change-log.js';
 
 const isUsable = (node: Node) =>
   isLinux(node) &&

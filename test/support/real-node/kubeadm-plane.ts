@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path';
 import { connect as connectTls } from 'node:tls';
 import which from 'which';
 import { parse, stringify } from 'yaml';
-import { ServiceAccounts } from '../../../src/activities/gpu/stack/components.js';
+import { ServiceAccounts } from '../../../src/activities/cluster/gpus/stack/components.js';
 import { HAPROXY_IMAGE } from '../../../src/contracts/endpoint.js';
 import { isPodReady, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { findProgram } from '../../../src/programs/find.js';

@@ -3,7 +3,7 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { CephClusters } from '../../../src/activities/storage/rook.js';
+import { CephClusters } from '../../../src/activities/cluster/ceph/rook.js';
 import { isPodReady, Pods } from '../../../src/kube/objects.js';
 import { Daemon, freePort } from '../../../src/programs/daemon.js';
 import { until } from '../processes.js';

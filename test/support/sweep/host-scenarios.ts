@@ -1,6 +1,6 @@
 // The sweep's scenarios on real nodes. Each `arrange` undoes on the hosts what the last run did there.
 import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { CephClusters } from '../../../src/activities/storage/rook.js';
+import { CephClusters } from '../../../src/activities/cluster/ceph/rook.js';
 import { ConfigMaps, isPodReady, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { makePair, putSecret, putWorkload, readSecret, verifyLater } from '../certificates.js';
 import { until } from '../processes.js';

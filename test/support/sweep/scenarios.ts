@@ -1,7 +1,7 @@
 // The sweep's scenarios on simulated nodes.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { Modules } from '../../../src/activities/gpu/stack/components.js';
+import { Modules } from '../../../src/activities/cluster/gpus/stack/components.js';
 import { NodePools } from '../../../src/activities/karpenter/kinds.js';
 import { Prometheuses } from '../../../src/activities/upkeep/monitoring.js';
 import { Budgets, ConfigMaps, DaemonSets, isPodReady, Pods, Secrets } from '../../../src/kube/objects.js';

@@ -1,5 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { RoleBindings, Roles, ServiceAccounts, Services } from '../../../src/activities/gpu/stack/components.js';
+import {
+  RoleBindings,
+  Roles,
+  ServiceAccounts,
+  Services,
+} from '../../../src/activities/cluster/gpus/stack/components.js';
 import * as k from '../../../src/kube/objects.js';
 
 const KINDS = [

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll } from 'vitest';
-import { Modules } from '../../../src/activities/gpu/stack/components.js';
+import { Modules } from '../../../src/activities/cluster/gpus/stack/components.js';
 import { Alertmanagers, Prometheuses } from '../../../src/activities/upkeep/monitoring.js';
 import { catalogue, WORKFLOW_NAMES } from '../../../src/contracts/catalogue.js';
 import { findProgram } from '../../../src/programs/find.js';

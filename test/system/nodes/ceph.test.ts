@@ -1,5 +1,5 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
-import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/storage/rook.js';
+import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/cluster/ceph/rook.js';
 import { Deployments, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { recordHistory } from '../../support/histories.js';
 import { asOwnWorkflow } from '../../support/own-worker.js';

@@ -10,9 +10,9 @@ import {
   uidOf,
 } from '../../../kube/objects.js';
 import { nodeNameOf } from '../../../kube/scheduling.js';
-import { podQuery } from '../../ops/daemon-sets.js';
-import { diagnose, type Evidence } from '../diagnose/diagnose.js';
-import type { Sharing } from '../sharing.js';
+import { diagnose, type Evidence } from '../../cluster/gpus/diagnose/diagnose.js';
+import type { Sharing } from '../../cluster/gpus/sharing.js';
+import { podQuery } from '../../cluster/workloads/daemon-sets.js';
 
 /** With these, a node's other GPUs still work. */
 const PARTIAL: readonly string[] = ['TaintedDevices', 'TooFewGpus'];

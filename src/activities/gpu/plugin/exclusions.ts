@@ -2,12 +2,11 @@
 import { z } from 'zod';
 import { type Requirement, satisfies } from '../../../contracts/selectors.js';
 import { canonical } from '../../../contracts/text.js';
-import { type DaemonSet, nameOf, type Node } from '../../../kube/objects.js';
+import { byName, type DaemonSet, nameOf, type Node } from '../../../kube/objects.js';
 import { requiredTerms, requireNodes } from '../../../kube/scheduling.js';
-import { byName } from '../../ops/choose-nodes.js';
-import { podSpecOf } from '../../ops/daemon-sets.js';
+import { isTelling } from '../../cluster/gpus/plugins.js';
+import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { AnnotationRecord } from '../../ops/records.js';
-import { isTelling } from '../plugins.js';
 
 const ANNOTATION = 'slipway.dev/exclusions';
 const NAME = 'metadata.name';

@@ -5,11 +5,11 @@ import { CONTROL_PLANE_TAINTS, type TaintPattern, toPattern } from '../../../con
 import { canonical } from '../../../contracts/text.js';
 import { type Container, type DaemonSet, fullName, type PodSpec, type Toleration } from '../../../kube/objects.js';
 import { placementOf, tolerationOf, toToleration } from '../../../kube/scheduling.js';
+import { pluginContainer } from '../../cluster/gpus/plugins.js';
+import { configMapFor, TIME_SLICING_ANNOTATION } from '../../cluster/gpus/sharing.js';
+import { NVIDIA, type Vendor } from '../../cluster/gpus/vendors/index.js';
+import { UNPRIVILEGED } from '../../cluster/gpus/vendors/nvidia.js';
 import { OURS } from '../../ops/ownership.js';
-import { pluginContainer } from '../plugins.js';
-import { configMapFor, TIME_SLICING_ANNOTATION } from '../sharing.js';
-import { NVIDIA, type Vendor } from '../vendors/index.js';
-import { UNPRIVILEGED } from '../vendors/nvidia.js';
 
 const SOCKET_DIR = '/var/lib/kubelet/device-plugins';
 const CONFIG = { volume: 'slipway-config', dir: '/config' };

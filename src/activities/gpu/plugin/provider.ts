@@ -6,15 +6,21 @@ import { parseSelector, type Requirement, satisfies } from '../../../contracts/s
 import { few } from '../../../contracts/text.js';
 import { type DaemonSet, DaemonSets, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import { selectorsOf, selectsNode } from '../../../kube/scheduling.js';
+import { type Census, takeCensus } from '../../cluster/gpus/census.js';
+import { isDraDriver } from '../../cluster/gpus/dra.js';
+import {
+  everHadGpus,
+  hasAllocatableGpus,
+  hasGpuLabel,
+  isGpuNode,
+  labelSelectorsOf,
+} from '../../cluster/gpus/inventory.js';
+import { describePlugin, picksGpuNodes } from '../../cluster/gpus/plugins.js';
+import { findHiddenProvider, type HiddenProvider } from '../../cluster/gpus/providers.js';
+import { chooseVendor, type Vendor, VENDORS } from '../../cluster/gpus/vendors/index.js';
+import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import type { Attempt } from '../../ops/activity.js';
-import { podSpecOf } from '../../ops/daemon-sets.js';
 import { defineState } from '../../runtime/saved-state.js';
-import { type Census, takeCensus } from '../census.js';
-import { isDraDriver } from '../dra.js';
-import { everHadGpus, hasAllocatableGpus, hasGpuLabel, isGpuNode, labelSelectorsOf } from '../inventory.js';
-import { describePlugin, picksGpuNodes } from '../plugins.js';
-import { findHiddenProvider, type HiddenProvider } from '../providers.js';
-import { chooseVendor, type Vendor, VENDORS } from '../vendors/index.js';
 import { exclusionsOf, planExclusions, withExclusions, withoutExclusions } from './exclusions.js';
 import { pluginDaemonSet, type PluginPlan } from './manifest.js';
 import { findRival, locatePlugin } from './rivals.js';

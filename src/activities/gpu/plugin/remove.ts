@@ -15,15 +15,15 @@ import {
   Pods,
 } from '../../../kube/objects.js';
 import { nodeNameOf, selectsNode } from '../../../kube/scheduling.js';
+import { refuseWhileInUse, removeRuntimeClasses } from '../../cluster/gpus/in-use.js';
+import { vendorOfNode } from '../../cluster/gpus/inventory.js';
+import { describePlugin, isPlugin } from '../../cluster/gpus/plugins.js';
+import { chooseVendor, NVIDIA, type Vendor, VENDORS } from '../../cluster/gpus/vendors/index.js';
+import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
-import { podSpecOf } from '../../ops/daemon-sets.js';
 import { subjectOf } from '../../runtime/change-log.js';
 import { defineState } from '../../runtime/saved-state.js';
 import { waitForEffect } from '../../runtime/wait.js';
-import { refuseWhileInUse, removeRuntimeClasses } from '../in-use.js';
-import { vendorOfNode } from '../inventory.js';
-import { describePlugin, isPlugin } from '../plugins.js';
-import { chooseVendor, NVIDIA, type Vendor, VENDORS } from '../vendors/index.js';
 import { VENDOR_STATE } from './provider.js';
 import { isOurPlugin } from './rivals.js';
 import { removeOldConfigs } from './upgrade.js';

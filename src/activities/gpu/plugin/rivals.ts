@@ -2,10 +2,10 @@ import { Failure } from '../../../contracts/failures.js';
 import { PLUGIN_NAMESPACE } from '../../../contracts/gpu.js';
 import { type DaemonSet, fullName, nameOf, type Node } from '../../../kube/objects.js';
 import { selectsNode } from '../../../kube/scheduling.js';
-import { podSpecOf } from '../../ops/daemon-sets.js';
+import { isPluginOf, picksGpuNodes } from '../../cluster/gpus/plugins.js';
+import type { Vendor } from '../../cluster/gpus/vendors/index.js';
+import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { foreignOwner, isOurs } from '../../ops/ownership.js';
-import { isPluginOf, picksGpuNodes } from '../plugins.js';
-import type { Vendor } from '../vendors/index.js';
 
 export function isOurPlugin({ plugin }: Vendor, daemonSet: DaemonSet): boolean {
   return nameOf(daemonSet) === plugin.name && isOurs(daemonSet) && !foreignOwner(daemonSet);

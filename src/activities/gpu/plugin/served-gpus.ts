@@ -1,8 +1,8 @@
 import { isNodeReady, isPodRunning, nameOf, type Node, type Pod } from '../../../kube/objects.js';
-import { type PluginLog, registeredResources } from '../diagnose/plugin-logs.js';
-import { findDeviceFault } from '../diagnose/signs.js';
-import { advertisedResources, countOf, gpusOf } from '../inventory.js';
-import { implies, type Sharing, tally } from '../sharing.js';
+import { type PluginLog, registeredResources } from '../../cluster/gpus/diagnose/plugin-logs.js';
+import { findDeviceFault } from '../../cluster/gpus/diagnose/signs.js';
+import { advertisedResources, countOf, gpusOf } from '../../cluster/gpus/inventory.js';
+import { implies, type Sharing, tally } from '../../cluster/gpus/sharing.js';
 import type { Before } from './upgrade-record.js';
 
 /** Twice the kubelet's status period: by then a count cannot be the old pod's. */

@@ -1,6 +1,6 @@
 import { type DaemonSet, fullName, nameOf, type Node, type Pod } from '../../../kube/objects.js';
+import { sharingOf } from '../../cluster/gpus/sharing.js';
 import { planWindow, type Stage } from '../../ops/node-by-node.js';
-import { sharingOf } from '../sharing.js';
 import { addToRecord, UPGRADE_ANNOTATION, type UpgradeRecord } from './upgrade-record.js';
 
 /** One node of a plugin's DaemonSet, as an upgrade sees it. */

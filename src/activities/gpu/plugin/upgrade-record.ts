@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import type { DaemonSet, Node } from '../../../kube/objects.js';
+import { type Sharing, tally } from '../../cluster/gpus/sharing.js';
 import { nodeMark } from '../../ops/node-by-node.js';
 import { AnnotationRecord } from '../../ops/records.js';
-import { type Sharing, tally } from '../sharing.js';
 
 export const UPGRADE_ANNOTATION = 'slipway.dev/upgrade';
 

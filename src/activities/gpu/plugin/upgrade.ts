@@ -3,11 +3,11 @@ import { formatTaint } from '../../../contracts/taints.js';
 import { canonical, few } from '../../../contracts/text.js';
 import { type Address, ConfigMaps, type DaemonSet, DaemonSets, nameOf, type Node } from '../../../kube/objects.js';
 import { isControlledTaint, taintsBlockingDaemon } from '../../../kube/scheduling.js';
+import { hasAllocatableGpus } from '../../cluster/gpus/inventory.js';
+import { CONFIG_LABEL, sharingOf, unknownSharing } from '../../cluster/gpus/sharing.js';
+import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import type { Attempt } from '../../ops/activity.js';
 import { converge, deleteUnused } from '../../ops/converge.js';
-import { podSpecOf } from '../../ops/daemon-sets.js';
-import { hasAllocatableGpus } from '../inventory.js';
-import { CONFIG_LABEL, sharingOf, unknownSharing } from '../sharing.js';
 import {
   addToRecord,
   readInFlight,

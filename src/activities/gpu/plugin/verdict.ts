@@ -3,13 +3,13 @@ import { Failure } from '../../../contracts/failures.js';
 import { formatFinding } from '../../../contracts/findings.js';
 import { few, plural } from '../../../contracts/text.js';
 import type { DaemonSet } from '../../../kube/objects.js';
+import { type Cause, CAUSES } from '../../cluster/gpus/diagnose/causes.js';
+import { describeSelector, type NodeDiagnosis } from '../../cluster/gpus/diagnose/diagnose.js';
+import { toFinding, toFindings } from '../../cluster/gpus/diagnose/findings.js';
+import { picksGpuNodes } from '../../cluster/gpus/plugins.js';
+import { describeResource, type Sharing } from '../../cluster/gpus/sharing.js';
 import type { Held } from '../../runtime/held.js';
 import type { Blocker } from '../../runtime/progress.js';
-import { type Cause, CAUSES } from '../diagnose/causes.js';
-import { describeSelector, type NodeDiagnosis } from '../diagnose/diagnose.js';
-import { toFinding, toFindings } from '../diagnose/findings.js';
-import { picksGpuNodes } from '../plugins.js';
-import { describeResource, type Sharing } from '../sharing.js';
 import { stoppedAdvice } from './upgrade-plan.js';
 
 /** Several watches feed a verdict, and one may lag. A fault must last this long to end the step. */

@@ -1,11 +1,11 @@
 import { DaemonSets, isNodeReady, nameOf, Nodes } from '../../../kube/objects.js';
+import { CensusTaker, SLICES_QUERY } from '../../cluster/gpus/census.js';
+import { PluginLogs } from '../../cluster/gpus/diagnose/plugin-logs.js';
+import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
+import { tally, unknownSharing } from '../../cluster/gpus/sharing.js';
 import type { Attempt } from '../../ops/activity.js';
 import { Held } from '../../runtime/held.js';
 import { waitUntil } from '../../runtime/wait.js';
-import { CensusTaker, SLICES_QUERY } from '../census.js';
-import { PluginLogs } from '../diagnose/plugin-logs.js';
-import { findConcerns } from '../gpu-nodes.js';
-import { tally, unknownSharing } from '../sharing.js';
 import { driverPodsQuery, surveyDraNodes } from './dra-nodes.js';
 import { explainWait } from './verdict.js';
 import type { GpuOutcome, Wanted } from './wait.js';

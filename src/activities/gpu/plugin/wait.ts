@@ -9,23 +9,23 @@ import {
   nameOf,
   type Node,
   Nodes,
-  Pods,
   type Pod,
+  Pods,
   RuntimeClasses,
 } from '../../../kube/objects.js';
+import { CensusTaker, SLICES_QUERY } from '../../cluster/gpus/census.js';
+import { PluginLogs } from '../../cluster/gpus/diagnose/plugin-logs.js';
+import { type DraIndex, NO_DRA } from '../../cluster/gpus/dra.js';
+import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
+import { sharingOf, unknownSharing } from '../../cluster/gpus/sharing.js';
+import type { Vendor } from '../../cluster/gpus/vendors/index.js';
+import { podQuery, podSpecOf } from '../../cluster/workloads/daemon-sets.js';
+import { isObserved, Revisions } from '../../cluster/workloads/revisions.js';
 import type { Attempt } from '../../ops/activity.js';
-import { podQuery, podSpecOf } from '../../ops/daemon-sets.js';
 import { NodeTurns } from '../../ops/node-by-node.js';
-import { isObserved, Revisions } from '../../ops/revisions.js';
 import { Held } from '../../runtime/held.js';
 import { defineState } from '../../runtime/saved-state.js';
 import { type Seen, waitUntil } from '../../runtime/wait.js';
-import { CensusTaker, SLICES_QUERY } from '../census.js';
-import { PluginLogs } from '../diagnose/plugin-logs.js';
-import { type DraIndex, NO_DRA } from '../dra.js';
-import { findConcerns } from '../gpu-nodes.js';
-import { sharingOf, unknownSharing } from '../sharing.js';
-import type { Vendor } from '../vendors/index.js';
 import {
   decideGpus,
   type GpuDecision,

@@ -1,11 +1,11 @@
 import { isNodeReady, type Node, Nodes } from '../../../kube/objects.js';
+import { type Part, TOOLKIT_LABEL, UNSETTLED } from '../../cluster/gpus/stack/components.js';
+import { UPGRADE_TAINT } from '../../cluster/gpus/stack/driver-modules.js';
+import { editNodes, type NodeEdit } from '../../cluster/nodes/edit-nodes.js';
+import { planLabels } from '../../cluster/nodes/label-plan.js';
+import { planTaints } from '../../cluster/nodes/taint-plan.js';
 import type { Attempt } from '../../ops/activity.js';
-import { editNodes, type NodeEdit } from '../../ops/edit-nodes.js';
-import { planLabels } from '../../ops/label-plan.js';
 import { NodeTurns } from '../../ops/node-by-node.js';
-import { planTaints } from '../../ops/taint-plan.js';
-import { type Part, TOOLKIT_LABEL, UNSETTLED } from './components.js';
-import { UPGRADE_TAINT } from './driver-modules.js';
 import { ToolkitLock } from './toolkit-lock.js';
 
 /** What the stack's decisions ask for on nodes and surplus objects. */

@@ -16,16 +16,15 @@ import {
   type Pod,
   uidOf,
 } from '../../../kube/objects.js';
+import { keyOfPart, Modules, type NodeModules, type Part, reasonOf } from '../../cluster/gpus/stack/components.js';
+import { isOutdated, servesOldDriver } from '../../cluster/gpus/stack/driver-modules.js';
+import type { StackStatus } from '../../cluster/gpus/stack/record.js';
+import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { Held } from '../../runtime/held.js';
 import { decideGpus, type GpuDecision, type GpuGoal, type GpuSnapshot, type GpuWaitState } from '../plugin/decide.js';
 import type { StackAction } from './actions.js';
-import { keyOfPart, Modules, type NodeModules, type Part, reasonOf } from './components.js';
-import { isOutdated, servesOldDriver } from './driver-modules.js';
 import { planPruning, type PruningState } from './pruning-plan.js';
 import { checkDaemonSet, checkModule, type ComponentBlocker, type PodEvidence } from './readiness.js';
-import type { StackStatus } from './record.js';
-import type { StackSpec } from './spec-schema.js';
-import { selects } from './spec.js';
 import { planToolkit, type ToolkitPlan } from './toolkit-plan.js';
 
 /** A wanted object, with the live one. */

@@ -7,38 +7,38 @@ import { taintPatterns } from '../../../contracts/taints.js';
 import { canonical, few } from '../../../contracts/text.js';
 import { type DaemonSet, DaemonSets, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import { toToleration } from '../../../kube/scheduling.js';
-import { type Attempt, defineActivity } from '../../ops/activity.js';
-import { ensureNamespace } from '../../ops/converge.js';
-import { waitUntil } from '../../runtime/wait.js';
-import { Census, takeCensus } from '../census.js';
-import { NO_DRA } from '../dra.js';
-import { findConcerns } from '../gpu-nodes.js';
-import { refuseWhileInUse } from '../in-use.js';
-import { everHadGpus } from '../inventory.js';
-import { CONFIRM_MS } from '../plugin/verdict.js';
-import { findHiddenProvider } from '../providers.js';
-import { unknownSharing } from '../sharing.js';
-import { NVIDIA } from '../vendors/index.js';
-import { claimNodes, findOutsider, readClaims } from './claims.js';
-import { Modules, TOOLKIT_LABEL } from './components.js';
-import type { PassStatus } from './decide.js';
-import { losesDriver, withModules } from './driver-modules.js';
-import { keepOnPrevious, listModules, upgradeAtOnce, whyNotByNode } from './driver-upgrade.js';
-import { setNodeAccess } from './node-access.js';
-import { Reconciler, stackQueries } from './reconciler.js';
+import { Census, takeCensus } from '../../cluster/gpus/census.js';
+import { NO_DRA } from '../../cluster/gpus/dra.js';
+import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
+import { refuseWhileInUse } from '../../cluster/gpus/in-use.js';
+import { everHadGpus } from '../../cluster/gpus/inventory.js';
+import { findHiddenProvider } from '../../cluster/gpus/providers.js';
+import { unknownSharing } from '../../cluster/gpus/sharing.js';
+import { claimNodes, findOutsider, readClaims } from '../../cluster/gpus/stack/claims.js';
+import { Modules, TOOLKIT_LABEL } from '../../cluster/gpus/stack/components.js';
+import { losesDriver, withModules } from '../../cluster/gpus/stack/driver-modules.js';
 import {
   asksFor,
   CONFLICT,
   findRecord,
+  present,
   saveSpec,
   saveStatus,
   type StackRecord,
   type StackStatus,
   toConditions,
-} from './record.js';
-import type { StackSpec } from './spec-schema.js';
-import { resolveSpec, selects } from './spec.js';
-import { present } from './status.js';
+} from '../../cluster/gpus/stack/record.js';
+import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
+import { type Attempt, defineActivity } from '../../ops/activity.js';
+import { ensureNamespace } from '../../ops/converge.js';
+import { waitUntil } from '../../runtime/wait.js';
+import { CONFIRM_MS } from '../plugin/verdict.js';
+import type { PassStatus } from './decide.js';
+import { keepOnPrevious, listModules, upgradeAtOnce, whyNotByNode } from './driver-upgrade.js';
+import { setNodeAccess } from './node-access.js';
+import { Reconciler, stackQueries } from './reconciler.js';
+import { resolveSpec } from './spec.js';
 
 const POLL_MS = 250;
 /** The last moments are kept for recording why time ran out. */

@@ -5,12 +5,7 @@ import { notPermitted } from '../../../contracts/permissions.js';
 import { few } from '../../../contracts/text.js';
 import { Budgets, nameOf, type Node, type Pod, Pods, type Toleration } from '../../../kube/objects.js';
 import { tolerates } from '../../../kube/scheduling.js';
-import type { Attempt } from '../../ops/activity.js';
-import { nodeQuery } from '../../ops/choose-nodes.js';
-import { mayMaintainNodes } from '../../ops/node-liveness.js';
-import { waitUntil } from '../../runtime/wait.js';
-import { setLabels, setUpgradeTaint } from './actions.js';
-import { componentOf, objectQueries, STACK_LABEL, type StackAddress } from './components.js';
+import { componentOf, objectQueries, STACK_LABEL, type StackAddress } from '../../cluster/gpus/stack/components.js';
 import {
   findUnversioned,
   hasUpgradeTaint,
@@ -22,10 +17,17 @@ import {
   PREVIOUS_LABEL,
   runsOnNode,
   UPGRADE_TAINT,
-} from './driver-modules.js';
-import type { StackSpec } from './spec-schema.js';
-import { selects } from './spec.js';
-import { requireRecord } from './status.js';
+} from '../../cluster/gpus/stack/driver-modules.js';
+import { requireUpgradable } from '../../cluster/gpus/stack/driver-need.js';
+import { requireRecord } from '../../cluster/gpus/stack/record.js';
+import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { keepLock, requireReadyForAction } from '../../cluster/nodes/action-guards.js';
+import { nodeQuery } from '../../cluster/nodes/choose-nodes.js';
+import { mayMaintainNodes } from '../../cluster/nodes/liveness.js';
+import { amendRecord, requireNode, stepInput } from '../../cluster/nodes/maintenance-step.js';
+import { type Attempt, defineActivity } from '../../ops/activity.js';
+import { waitUntil } from '../../runtime/wait.js';
+import { setLabels, setUpgradeTaint } from './actions.js';
 
 export async function listModules({ kube }: Attempt, stack: StackAddress): Promise<Module[]> {
   return (await kube.list(objectQueries(stack).modules)) as Module[];
@@ -40,16 +42,6 @@ export async function whyNotByNode(attempt: Attempt, tolerations: readonly Toler
   const budgets = await attempt.kube.snapshot({ kind: Budgets, namespace: 'kube-system', ifPermitted: true });
   const isPermitted = budgets.version !== undefined && (await mayMaintainNodes(attempt));
   return isPermitted ? undefined : notPermitted('upgrade the driver node by node');
-}
-
-function requireUpgradable({ name, driver, tolerations }: StackSpec): void {
-  if (!driver?.module) {
-    const message = `${name} has no driver version to upgrade to. Give deployGpuStack a new driver.version`;
-    throw new Failure('InvalidInput', 'NoDriverVersion', message);
-  }
-  if (!tolerations.some((toleration) => tolerates(toleration, UPGRADE_TAINT))) return;
-  const message = `tolerations: must not tolerate ${UPGRADE_TAINT.key}, which keeps the stack's pods off a node while its driver changes. Name each taint by its key`;
-  throw new Failure('InvalidInput', 'BadField', message);
 }
 
 /** Labels the old Module's nodes before it begins to select by that label, or KMM would unload them all. */
@@ -82,18 +74,6 @@ export async function upgradeAtOnce(attempt: Attempt, spec: StackSpec, nodes: re
   if (labelled.length === 0) await setUpgradeTaint(attempt, outdated.filter(hasUpgradeTaint), false);
 }
 
-export async function checkDriverUpgrade({ kube }: Attempt, stack: string, nodes: readonly Node[]): Promise<void> {
-  const { spec } = await requireRecord(kube, stack);
-  requireUpgradable(spec);
-  const others = nodes.filter((node) => !selects(spec, node)).map(nameOf);
-  if (others.length > 0)
-    throw new Failure('InvalidInput', 'BadField', `nodes: ${stack} does not run on ${few(others)}`);
-}
-
-export async function lacksDriver({ kube }: Attempt, stack: string, node: Node): Promise<boolean> {
-  return isOutdated((await requireRecord(kube, stack)).spec, node);
-}
-
 export type DriverMove =
   { do: 'taint' | 'label' | 'finish' } | { do: 'stop'; pods: Pod[] } | { do: 'wait'; waitingFor: string };
 
@@ -116,7 +96,7 @@ export function planDriverMove(spec: StackSpec, node: Node, pods: readonly Pod[]
 }
 
 /** Gives one drained node the driver of the stack's record, and returns its version. */
-export async function loadDriver(attempt: Attempt, stack: string, name: string, precondition: () => Promise<void>) {
+async function changeDriver(attempt: Attempt, stack: string, name: string, precondition: () => Promise<void>) {
   const { namespace } = (await requireRecord(attempt.kube, stack)).spec;
   const queries = {
     nodes: nodeQuery({ nodes: [name] }),
@@ -144,3 +124,12 @@ export async function loadDriver(attempt: Attempt, stack: string, name: string, 
     return { waitReason: 'Driver', waitingFor: `the driver to change on ${name}`, advice };
   });
 }
+
+export const loadDriver = defineActivity(stepInput, async (attempt, input) => {
+  const { node, action } = input;
+  await keepLock(attempt, input);
+  const driverOf = action.driver?.stack ?? '';
+  await amendRecord(attempt, await requireNode(attempt, node), { hasBegun: true, driverOf });
+  const version = await changeDriver(attempt, driverOf, node, () => requireReadyForAction(attempt, input));
+  return { summary: `KMM has loaded the driver ${version} on ${node}` };
+});

@@ -2,12 +2,11 @@ import { z } from 'zod';
 import { target, timeout } from '../../../contracts/cluster.js';
 import { toMs } from '../../../contracts/duration.js';
 import { reconcileStackOptions } from '../../../contracts/gpu-stack.js';
+import { componentOf } from '../../cluster/gpus/stack/components.js';
+import { parseRecord, present, requireRecord, saveStatus } from '../../cluster/gpus/stack/record.js';
 import { defineActivity } from '../../ops/activity.js';
 import { waitUntil } from '../../runtime/wait.js';
-import { componentOf } from './components.js';
 import { Reconciler, stackQueries } from './reconciler.js';
-import { parseRecord, saveStatus } from './record.js';
-import { present, requireRecord } from './status.js';
 
 const POLL_MS = { Progressing: 500, Errored: 3000, Ready: Infinity };
 /** A shorter shift would do nothing but list the cluster. */

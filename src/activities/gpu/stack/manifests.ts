@@ -7,9 +7,7 @@ import {
   type PodSpec,
 } from '../../../kube/objects.js';
 import { type Placement, placementOf, requireNodes, tolerationOf } from '../../../kube/scheduling.js';
-import { podSpecOf } from '../../ops/daemon-sets.js';
-import { pluginDaemonSet, uniqueTolerations } from '../plugin/manifest.js';
-import { configMapFor } from '../sharing.js';
+import { configMapFor } from '../../cluster/gpus/sharing.js';
 import {
   type Component,
   COMPONENT_LABEL,
@@ -24,8 +22,16 @@ import {
   Services,
   STACK_LABEL,
   TOOLKIT_LABEL,
-} from './components.js';
-import { type KernelMappings, mappingsOf, PREVIOUS_LABEL, UPGRADE_TAINT } from './driver-modules.js';
+} from '../../cluster/gpus/stack/components.js';
+import {
+  type KernelMappings,
+  mappingsOf,
+  PREVIOUS_LABEL,
+  UPGRADE_TAINT,
+} from '../../cluster/gpus/stack/driver-modules.js';
+import type { StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
+import { pluginDaemonSet, uniqueTolerations } from '../plugin/manifest.js';
 import {
   dcgmExporterPod,
   dcgmPod,
@@ -35,7 +41,6 @@ import {
   toolkitPod,
   toPodSpec,
 } from './pod-specs.js';
-import type { StackSpec } from './spec-schema.js';
 
 export function stackPlacement({ selectors }: StackSpec): Placement {
   const [only, ...others] = selectors;

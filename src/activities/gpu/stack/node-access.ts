@@ -2,10 +2,10 @@
 import { hasStatus } from '../../../contracts/failures.js';
 import { notPermitted } from '../../../contracts/permissions.js';
 import { defineKind, type KubeObject } from '../../../kube/objects.js';
+import { metadataOf, type StackAddress } from '../../cluster/gpus/stack/components.js';
 import type { Attempt } from '../../ops/activity.js';
 import { converge } from '../../ops/converge.js';
 import { isOurs, notOurs } from '../../ops/ownership.js';
-import { metadataOf, type StackAddress } from './components.js';
 
 export const ClusterRoles = defineKind('rbac.authorization.k8s.io/v1', 'ClusterRole');
 export const ClusterRoleBindings = defineKind('rbac.authorization.k8s.io/v1', 'ClusterRoleBinding');

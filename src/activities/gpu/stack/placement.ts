@@ -1,9 +1,7 @@
 // The first decision of a pass: which of a config's objects to write. Pure: reconciler.ts observes and acts.
 import { digest } from '../../../common/digest.js';
 import { type DaemonSet, type KubeObject, nameOf, type Node, type RuntimeClass } from '../../../kube/objects.js';
-import { contentOf } from '../../ops/diff.js';
-import type { StackAction } from './actions.js';
-import { type Claim, findOutsider, findOverlap } from './claims.js';
+import { type Claim, findOutsider, findOverlap } from '../../cluster/gpus/stack/claims.js';
 import {
   DRIVER_LABEL,
   keyOfPart,
@@ -12,11 +10,12 @@ import {
   type Part,
   RUNTIME_CLASS,
   type SeenObjects,
-} from './components.js';
-import { joiningLabels } from './driver-modules.js';
+} from '../../cluster/gpus/stack/components.js';
+import { joiningLabels } from '../../cluster/gpus/stack/driver-modules.js';
+import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { contentOf } from '../../ops/diff.js';
+import type { StackAction } from './actions.js';
 import { stackParts, stackPlacement } from './manifests.js';
-import type { StackSpec } from './spec-schema.js';
-import { selects } from './spec.js';
 
 export interface PlacementSnapshot extends SeenObjects {
   nodes: readonly Node[];

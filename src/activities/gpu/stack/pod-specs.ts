@@ -1,7 +1,7 @@
 import { basename, dirname } from 'node:path/posix';
 import type { Container, PodSpec } from '../../../kube/objects.js';
-import { metadataOf, RUNTIME_CLASS } from './components.js';
-import type { StackSpec } from './spec-schema.js';
+import { metadataOf, RUNTIME_CLASS } from '../../cluster/gpus/stack/components.js';
+import type { StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 
 const VALIDATIONS = '/run/nvidia/validations';
 const DRIVER_ROOT = '/run/nvidia/driver';

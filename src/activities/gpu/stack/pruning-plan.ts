@@ -1,9 +1,6 @@
 import { few } from '../../../contracts/text.js';
 import { type DaemonSet, DaemonSets, isNodeReady, nameOf, type Node, type Pod, uidOf } from '../../../kube/objects.js';
 import { nodeNameOf } from '../../../kube/scheduling.js';
-import { planLabels } from '../../ops/label-plan.js';
-import { Held } from '../../runtime/held.js';
-import type { StackAction } from './actions.js';
 import {
   type Component,
   componentOf,
@@ -12,8 +9,11 @@ import {
   type Part,
   STACK_LABEL,
   TOOLKIT_LABEL,
-} from './components.js';
-import { hasUpgradeTaint, leavingLabels } from './driver-modules.js';
+} from '../../cluster/gpus/stack/components.js';
+import { hasUpgradeTaint, leavingLabels } from '../../cluster/gpus/stack/driver-modules.js';
+import { planLabels } from '../../cluster/nodes/label-plan.js';
+import { Held } from '../../runtime/held.js';
+import type { StackAction } from './actions.js';
 import type { ComponentBlocker } from './readiness.js';
 import { planToolkit } from './toolkit-plan.js';
 

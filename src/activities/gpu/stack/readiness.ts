@@ -1,18 +1,17 @@
 import { formatTaint } from '../../../contracts/taints.js';
 import { few } from '../../../contracts/text.js';
-import { type DaemonSet, type Event, isPodReady, nameOf, type Node, type Pod } from '../../../kube/objects.js';
+import { byName, type DaemonSet, type Event, isPodReady, nameOf, type Node, type Pod } from '../../../kube/objects.js';
 import { isControlledTaint, taintsBlockingDaemon } from '../../../kube/scheduling.js';
-import { byName } from '../../ops/choose-nodes.js';
-import { podsByNode, podsOf, podSpecOf } from '../../ops/daemon-sets.js';
+import type { PluginLog } from '../../cluster/gpus/diagnose/plugin-logs.js';
+import { findSign } from '../../cluster/gpus/diagnose/signs.js';
+import type { NodeModules } from '../../cluster/gpus/stack/components.js';
+import { labelsOf } from '../../cluster/gpus/stack/driver-modules.js';
+import type { StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { podsByNode, podsOf, podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { indexEvents, isFresh } from '../../ops/events.js';
 import { quote } from '../../ops/evidence.js';
 import { explainPod } from '../../ops/pod-problem.js';
 import type { Blocker } from '../../runtime/progress.js';
-import type { PluginLog } from '../diagnose/plugin-logs.js';
-import { findSign } from '../diagnose/signs.js';
-import type { NodeModules } from './components.js';
-import { labelsOf } from './driver-modules.js';
-import type { StackSpec } from './spec-schema.js';
 
 /** Why a component is not ready. */
 export interface ComponentBlocker extends Blocker {

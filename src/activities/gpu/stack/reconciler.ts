@@ -13,20 +13,8 @@ import {
   RuntimeClasses,
   uidOf,
 } from '../../../kube/objects.js';
-import type { Attempt } from '../../ops/activity.js';
-import { createIfAbsent } from '../../ops/converge.js';
-import { podsOf } from '../../ops/daemon-sets.js';
-import { OURS } from '../../ops/ownership.js';
-import { isObserved, Revisions } from '../../ops/revisions.js';
-import { Held } from '../../runtime/held.js';
-import type { Seen } from '../../runtime/wait.js';
-import { PluginLogs } from '../diagnose/plugin-logs.js';
-import { readUpgrade } from '../plugin/upgrade-record.js';
-import { finishUpgrade } from '../plugin/upgrade.js';
-import { GpuWait } from '../plugin/wait.js';
-import { NVIDIA } from '../vendors/index.js';
-import { movesToolkit, StackActor } from './actions.js';
-import { claimNodes, claimsQuery, parseClaims } from './claims.js';
+import { PluginLogs } from '../../cluster/gpus/diagnose/plugin-logs.js';
+import { claimNodes, claimsQuery, parseClaims } from '../../cluster/gpus/stack/claims.js';
 import {
   keyOfPart,
   livePartsOf,
@@ -37,7 +25,21 @@ import {
   RUNTIME_CLASS,
   STACK_LABEL,
   type StackAddress,
-} from './components.js';
+} from '../../cluster/gpus/stack/components.js';
+import { asksFor, CONFLICT, findRecord } from '../../cluster/gpus/stack/record.js';
+import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
+import { podsOf } from '../../cluster/workloads/daemon-sets.js';
+import { isObserved, Revisions } from '../../cluster/workloads/revisions.js';
+import type { Attempt } from '../../ops/activity.js';
+import { createIfAbsent } from '../../ops/converge.js';
+import { OURS } from '../../ops/ownership.js';
+import { Held } from '../../runtime/held.js';
+import type { Seen } from '../../runtime/wait.js';
+import { readUpgrade } from '../plugin/upgrade-record.js';
+import { finishUpgrade } from '../plugin/upgrade.js';
+import { GpuWait } from '../plugin/wait.js';
+import { movesToolkit, StackActor } from './actions.js';
 import {
   decideStack,
   type PassStatus,
@@ -48,9 +50,6 @@ import {
 } from './decide.js';
 import { decidePlacement, fingerprintOf, type PlacementDecision } from './placement.js';
 import { NOTHING_PRUNED } from './pruning-plan.js';
-import { asksFor, CONFLICT, findRecord } from './record.js';
-import type { StackSpec } from './spec-schema.js';
-import { selects } from './spec.js';
 import { restartsOf } from './toolkit-plan.js';
 import { writePart } from './write-part.js';
 

@@ -2,17 +2,17 @@ import { z } from 'zod';
 import { target } from '../../../contracts/cluster.js';
 import { removeStackOptions } from '../../../contracts/gpu-stack.js';
 import { ConfigMaps } from '../../../kube/objects.js';
+import { refuseWhileInUse, removeRuntimeClasses } from '../../cluster/gpus/in-use.js';
+import { readClaims, releaseNodes } from '../../cluster/gpus/stack/claims.js';
+import { livePartsOf, metadataOf, objectQueries, STACK_LABEL } from '../../cluster/gpus/stack/components.js';
+import { selects } from '../../cluster/gpus/stack/spec-schema.js';
+import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
 import { defineActivity } from '../../ops/activity.js';
 import { waitUntil } from '../../runtime/wait.js';
-import { refuseWhileInUse, removeRuntimeClasses } from '../in-use.js';
-import { NVIDIA } from '../vendors/index.js';
 import { StackActor } from './actions.js';
-import { readClaims, releaseNodes } from './claims.js';
-import { livePartsOf, metadataOf, objectQueries, STACK_LABEL } from './components.js';
 import { setNodeAccess } from './node-access.js';
 import { NOTHING_PRUNED, planPruning } from './pruning-plan.js';
 import { stackQueries } from './reconciler.js';
-import { selects } from './spec.js';
 
 const POLL_MS = 250;
 

@@ -4,15 +4,15 @@ import { Failure } from '../../../contracts/failures.js';
 import { type ImageName, type Images, onMirror, resolveImages } from '../../../contracts/gpu-images.js';
 import type { DISTRIBUTIONS, StackOptions } from '../../../contracts/gpu-stack.js';
 import { splitImage } from '../../../contracts/gpu.js';
-import { parseSelector, satisfies } from '../../../contracts/selectors.js';
+import { parseSelector } from '../../../contracts/selectors.js';
 import { type TaintPattern, toPattern } from '../../../contracts/taints.js';
 import { few } from '../../../contracts/text.js';
 import { nameOf, type Node } from '../../../kube/objects.js';
 import { tolerationOf, toToleration } from '../../../kube/scheduling.js';
-import { isOfOtherVendor, labelSelectorsOf, vendorOfNode } from '../inventory.js';
+import { isOfOtherVendor, labelSelectorsOf, vendorOfNode } from '../../cluster/gpus/inventory.js';
+import { type ContainerdPaths, selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
 import { standardTolerations, uniqueTolerations } from '../plugin/manifest.js';
-import { NVIDIA } from '../vendors/index.js';
-import type { ContainerdPaths, StackSpec } from './spec-schema.js';
 
 type Distribution = (typeof DISTRIBUTIONS)[number];
 
@@ -27,10 +27,6 @@ const CONTAINERD: Record<Distribution, ContainerdPaths> = {
   k3s: { config: '/var/lib/rancher/k3s/agent/etc/containerd/config.toml', socket: RANCHER_SOCKET },
   rke2: { config: '/var/lib/rancher/rke2/agent/etc/containerd/config.toml', socket: RANCHER_SOCKET },
 };
-
-export function selects({ selectors }: Pick<StackSpec, 'selectors'>, node: Node): boolean {
-  return selectors.some((selector) => satisfies(node.metadata.labels, selector));
-}
 
 function distributionOf(node: Node): string {
   const { kubeletVersion = '', containerRuntimeVersion = '' } = node.status?.nodeInfo ?? {};

@@ -1,13 +1,12 @@
 // The toolkit restarts containerd when it comes and when it goes. A DaemonSet would start on all nodes at once, so its
 // pods follow a node label, which moves on one node at a time, and only while the others are well.
-import { type DaemonSet, isNodeReady, nameOf, type Node, type Pod } from '../../../kube/objects.js';
-import { byName } from '../../ops/choose-nodes.js';
-import { podsByNode, podsOf } from '../../ops/daemon-sets.js';
+import { byName, type DaemonSet, isNodeReady, nameOf, type Node, type Pod } from '../../../kube/objects.js';
+import { TOOLKIT_LABEL, UNSETTLED } from '../../cluster/gpus/stack/components.js';
+import { podsByNode, podsOf } from '../../cluster/workloads/daemon-sets.js';
+import { isObserved } from '../../cluster/workloads/revisions.js';
 import { planWindow, type Stage } from '../../ops/node-by-node.js';
-import { isObserved } from '../../ops/revisions.js';
 import { Held } from '../../runtime/held.js';
 import type { StackAction } from './actions.js';
-import { TOOLKIT_LABEL, UNSETTLED } from './components.js';
 import type { ComponentBlocker } from './readiness.js';
 
 export interface ToolkitFacts {

@@ -2,12 +2,12 @@ import { Failure } from '../../../contracts/failures.js';
 import { formatObject } from '../../../contracts/report.js';
 import { canonical } from '../../../contracts/text.js';
 import { type DaemonSet, DaemonSets, type KubeObject, type Node } from '../../../kube/objects.js';
+import { type Part, STACK_LABEL } from '../../cluster/gpus/stack/components.js';
 import type { Attempt } from '../../ops/activity.js';
 import { converge, preview } from '../../ops/converge.js';
 import { wasWrittenByUs } from '../../ops/ownership.js';
 import { subjectOf } from '../../runtime/change-log.js';
 import { guardUpgrade } from '../plugin/upgrade.js';
-import { type Part, STACK_LABEL } from './components.js';
 import type { ToolkitLock } from './toolkit-lock.js';
 
 const RESTARTED_AT = 'kubectl.kubernetes.io/restartedAt';

@@ -13,6 +13,8 @@ import {
   type PodSpec,
   ResourceClaimTemplates,
 } from '../../../kube/objects.js';
+import { findHolders } from '../../cluster/gpus/holders.js';
+import { advertisedResources, gpusOf } from '../../cluster/gpus/inventory.js';
 import type { Attempt } from '../../ops/activity.js';
 import { indexEvents } from '../../ops/events.js';
 import { nodeMark, NodeTurns, planWindow, type Stage } from '../../ops/node-by-node.js';
@@ -21,8 +23,6 @@ import { type TaskPods, unlessExists } from '../../ops/task-pods.js';
 import { Held } from '../../runtime/held.js';
 import { defineState } from '../../runtime/saved-state.js';
 import type { Verdict } from '../../runtime/wait.js';
-import { findHolders } from '../holders.js';
-import { advertisedResources, gpusOf } from '../inventory.js';
 import { DCGM, judgeDcgm } from './dcgm.js';
 import {
   claimTemplateFor,

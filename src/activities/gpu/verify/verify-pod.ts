@@ -13,10 +13,10 @@ import {
   type Toleration,
 } from '../../../kube/objects.js';
 import { isControlledTaint, requireNodes, untoleratedTaints } from '../../../kube/scheduling.js';
+import type { Census } from '../../cluster/gpus/census.js';
+import { advertisedResources, gpusOf } from '../../cluster/gpus/inventory.js';
+import { NVIDIA, type Vendor, VENDORS } from '../../cluster/gpus/vendors/index.js';
 import { pickEvidence, quote } from '../../ops/evidence.js';
-import type { Census } from '../census.js';
-import { advertisedResources, gpusOf } from '../inventory.js';
-import { NVIDIA, type Vendor, VENDORS } from '../vendors/index.js';
 import { dcgmContainer } from './dcgm.js';
 
 export type VerifyOptions = z.infer<z.ZodObject<typeof verifyOptions>>;

@@ -1,0 +1,73 @@
+// What the API itself shows of certificates, where the nodes' files are not kubeadm's or cannot be reached.
+import type { CertificateRow } from '../../../contracts/certs.js';
+import { toMs } from '../../../contracts/duration.js';
+import { notPermitted } from '../../../contracts/permissions.js';
+import { MOST_LISTED } from '../../../contracts/report.js';
+import { clip, groupBy } from '../../../contracts/text.js';
+import { ConfigMaps, type Event, Events } from '../../../kube/objects.js';
+import type { Attempt } from '../../ops/activity.js';
+import { readCertificates, rowAt, toRow } from './x509.js';
+
+/** A CA that ends within a leaf's lifetime takes that leaf with it, and replacing one takes planning. */
+const CA_WARNING_DAYS = toMs('365d') / toMs('1d');
+/** RKE2 and K3s report twice an hour, and once at their start if all is well. */
+const REPORT = /^(CA)?CertificateExpiration(Warning|OK)$/;
+
+export function caRow(attempt: Attempt, row: CertificateRow): CertificateRow {
+  if (row.daysLeft !== undefined && row.daysLeft < CA_WARNING_DAYS)
+    attempt.report.warn(
+      `The CA ${row.name} expires at ${row.expires}. Slipway does not renew CAs, so plan its replacement`,
+    );
+  return { ...row, note: row.note ?? 'a CA, which Slipway does not renew' };
+}
+
+/** Each node's last warning of each kind, unless it has since said that all is well. Its own clock stamps them all. */
+function currentWarnings(events: readonly Event[]): Event[] {
+  const ordered = events.toSorted((a, b) => (a.lastTimestamp ?? '').localeCompare(b.lastTimestamp ?? ''));
+  return [...groupBy(ordered, ({ involvedObject }) => involvedObject.name ?? '').values()].flatMap((own) => {
+    const since = own.slice(own.findLastIndex(({ reason }) => reason?.endsWith('OK')) + 1);
+    return [...new Map(since.map((event) => [event.reason, event])).values()];
+  });
+}
+
+function rowOfWarning(
+  attempt: Attempt,
+  { involvedObject, reason = '', message = '' }: Event,
+  renewBefore: string,
+): CertificateRow {
+  attempt.report.warn(`${involvedObject.name}: ${clip(message, 500)}`);
+  const [earliest] = (message.match(/(?<= at )\d{4}-[\d-]+T[\d:]+Z/g) ?? []).sort();
+  const isCa = reason.startsWith('CA');
+  const row = { name: isCa ? 'CAs' : 'node certificates', where: `Node ${involvedObject.name}`, due: true };
+  const dated = earliest ? rowAt(row.name, row.where, earliest, renewBefore) : row;
+  return isCa
+    ? { ...dated, note: 'a CA, which Slipway does not renew' }
+    : { ...dated, due: true, note: "restart the node's service to renew them" };
+}
+
+export async function apiRows(attempt: Attempt, renewBefore: string): Promise<CertificateRow[]> {
+  const { kube } = attempt;
+  const [serving, roots, events] = await Promise.all([
+    kube.servingCertificate(),
+    kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kube-root-ca.crt' }),
+    kube.snapshot({
+      kind: Events,
+      namespace: 'default',
+      keep: ({ reason }) => REPORT.test(reason ?? ''),
+      ifPermitted: true,
+    }),
+  ]);
+  if (events.version === undefined)
+    attempt.report.warn(notPermitted("read the nodes' warnings about expiring certificates"));
+  const isProxied = new URL(kube.server).pathname !== '/';
+  const note = isProxied ? { note: 'belongs to a proxy such as Rancher, not to the cluster' } : {};
+  return [
+    ...(serving ? [{ ...toRow('serving certificate', kube.server, serving, renewBefore), ...note }] : []),
+    ...readCertificates(roots?.data?.['ca.crt']).map((ca) =>
+      caRow(attempt, toRow('ca', 'ConfigMap kube-system/kube-root-ca.crt', ca, renewBefore)),
+    ),
+    ...currentWarnings(events.items)
+      .slice(0, MOST_LISTED)
+      .map((event) => rowOfWarning(attempt, event, renewBefore)),
+  ];
+}

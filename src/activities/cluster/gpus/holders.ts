@@ -1,0 +1,81 @@
+// Who holds GPUs: by a container's limits, or through a ResourceClaim.
+import { notPermitted } from '../../../contracts/permissions.js';
+import { few } from '../../../contracts/text.js';
+import {
+  type Container,
+  fullName,
+  isFinished,
+  type Pod,
+  Pods,
+  type ResourceClaim,
+  ResourceClaims,
+  uidOf,
+} from '../../../kube/objects.js';
+import type { Query } from '../../../kube/reader.js';
+import type { Attempt } from '../../ops/activity.js';
+import { countOf } from './inventory.js';
+import { type Vendor, VENDORS } from './vendors/index.js';
+
+export interface Holders {
+  pods: Pod[];
+  gpus: number;
+}
+
+const sum = (counts: number[]) => counts.reduce((total, count) => total + count, 0);
+
+function gpusInLimits({ spec }: Pod, counts: Vendor['isResource']): number {
+  const held = (containers: Container[] = []) => containers.map(({ resources }) => countOf(resources?.limits, counts));
+  return Math.max(sum(held(spec?.containers)), ...held(spec?.initContainers));
+}
+
+/** Admin access takes no GPU from anyone. */
+function gpusInClaim({ status }: ResourceClaim, { dra }: Vendor): number {
+  return (status?.allocation?.devices?.results ?? []).filter(
+    ({ driver, adminAccess }) => driver === dra.driver && !adminAccess,
+  ).length;
+}
+
+const hasClaims = ({ spec, status }: Pod) =>
+  Boolean(spec?.resourceClaims?.length ?? status?.extendedResourceClaimStatus);
+
+/** The pods of this query that hold a vendor's GPUs. `counts` narrows the resources in their limits. */
+export async function findHolders(
+  { kube, report }: Attempt,
+  { fieldSelector, keep = () => true }: Pick<Query<Pod>, 'fieldSelector' | 'keep'>,
+  vendor: Vendor,
+  counts = vendor.isResource,
+): Promise<Holders> {
+  const mayHold = (pod: Pod) => !isFinished(pod) && (gpusInLimits(pod, counts) > 0 || hasClaims(pod)) && keep(pod);
+  const candidates = await kube.list({ kind: Pods, fieldSelector, keep: mayHold });
+  const claimants = candidates.filter(hasClaims);
+  const uids = new Set(claimants.map(uidOf));
+  const usersOf = ({ status }: ResourceClaim) =>
+    (status?.reservedFor ?? []).map(({ uid }) => uid).filter((uid) => uids.has(uid));
+
+  let claims: ResourceClaim[] = [];
+  if (claimants.length > 0) {
+    const isHeld = (claim: ResourceClaim) => gpusInClaim(claim, vendor) > 0 && usersOf(claim).length > 0;
+    const found = await kube.snapshot({ kind: ResourceClaims, keep: isHeld, optional: true, ifPermitted: true });
+    const names = few(claimants.map(({ metadata }) => fullName(metadata)));
+    if (found.version === undefined) report.warn(notPermitted(`check whether the claims of ${names} hold GPUs`));
+    claims = found.items;
+  }
+  const byClaim = new Set(claims.flatMap(usersOf));
+  // A limit can stand for a claim, so a pod counts one way only.
+  const byLimit = candidates.filter((pod) => !byClaim.has(uidOf(pod))).map((pod) => gpusInLimits(pod, counts));
+  return {
+    pods: candidates.filter((pod) => byClaim.has(uidOf(pod)) || gpusInLimits(pod, counts) > 0),
+    gpus: sum(claims.map((claim) => gpusInClaim(claim, vendor))) + sum(byLimit),
+  };
+}
+
+/** How many GPUs of any vendor the pods of this query hold. */
+export async function countHeldGpus(attempt: Attempt, query: Pick<Query<Pod>, 'fieldSelector'>): Promise<number> {
+  const holders = await Promise.all(VENDORS.map((vendor) => findHolders(attempt, query, vendor)));
+  return sum(holders.map(({ gpus }) => gpus));
+}
+
+/** Whether the pods of a node hold fewer than its `count` GPUs. */
+export async function hasFreeGpu(attempt: Attempt, node: string, count: number): Promise<boolean> {
+  return (await countHeldGpus(attempt, { fieldSelector: `spec.nodeName=${node}` })) < count;
+}

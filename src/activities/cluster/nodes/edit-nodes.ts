@@ -1,0 +1,103 @@
+import { inParallel } from '../../../common/async.js';
+import { Failure } from '../../../contracts/failures.js';
+import type { Change } from '../../../contracts/report.js';
+import { few } from '../../../contracts/text.js';
+import { nameOf, type Node, Nodes } from '../../../kube/objects.js';
+import { slim } from '../../../kube/reader.js';
+import { isAbsent } from '../../../kube/responses.js';
+import type { KubeWriter } from '../../../kube/writer.js';
+import type { Attempt } from '../../ops/activity.js';
+import { subjectOf } from '../../runtime/change-log.js';
+import { nodeQuery } from './choose-nodes.js';
+
+export interface NodeEdit {
+  patch: { metadata?: object; spec?: object };
+  detail: string;
+  diff: string[];
+}
+
+/** Says what a node needs, or nothing if it is as wanted. */
+export type NodePlan = (node: Node) => NodeEdit | undefined;
+
+function changeOf(node: Node, { detail, diff }: NodeEdit): Change {
+  return { action: 'configured', ...subjectOf(Nodes, node), detail, diff };
+}
+
+/** The node afterwards, unless it is gone, and the change if it still needed one. */
+async function editNode(
+  { kube, writer }: Attempt,
+  client: KubeWriter,
+  listed: Node,
+  plan: NodePlan,
+): Promise<{ node?: Node; change?: Change }> {
+  try {
+    return await writer.retryConflicts(async (isRetry) => {
+      const node = isRetry ? await kube.find(Nodes, listed.metadata) : listed;
+      const edit = node && plan(node);
+      if (!node || !edit) return { node };
+      const { metadata, spec } = await client.patch(Nodes, node.metadata, edit.patch);
+      // Keeping every response whole would double the memory that thousands of nodes take.
+      return { node: slim({ ...node, metadata, spec }), change: changeOf(node, edit) };
+    });
+  } catch (error) {
+    if (isAbsent(error)) return {};
+    throw error;
+  }
+}
+
+/**
+ * Edits nodes by patches guarded by their version, planning again after a conflict, so that no other writer's change
+ * is lost. All plans are made before the first write. Returns the nodes that still exist, as they are now.
+ */
+export async function editNodes(attempt: Attempt, nodes: readonly Node[], plan: NodePlan): Promise<Node[]> {
+  const { report, writer } = attempt;
+  const planned = nodes.map((listed) => ({ listed, edit: plan(listed) }));
+  const unchanged = planned.flatMap(({ listed, edit }) => (edit ? [] : listed));
+  const due = planned.flatMap(({ listed, edit }) => (edit ? { listed, edit } : []));
+  for (const node of unchanged) report.unchanged(subjectOf(Nodes, node));
+
+  const edited: Node[] = [];
+  const overtaken: Node[] = [];
+  await writer.sendEach(due, {
+    changeOf: ({ listed, edit }) => changeOf(listed, edit),
+    async send(client, { listed }) {
+      const { node, change } = await editNode(attempt, client, listed, plan);
+      if (node) (change ? edited : overtaken).push(node);
+      else report.skipped(subjectOf(Nodes, listed), 'the node is gone');
+      return change;
+    },
+  });
+  // Another writer made the same edit first.
+  for (const node of overtaken) report.unchanged(subjectOf(Nodes, node));
+  return [...unchanged, ...overtaken, ...edited];
+}
+
+/** Changes Slipway's own annotations on nodes, in the same guarded way. `null` removes one. */
+export async function recordOnNodes(
+  attempt: Attempt,
+  nodes: readonly Node[],
+  annotationsFor: (node: Node) => Record<string, string | null>,
+): Promise<Node[]> {
+  function plan(node: Node): NodeEdit | undefined {
+    const annotations = annotationsFor(node);
+    const isAsWanted = Object.entries(annotations).every(
+      ([key, value]) => (node.metadata.annotations?.[key] ?? null) === value,
+    );
+    return isAsWanted ? undefined : { patch: { metadata: { annotations } }, detail: 'record', diff: [] };
+  }
+  const results = new Map<Node, Node | undefined>(nodes.map((node) => [node, node]));
+  await attempt.writer.bookkeep('record', (client) =>
+    inParallel(nodes, async (listed) => results.set(listed, (await editNode(attempt, client, listed, plan)).node)),
+  );
+  return [...results.values()].flatMap((node) => node ?? []);
+}
+
+/** Reads edited nodes again, since the first may have been changed back before the last was written. */
+export async function confirmEdits(attempt: Attempt, edited: Node[], holds: (node: Node) => boolean): Promise<Node[]> {
+  if (attempt.dryRun || edited.length < 2 || attempt.report.settle().counts.configured === 0) return edited;
+  const nodes = await attempt.kube.list(nodeQuery({ nodes: edited.map(nameOf) }));
+  const reverted = nodes.filter((node) => !holds(node)).map(nameOf);
+  if (reverted.length === 0) return nodes;
+  const message = `Someone reverted the change to ${few(reverted)} during this run. Find out who, then run again`;
+  throw new Failure('Conflict', 'Reverted', message);
+}

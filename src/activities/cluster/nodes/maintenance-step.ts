@@ -1,0 +1,120 @@
+// How the steps of a node's run read and write its record on the Node.
+import { z } from 'zod';
+import { target, timeout } from '../../../contracts/cluster.js';
+import { Failure } from '../../../contracts/failures.js';
+import { nodeRunOptions } from '../../../contracts/maintenance.js';
+import { isFinished, type Node, Nodes, type Pod } from '../../../kube/objects.js';
+import type { Attempt } from '../../ops/activity.js';
+import type { DrainRules } from '../workloads/drain-plan.js';
+import { isDriverLoader, jobTest } from '../workloads/jobs.js';
+import { isHeldBy, NodeClaims } from './claims.js';
+import { recordOnNodes } from './edit-nodes.js';
+import { type MaintenanceRecord, maintenanceRecord, unfinishedRecordOf, whyUnproved } from './maintenance-record.js';
+
+const { maxUnavailable, hasTurn, verify, ...ofEveryStep } = nodeRunOptions;
+
+const repair = z.strictObject({
+  /** How many GPUs the node must have, since it has lost some already. */
+  gpus: z.number(),
+  /** A restart of the plugin touches no other pod, so nothing is waited for or drained. */
+  keepsPods: z.boolean(),
+});
+
+export const stepOptions = {
+  ...target,
+  ...ofEveryStep,
+  evictsJobs: z.boolean(),
+  repair: repair.optional(),
+  timeout: timeout('30m'),
+};
+export const stepInput = z.strictObject(stepOptions);
+export type StepInput = z.infer<typeof stepInput>;
+
+export const MAINTENANCE = 'maintenance';
+
+/** A pod that has ended never runs again, and its owner may still want its log. */
+const stays = (pod: Pod) => isDriverLoader(pod) || (isFinished(pod) && !pod.metadata.deletionTimestamp);
+
+export function drainRulesOf({
+  drain,
+  jobs,
+  evictsJobs,
+}: Pick<StepInput, 'drain' | 'jobs' | 'evictsJobs'>): DrainRules {
+  return { ...drain, isJob: evictsJobs ? undefined : jobTest(jobs), stays };
+}
+
+export function isDoneBy(node: Node, series: string): boolean {
+  const record = maintenanceRecord.read(node);
+  return record?.state === 'done' && record.series === series;
+}
+
+/** Cordons and claims the node, with the record in the same write. Returns the node, unless it is gone. */
+export async function claimNode(
+  attempt: Attempt,
+  node: Node,
+  { series, repair }: StepInput,
+  state: 'waiting' | 'active',
+  gpus: number,
+): Promise<Node | undefined> {
+  const { workflowId, mark: run } = attempt.run;
+  function recordOf(live: Node) {
+    const earlier = unfinishedRecordOf(live);
+    // A retry does not repeat an action that has had its effect.
+    const { bootId, hasRunTask } = earlier?.series === series ? earlier : {};
+    const inherited = {
+      bootId,
+      hasRunTask,
+      driverOf: earlier?.driverOf,
+      testFailedIn: earlier?.testFailedIn,
+      reason: whyUnproved(live),
+    };
+    const kept = earlier?.run === run ? earlier : inherited;
+    return maintenanceRecord.toAnnotations({
+      ...kept,
+      workflowId,
+      series,
+      state,
+      run,
+      isRepair: repair && true,
+      gpus: Math.max(gpus, earlier?.gpus ?? 0, repair?.gpus ?? 0),
+    });
+  }
+  await attempt.requestCleanUp();
+  const predecessor = unfinishedRecordOf(node)?.run;
+  const claims = new NodeClaims(attempt);
+  // So that the claim of a closed run is taken over.
+  await claims.findHeld([node]);
+  const [claimed] = await claims.take([node], MAINTENANCE, { recordOf, predecessor });
+  return claimed;
+}
+
+export async function requireNode({ kube }: Attempt, name: string): Promise<Node> {
+  const node = await kube.find(Nodes, { name });
+  if (!node) throw new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${name}`);
+  return node;
+}
+
+export const uncordoned = (name: string) =>
+  new Failure(
+    'Conflict',
+    'Uncordoned',
+    `Someone uncordoned ${name} during its maintenance. Find out who, then run again`,
+  );
+
+/** This run's record on a node, which outlasts an uncordon. */
+export function ownRecordOf({ run }: Attempt, node: Node): MaintenanceRecord {
+  const record = maintenanceRecord.read(node);
+  if (record?.run === run.mark) return record;
+  throw uncordoned(node.metadata.name);
+}
+
+export async function amendRecord(attempt: Attempt, node: Node, change: Partial<MaintenanceRecord>): Promise<void> {
+  await recordOnNodes(attempt, [node], (live) =>
+    maintenanceRecord.toAnnotations({ ...ownRecordOf(attempt, live), ...change }),
+  );
+}
+
+/** Whether this run took the node, and someone has uncordoned it since. */
+export function wasTakenBack({ run }: Attempt, node: Node): boolean {
+  return maintenanceRecord.read(node)?.run === run.mark && !isHeldBy(node, run.mark);
+}

@@ -1,0 +1,32 @@
+import { Failure } from '../../../contracts/failures.js';
+import { few } from '../../../contracts/text.js';
+import { DaemonSets, fullName, isCordoned, isFinished, Nodes, type Pod } from '../../../kube/objects.js';
+import { Attempt } from '../../ops/activity.js';
+import { classifier, type DrainRules, objectionTo, podsOn } from './drain-plan.js';
+import { describeToleration } from './latecomers.js';
+
+async function classifyPods({ kube }: Attempt, names: string[], settings: DrainRules) {
+  const [pods, daemonSets] = await Promise.all([kube.list(podsOn(names)), kube.list({ kind: DaemonSets })]);
+  return { pods, fateOf: classifier(settings, daemonSets, kube.now()) };
+}
+
+/** Reads the nodes' pods from the server, and refuses if any forbids the drain. Returns those that must go. */
+export async function surveyDrain(attempt: Attempt, names: string[], settings: DrainRules): Promise<Pod[]> {
+  const { pods, fateOf } = await classifyPods(attempt, names, settings);
+  const objection = objectionTo(pods, fateOf);
+  if (objection) throw objection;
+  return pods.filter((pod) => fateOf(pod) === 'evict');
+}
+
+/** For a later step that would end whatever runs on a drained node. */
+export async function requireDrained(attempt: Attempt, name: string, settings: DrainRules): Promise<void> {
+  const { pods, fateOf } = await classifyPods(attempt, [name], settings);
+  const node = await attempt.kube.find(Nodes, { name });
+  const arrived = pods
+    .filter((pod) => !['leave', 'await'].includes(fateOf(pod)) && !isFinished(pod) && !describeToleration(pod))
+    .map(({ metadata }) => fullName(metadata));
+  if (!node || (isCordoned(node) && arrived.length === 0)) return;
+  const [reason, what] = isCordoned(node) ? ['PodsArrived', `put ${few(arrived)} on`] : ['Uncordoned', 'uncordoned'];
+  const message = `Someone ${what} ${name} after its drain. Find out who, then run again`;
+  throw new Failure('Conflict', reason, message);
+}
