@@ -78,6 +78,11 @@ const NO_LITERAL_SPREAD = {
   message: 'Write the properties out.',
 };
 
+const ONLY_IN_THE_GATE = {
+  selector: "ObjectExpression > Property[key.name='unschedulable']:not([value.value=true])",
+  message: 'Only returnToService, in cluster/nodes/gate.ts, lifts a cordon.',
+};
+
 const TOP_LEVEL = ':matches(Program, Program > ExportNamedDeclaration) > VariableDeclaration';
 const SHARED_STATE = 'All runs on a worker share this module, so it must keep no state.';
 
@@ -142,6 +147,11 @@ export default defineConfig(
     ['src/workflows/engine/*.ts'],
     [...layerPatterns('workflows'), { regex: '^\\.\\./[^./]', message: 'The engine may not import a runbook.' }],
   ),
+  {
+    files: ['src/activities/**/*.ts'],
+    ignores: ['src/activities/cluster/nodes/gate.ts'],
+    rules: { 'no-restricted-syntax': ['error', NO_LITERAL_SPREAD, ONLY_IN_THE_GATE] },
+  },
   { files: ['src/activities/*/**/*.ts'], rules: { 'slipway/imports-go-one-way': 'error' } },
   restrictImports(
     [...AREAS, 'cluster'].map((folder) => `src/activities/${folder}/**/*.ts`),

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { judgeHealth } from '../../src/activities/cluster/gpus/health/faults.js';
 import { describeMetrics } from '../../src/activities/cluster/gpus/health/metrics.js';
-import { repairRecord } from '../../src/activities/cluster/gpus/health/repair-record.js';
+import { toAnnotations } from '../../src/activities/cluster/nodes/state.js';
 import { judgeDcgm } from '../../src/activities/gpu/verify/dcgm.js';
 import { planRepair } from '../../src/activities/repair/plan.js';
 import { resolveMaxFaulty } from '../../src/contracts/repair.js';
@@ -126,7 +126,7 @@ describe('the plan of a repair', () => {
         action: 'reboot',
         at: new Date(now - days * 86_400_000).toISOString(),
       }));
-      const node = { metadata: { name: 'a', annotations: repairRecord.toAnnotations({ attempts }) } };
+      const node = { metadata: { name: 'a', annotations: toAnnotations({ repair: { attempts } }) } };
       const health = { node, diagnosis: { code: 'TooFewGpus', evidence: 'lost', fault: { action: 'reboot' } } };
       const { move } = planRepair(health, { maxAttempts: 2, held: new Set(), now });
       expect(move).toBe(daysAgo.filter((days) => days < 7).length < 2 ? 'pending' : 'handOver');

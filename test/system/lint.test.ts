@@ -24,6 +24,8 @@ it.each([
   ['activities/certs/new.ts', importing('@kubernetes/client-node'), [IMPORTS]],
   ['activities/ops/new.ts', importing('../gpu/index.js'), [ONE_WAY]],
   ['activities/runtime/new.ts', importing('../ops/writer.js'), [ONE_WAY]],
+  ['activities/nodes/new.ts', 'export const spec = { unschedulable: true };', []],
+  ['activities/nodes/new.ts', 'export const spec = { unschedulable: null };', ['no-restricted-syntax']],
   ['workflows/engine/new.ts', importing('../nodes.js'), [IMPORTS]],
   ['workflows/new.ts', importing('../kube/objects.js'), [IMPORTS]],
   ['cli/new.ts', importing('../kube/objects.js'), [IMPORTS]],

@@ -5,7 +5,7 @@ import type { Change } from '../../contracts/report.js';
 import { isNodeReady, isReporting, type Node, Nodes } from '../../kube/objects.js';
 import { lacksDriver } from '../cluster/gpus/stack/driver-need.js';
 import { keepLock, requireReadyForAction } from '../cluster/nodes/action-guards.js';
-import { whyUnproved } from '../cluster/nodes/maintenance-record.js';
+import { whyUnproved } from '../cluster/nodes/gate.js';
 import {
   amendRecord,
   isDoneBy,

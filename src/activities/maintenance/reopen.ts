@@ -3,17 +3,16 @@ import { target, timeout } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { clip, plural } from '../../contracts/text.js';
-import { isCordoned, isNodeReady, type Node, Nodes } from '../../kube/objects.js';
+import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
 import { KUBELET_TURN_MS } from '../cluster/gpus/inventory.js';
 import { keepLock } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
-import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { type Obstacle, type ReturnRequest, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
 import { awaitSignOfLife } from '../cluster/nodes/liveness.js';
-import { maintenanceRecord, whyUnproved } from '../cluster/nodes/maintenance-record.js';
 import { isDoneBy, ownRecordOf, requireNode, stepInput } from '../cluster/nodes/maintenance-step.js';
-import { describeOtherTool } from '../cluster/nodes/other-tools.js';
+import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { release } from '../ops/lock.js';
 import { Held } from '../runtime/held.js';
@@ -21,29 +20,32 @@ import { waitUntil } from '../runtime/wait.js';
 
 const STAYS = 'The node stays cordoned';
 
-/** Waits until the node is Ready with its GPUs, and has had them for `holdMs`. */
-function awaitGpus(attempt: Attempt, name: string, wanted: number, holdMs: number): Promise<Node> {
+const ADVICE: Partial<Record<Obstacle['code'], string>> = {
+  NodeReady: `Check its kubelet. ${STAYS}`,
+  Gpus: `"slipway diagnose-gpu" says why. ${STAYS}`,
+};
+
+/** Waits until the gate would let the node through, and has done so for `holdMs`. */
+function awaitGate(attempt: Attempt, name: string, hasGpus: boolean, holdMs: number) {
   const taker = new CensusTaker(attempt);
   let whole = new Held();
-  const queries = { nodes: nodeQuery({ nodes: [name] }), resourceSlices: wanted > 0 ? SLICES_QUERY : undefined };
+  const queries = { nodes: nodeQuery({ nodes: [name] }), resourceSlices: hasGpus ? SLICES_QUERY : undefined };
   return waitUntil(attempt, queries, async ({ nodes: [node], ...seen }) => {
     if (!node) throw new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${name}`);
-    const { gpusOf, pollMs } = await taker.take(seen);
-    const other = describeOtherTool(node);
-    const isWhole = !other && isNodeReady(node) && gpusOf(node) >= wanted;
-    whole = whole.observe(isWhole ? [name] : []);
-    if (whole.hasHeld(name, holdMs)) return { done: node };
-    if (isWhole)
+    const census = await taker.take(seen);
+    const gpusOf = (live: Node) => ({ usable: census.gpusOf(live) });
+    const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), 'verified');
+    whole = whole.observe(obstacle ? [] : [name]);
+    if (whole.hasHeld(name, holdMs)) return { done: { node, gpusOf } };
+    if (!obstacle)
       return {
         waitReason: 'Confirmation',
         waitingFor: `the kubelet to confirm the GPUs of ${name}`,
         recheckMs: whole.remainingMs(name, holdMs),
       };
-    if (other) return { waitReason: 'OtherTool', waitingFor: other, advice: STAYS };
-    if (!isNodeReady(node))
-      return { waitReason: 'NodeReady', waitingFor: `${name} to be Ready`, advice: `Check its kubelet. ${STAYS}` };
-    const waitingFor = `${name} to have ${plural(wanted, 'GPU')} again (it has ${gpusOf(node)})`;
-    return { waitReason: 'Gpus', waitingFor, pollMs, advice: `"slipway diagnose-gpu" says why. ${STAYS}` };
+    const { code, detail } = obstacle;
+    const waitReason = code === 'Unverified' ? 'Confirmation' : code;
+    return { waitReason, waitingFor: detail, pollMs: census.pollMs, advice: ADVICE[code] ?? STAYS };
   });
 }
 
@@ -54,31 +56,35 @@ export const proveNode = defineActivity(stepInput, async (attempt, input) => {
   const first = await requireNode(attempt, name);
   const { gpus = 0 } = ownRecordOf(attempt, first);
   // A plugin offers all its devices first, and the kubelet reports the unhealthy ones up to a turn later.
-  const node = gpus === 0 && isNodeReady(first) ? first : await awaitGpus(attempt, name, gpus, gpus && KUBELET_TURN_MS);
+  const isBack = gpus === 0 && isNodeReady(first);
+  const { node } = isBack ? { node: first } : await awaitGate(attempt, name, gpus > 0, gpus && KUBELET_TURN_MS);
   const taints = [...new Set(node.spec?.taints?.map(({ key }) => key))].map((key) => ({ key }));
   const summary = `${name} is Ready${gpus > 0 ? `, with its ${plural(gpus, 'GPU')}` : ''}`;
   return { summary, gpus, taints: taints.length > 0 ? taints : undefined };
 });
 
-/** Lifts the run's own cordon, and takes its marks off. Returns whether the node is still cordoned. */
-async function letGo(attempt: Attempt, node: Node, record: Record<string, string | null>): Promise<boolean> {
-  const claims = new NodeClaims(attempt);
-  const recordOf = (live: Node) => (maintenanceRecord.read(live)?.run === attempt.run.mark ? record : {});
-  const edited = await editNodes(attempt, [node], (live) => claims.planLift(live, { recordOf }));
-  await claims.release(edited, { recordOf });
-  return edited.some(isCordoned);
+/** Asks the gate to lift the run's own cordon. If it agrees, the run's marks go, and its record becomes `maintenance`. */
+async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maintenance: MaintenanceRecord | null) {
+  const recordOf = (live: Node) => (maintenanceOf(live)?.run === attempt.run.mark ? { maintenance } : {});
+  const { passed, refused } = await returnToService(attempt, [node], { ...request, recordOf });
+  await new NodeClaims(attempt).release(passed, { recordOf });
+  return { obstacle: refused.get(nameOf(node)), staysCordoned: passed.some(isCordoned) };
+}
+
+async function reopen(attempt: Attempt, name: string, series: string): Promise<{ staysCordoned: boolean }> {
+  const done = { workflowId: attempt.run.workflowId, series, state: 'done' } as const;
+  for (let gpusOf: ReturnRequest['gpusOf']; ;) {
+    const node = await requireNode(attempt, name);
+    const { gpus = 0 } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
+    // The test pod may have made a GPU fail, so a node with GPUs passes only once they are counted again.
+    const outcome = await letGo(attempt, node, { grounds: 'verified', gpusOf }, done);
+    if (!outcome.obstacle) return outcome;
+    ({ gpusOf } = await awaitGate(attempt, name, gpus > 0, 0));
+  }
 }
 
 export const reopenNode = defineActivity(stepInput, async (attempt, { node: name, series, isCritical }) => {
-  let node = await requireNode(attempt, name);
-  const { gpus = 0 } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
-  if (gpus > 0 || !isNodeReady(node) || describeOtherTool(node)) {
-    // The test pod may have made a GPU fail.
-    await awaitGpus(attempt, name, gpus, 0);
-    node = await requireNode(attempt, name);
-  }
-  const done = maintenanceRecord.toAnnotations({ workflowId: attempt.run.workflowId, series, state: 'done' });
-  const staysCordoned = await letGo(attempt, node, done);
+  const { staysCordoned } = await reopen(attempt, name, series);
   if (isCritical) await release(attempt);
   const detail = staysCordoned ? 'it stays cordoned, because someone else set or needs the cordon' : undefined;
   return { summary: `${name} is done${detail ? `; ${detail}` : ', and is schedulable'}`, detail };
@@ -97,26 +103,23 @@ const giveUpInput = z.strictObject({
 export const giveUpNode = defineActivity(giveUpInput, async (attempt, { node: name, reason: given, hasFailedTest }) => {
   await release(attempt);
   const node = await attempt.kube.find(Nodes, { name });
-  const record = node && maintenanceRecord.read(node);
+  const record = node && maintenanceOf(node);
   if (!node || record?.run !== attempt.run.mark) return { summary: `This run has no claim on ${name}` };
 
-  const other = describeOtherTool(node);
-  const reason = given ?? whyUnproved(node) ?? (other && `The run ended while the node waited for ${other}`);
-  if (!reason || !isCordoned(node)) {
-    const staysCordoned = await letGo(attempt, node, { [maintenanceRecord.key]: null });
-    return {
-      summary: `${name} ${staysCordoned ? 'stays cordoned, because someone else set or needs the cordon' : 'is schedulable'}`,
-    };
+  let reason = isCordoned(node) ? given : undefined;
+  if (!reason) {
+    // Someone has uncordoned it, so only the marks are left to remove.
+    const grounds = isCordoned(node) ? 'unchanged' : 'cancelled';
+    const { obstacle, staysCordoned } = await letGo(attempt, node, { grounds }, null);
+    const state = staysCordoned ? 'stays cordoned, because someone else set or needs the cordon' : 'is schedulable';
+    if (!obstacle) return { summary: `${name} ${state}` };
+    reason =
+      obstacle.code === 'Unverified' ? obstacle.detail : `The run ended while the node waited for ${obstacle.detail}`;
   }
   const newFailure = hasFailedTest ? node.status?.nodeInfo?.bootID : undefined;
   const testFailedIn = given ? newFailure : record.testFailedIn;
-  const failed = maintenanceRecord.toAnnotations({
-    ...record,
-    state: 'failed',
-    testFailedIn,
-    reason: clip(reason, 1000),
-  });
-  await new NodeClaims(attempt).release([node], { recordOf: () => failed, forSuccessor: true });
-  attempt.report.warn(`${name} stays cordoned. Its annotation ${maintenanceRecord.key} says why`);
+  const maintenance = { ...record, state: 'failed', testFailedIn, reason: clip(reason, 1000) } as const;
+  await new NodeClaims(attempt).release([node], { recordOf: () => ({ maintenance }), forSuccessor: true });
+  attempt.report.warn(`${name} stays cordoned. Its annotation ${STATE_KEYS.maintenance} says why`);
   return { summary: `${name} stays cordoned` };
 });

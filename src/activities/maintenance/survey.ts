@@ -14,7 +14,7 @@ import { checkDriverUpgrade } from '../cluster/gpus/stack/driver-need.js';
 import { chooseNodes, missingNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
-import { whyUnproved } from '../cluster/nodes/maintenance-record.js';
+import { whyUnproved } from '../cluster/nodes/gate.js';
 import { drainRulesOf } from '../cluster/nodes/maintenance-step.js';
 import { describeOtherTool } from '../cluster/nodes/other-tools.js';
 import { classifier, objectionTo, podsOn } from '../cluster/workloads/drain-plan.js';

@@ -11,8 +11,7 @@ import { isServer } from '../cluster/control-plane/stopping.js';
 import { takeCensus } from '../cluster/gpus/census.js';
 import { mayNotStop, whyNeeded } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { isHeldBy, NodeClaims, reasonOfClaim } from '../cluster/nodes/claims.js';
-import { maintenanceRecord } from '../cluster/nodes/maintenance-record.js';
+import { NodeClaims } from '../cluster/nodes/claims.js';
 import {
   claimNode,
   drainRulesOf,
@@ -24,6 +23,7 @@ import {
   wasTakenBack,
 } from '../cluster/nodes/maintenance-step.js';
 import { describeOtherTool } from '../cluster/nodes/other-tools.js';
+import { isHeldBy, maintenanceOf, type NodeState, stateOf } from '../cluster/nodes/state.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';
 import { emptyClaimedNode } from '../cluster/workloads/empty-nodes.js';
 import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
@@ -99,10 +99,9 @@ type Taken = { ending?: Ending; isCritical?: boolean; hasPods?: boolean };
 
 /** Says so if the other nodes that runs have in drain, action or proof leave no room for this one. */
 async function describeCrowd(attempt: Attempt, cordoned: Node[], name: string, limit: number) {
-  const isActive = (node: Node) =>
-    reasonOfClaim(node) !== undefined &&
-    !(reasonOfClaim(node) === MAINTENANCE && maintenanceRecord.tryRead(node)?.state === 'waiting');
-  const claimed = cordoned.filter((node) => nameOf(node) !== name && isActive(node));
+  const isActive = ({ claim, maintenance }: NodeState) =>
+    claim !== undefined && !(claim.reason === MAINTENANCE && maintenance?.state === 'waiting');
+  const claimed = cordoned.filter((node) => nameOf(node) !== name && isActive(stateOf(node)));
   const held = claimed.length < limit ? [] : await new NodeClaims(attempt).findAllHeld(claimed);
   if (held.length < limit) return undefined;
   return `its turn: other runs have ${few(held.map(nameOf))} out of service, and the limit is ${plural(limit, 'node')} at a time`;
@@ -134,7 +133,7 @@ async function tryToTake(
   const busyWith = (what: string) =>
     ({ done: { ending: { outcome: 'pending', detail: `it must wait for ${what}` } } }) as const;
 
-  const own = isHeldBy(node, attempt.run.mark) ? maintenanceRecord.read(node) : undefined;
+  const own = isHeldBy(node, attempt.run.mark) ? maintenanceOf(node) : undefined;
   // A daemon of Ceph may have moved here since the survey.
   const runsCeph = async () => (await readCephDaemons(attempt.kube))(node).length > 0;
   const isCritical = !keepsPods && (input.isCritical || isServer(node) || (await runsCeph()));

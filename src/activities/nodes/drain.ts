@@ -7,8 +7,10 @@ import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { chooseNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { hasMarkOf, NodeClaims, reasonOfClaim } from '../cluster/nodes/claims.js';
+import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { returnToService } from '../cluster/nodes/gate.js';
+import { hasMarkOf, stateOf } from '../cluster/nodes/state.js';
 import { DRAIN_STATE, NodeEmptier, type SavedDrain } from '../cluster/workloads/empty-nodes.js';
 import { Evictions } from '../cluster/workloads/evictions.js';
 import { surveyDrain } from '../cluster/workloads/survey-drain.js';
@@ -48,7 +50,7 @@ async function takeNodes(attempt: Attempt, names: string[], options: Options, sa
 
   const first = await survey();
   // Another drain only keeps the node as this one wants it. Any other holder may reboot or reopen it.
-  const isAtRest = (node: Node) => isCordoned(node) && (reasonOfClaim(node) ?? DRAIN) === DRAIN;
+  const isAtRest = (node: Node) => isCordoned(node) && (stateOf(node).claim?.reason ?? DRAIN) === DRAIN;
   const isDrained = first.pods.length === 0 && first.nodes.length === names.length && first.nodes.every(isAtRest);
   if (isDrained && !options.keepMarks) {
     await claims.findHeld(first.nodes);
@@ -117,8 +119,8 @@ export const liftCordons = defineActivity(cleanUpInput, async (attempt) => {
     const node = await attempt.kube.find(Nodes, metadata);
     if (node) whole.push(node);
   });
-  const ours = whole.filter((node) => claims.planLift(node));
-  const lifted = await editNodes(attempt, ours, (node) => claims.planLift(node));
+  const ours = whole.filter((node) => claims.ownsCordon(node));
+  const { passed: lifted } = await returnToService(attempt, ours, { grounds: 'cancelled' });
   await claims.release([...whole.filter((node) => !ours.includes(node)), ...lifted]);
   const names = lifted.filter((node) => !isCordoned(node)).map(nameOf);
   return { summary: names.length > 0 ? `Uncordoned ${few(names.sort())}` : 'This run had no cordon to remove' };

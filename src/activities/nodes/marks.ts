@@ -7,21 +7,16 @@ import { plural } from '../../contracts/text.js';
 import { isCordoned, type Node } from '../../kube/objects.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
-import { confirmEdits, editNodes, type NodePlan } from '../cluster/nodes/edit-nodes.js';
+import { confirmEdits, editNodes } from '../cluster/nodes/edit-nodes.js';
+import { returnToService } from '../cluster/nodes/gate.js';
 import { planLabels } from '../cluster/nodes/label-plan.js';
-import { hasTaintChanges, planTaints, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
+import { hasTaintChanges, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 
 const input = <Options extends z.ZodRawShape>(options: Options) => z.strictObject({ ...target, ...options });
 
-async function edit(
-  attempt: Attempt,
-  chosen: readonly Node[],
-  plan: NodePlan,
-  done: string,
-  holds = (node: Node) => !plan(node),
-) {
-  const nodes = await confirmEdits(attempt, await editNodes(attempt, chosen, plan), holds);
+async function conclude(attempt: Attempt, edited: Node[], done: string, holds: (node: Node) => boolean) {
+  const nodes = await confirmEdits(attempt, edited, holds);
   return {
     matchedNodes: nodes.length,
     summary: `${plural(nodes.length, 'node')} ${attempt.dryRun ? 'would be' : nodes.length === 1 ? 'is' : 'are'} ${done}`,
@@ -34,13 +29,8 @@ export const taint = defineActivity(
     const changes = { ...splitTaints(options.taints), overwrite: options.overwrite };
     warnOfReturningTaints(attempt, changes.remove);
     const nodes = await chooseNodes(attempt.kube, options);
-    return edit(
-      attempt,
-      nodes,
-      (node) => planTaints(node, changes),
-      'tainted as asked',
-      (node) => hasTaintChanges(node, changes),
-    );
+    const { passed } = await returnToService(attempt, nodes, { grounds: 'override', taints: changes });
+    return conclude(attempt, passed, 'tainted as asked', (node) => hasTaintChanges(node, changes));
   },
 );
 
@@ -51,19 +41,15 @@ export const cordon = defineActivity(choice, async (attempt, options) => {
   const nodes = await chooseNodes(attempt.kube, options);
   // Only so that the claims of closed runs go.
   await claims.findHeld(nodes);
-  return edit(attempt, nodes, (node) => claims.planCordon(node), 'cordoned', isCordoned);
+  const edited = await editNodes(attempt, nodes, (node) => claims.planCordon(node));
+  return conclude(attempt, edited, 'cordoned', isCordoned);
 });
 
 export const uncordon = defineActivity(choice, async (attempt, options) => {
   const claims = new NodeClaims(attempt);
   const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, options));
-  return edit(
-    attempt,
-    nodes,
-    (node) => claims.planUncordon(node),
-    'uncordoned',
-    (node) => !isCordoned(node),
-  );
+  const { passed } = await returnToService(attempt, nodes, { grounds: 'override', claims });
+  return conclude(attempt, passed, 'uncordoned', (node) => !isCordoned(node));
 });
 
 export const label = defineActivity(
@@ -71,6 +57,7 @@ export const label = defineActivity(
   async (attempt, options) => {
     const wanted = { ...options.set, ...Object.fromEntries((options.remove ?? []).map((key) => [key, null])) };
     const nodes = await chooseNodes(attempt.kube, options);
-    return edit(attempt, nodes, (node) => planLabels(node, wanted), 'labelled as asked');
+    const plan = (node: Node) => planLabels(node, wanted);
+    return conclude(attempt, await editNodes(attempt, nodes, plan), 'labelled as asked', (node) => !plan(node));
   },
 );

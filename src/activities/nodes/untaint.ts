@@ -8,9 +8,10 @@ import { nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
 import { Stragglers } from '../cluster/gpus/stragglers.js';
 import { describeChoice, missingNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { confirmEdits, editNodes } from '../cluster/nodes/edit-nodes.js';
+import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
+import { returnToService } from '../cluster/nodes/gate.js';
 import { isWorker } from '../cluster/nodes/roles.js';
-import { hasTaintChanges, planTaints, surveyTaints, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
+import { hasTaint, hasTaintChanges, surveyTaints, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { subjectOf } from '../runtime/change-log.js';
@@ -37,12 +38,20 @@ async function untaintGpuReady(attempt: Attempt, choice: Input, remove: TaintPat
   const stragglers = new Stragglers(attempt.deadline);
 
   return waitUntil(attempt, { nodes: nodeQuery(choice), resourceSlices: SLICES_QUERY }, async ({ nodes, ...seen }) => {
-    const { hasWorkingGpus, pollMs } = await taker.take(seen);
-    const hasPassed = (node: Node) => hasWorkingGpus(node) && (verified?.has(nodeMark(node)) ?? true);
-    const fresh = nodes.filter((node) => hasPassed(node) && !edited.has(nameOf(node)));
-    for (const node of await editNodes(attempt, fresh, (node) => planTaints(node, { remove })))
-      edited.set(nameOf(node), node);
-    const held = nodes.filter((node) => !edited.has(nameOf(node)) && planTaints(node, { remove }));
+    const census = await taker.take(seen);
+    const { pollMs } = census;
+    const gpusOf = (node: Node) => ({
+      usable: census.gpusOf(node),
+      lacksTest: verified && !verified.has(nodeMark(node)),
+    });
+    const fresh = nodes.filter((node) => !edited.has(nameOf(node)));
+    const { passed, refused } = await returnToService(attempt, fresh, {
+      grounds: 'gpusReady',
+      taints: { remove },
+      gpusOf,
+    });
+    for (const node of passed) edited.set(nameOf(node), node);
+    const held = nodes.filter((node) => !edited.has(nameOf(node)) && hasTaint(node, remove));
     // The verified nodes cannot grow in number.
     if (!attempt.dryRun && !verified) {
       const waitingFor = `GPUs on ${held.length > 0 ? few(held.map(nameOf)) : describeChoice(choice)}`;
@@ -57,7 +66,8 @@ async function untaintGpuReady(attempt: Attempt, choice: Input, remove: TaintPat
       if (blocker) return blocker;
     }
     for (const node of held) {
-      const detail = hasWorkingGpus(node) ? 'it has not passed verifyGpu' : 'it has no allocatable GPUs';
+      const lacksTest = refused.get(nameOf(node))?.code === 'GpuTest';
+      const detail = lacksTest ? 'it has not passed verifyGpu' : 'it has no allocatable GPUs';
       attempt.report.skipped(subjectOf(Nodes, node), detail);
     }
     return { done: nodes.map((node) => edited.get(nameOf(node)) ?? node) };
@@ -101,7 +111,7 @@ export const untaint = defineActivity(input, async (attempt, choice) => {
     return { ...surveyTaints(nodes), summary, skipped: true };
   }
   const changes = { remove: patterns };
-  const edited = await editNodes(attempt, nodes, (node) => planTaints(node, changes));
-  const confirmed = await confirmEdits(attempt, edited, (node) => hasTaintChanges(node, changes));
+  const { passed } = await returnToService(attempt, nodes, { grounds: 'override', taints: changes });
+  const confirmed = await confirmEdits(attempt, passed, (node) => hasTaintChanges(node, changes));
   return conclude(attempt, choice, confirmed, patterns);
 });

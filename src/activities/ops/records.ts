@@ -23,9 +23,9 @@ export function jsonText<T>(schema: z.ZodType<T>) {
   );
 }
 
-function decode<Shape extends z.ZodRawShape>(shape: Shape, stored: unknown): Fields<Shape> | undefined {
+function decode<Shape extends z.ZodRawShape>(schema: z.ZodObject<Shape>, stored: unknown): Fields<Shape> | undefined {
   const isKnown = isRecord(stored) && (stored.version === VERSION || stored.version === String(VERSION));
-  return isKnown ? z.object(shape).safeParse(stored).data : undefined;
+  return isKnown ? schema.safeParse(stored).data : undefined;
 }
 
 export function unreadableRecord(what: string): Failure {
@@ -35,10 +35,14 @@ export function unreadableRecord(what: string): Failure {
 
 /** A record in one annotation, so that it changes in the same write as its object. */
 export class AnnotationRecord<Shape extends z.ZodRawShape> {
+  private readonly schema: z.ZodObject<Shape>;
+
   constructor(
     readonly key: string,
-    private readonly shape: Shape,
-  ) {}
+    shape: Shape,
+  ) {
+    this.schema = z.object(shape);
+  }
 
   /** Nothing if the object has no such record. */
   read(object: KubeObject | undefined): Fields<Shape> | undefined {
@@ -50,11 +54,17 @@ export class AnnotationRecord<Shape extends z.ZodRawShape> {
 
   /** For a reader that has a safe course without the record. */
   tryRead({ metadata }: KubeObject): Fields<Shape> | undefined {
-    return decode(this.shape, parseJson(metadata.annotations?.[this.key] ?? ''));
+    const text = metadata.annotations?.[this.key];
+    return text === undefined ? undefined : decode(this.schema, parseJson(text));
   }
 
   toAnnotations(fields: Fields<Shape>): Record<string, string> {
     return { [this.key]: canonical({ version: VERSION, ...fields }) };
+  }
+
+  /** `null` removes the record. */
+  toPatch(fields: Fields<Shape> | null): Record<string, string | null> {
+    return fields ? this.toAnnotations(fields) : { [this.key]: null };
   }
 }
 
@@ -63,7 +73,7 @@ export class ConfigMapRecord<Shape extends Record<string, z.ZodType<unknown, str
   constructor(private readonly shape: Shape) {}
 
   read(object: ConfigMap): Fields<Shape> {
-    const fields = decode(this.shape, object.data);
+    const fields = decode(z.object(this.shape), object.data);
     if (fields) return fields;
     throw unreadableRecord(`The ConfigMap ${fullName(object.metadata)}`);
   }

@@ -10,12 +10,12 @@ import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
 import { SLICES_QUERY } from '../cluster/gpus/census.js';
-import { currentRepairRecord, layoutOf, recordedGpus, repairRecord } from '../cluster/gpus/health/repair-record.js';
 import { type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
+import { layoutOf, recordedGpus } from '../cluster/gpus/recorded-gpus.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
-import { editNodes, recordOnNodes } from '../cluster/nodes/edit-nodes.js';
-import { maintenanceRecord } from '../cluster/nodes/maintenance-record.js';
+import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { currentRepairRecord, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
@@ -52,7 +52,6 @@ export const SUSPECTS_STATE = defineState(
 const needsWork = ({ move }: NodePlan) => move === 'pending' || move === 'handOver';
 const nodeOf = ({ health }: NodePlan) => health.node;
 const nodesOf = (health: NodeHealth[]) => health.map(({ node }) => node);
-const NO_MAINTENANCE = { [maintenanceRecord.key]: null };
 
 /** A fault under another boot, pod or container is another fault. */
 function identityOf({ health: { node, pod } }: NodePlan): string {
@@ -116,25 +115,25 @@ function describeStorm({ health, plans }: Look, { maxFaulty }: Input): string | 
 function recordCounts(attempt: Attempt, health: NodeHealth[]) {
   const healthy = health.filter(({ diagnosis }) => !diagnosis?.fault);
   const counts = new Map(healthy.map(({ node, sureCount = 0 }) => [nameOf(node), sureCount]));
-  function annotationsFor(node: Node) {
+  function changeOf(node: Node): StateChange {
     const gpus = counts.get(nameOf(node)) ?? 0;
     const record = { ...currentRepairRecord(node), gpus, layout: layoutOf(node) };
-    return gpus > recordedGpus(node) ? repairRecord.toAnnotations(record) : {};
+    return gpus > recordedGpus(node) ? { repair: record } : {};
   }
-  return recordOnNodes(attempt, nodesOf(healthy), annotationsFor);
+  return writeState(attempt, nodesOf(healthy), changeOf);
 }
 
 /** A person has uncordoned these nodes. The next cordon must not bring their old evidence back. */
 function forgetAccepted(attempt: Attempt, health: NodeHealth[]) {
-  function annotationsFor(node: Node) {
+  function changeOf(node: Node): StateChange {
     if (isCordoned(node)) return {};
-    const { isRepair, state } = maintenanceRecord.tryRead(node) ?? {};
+    const { repair, maintenance } = stateOf(node);
     return {
-      ...(repairRecord.tryRead(node)?.handedOver && repairRecord.toAnnotations(currentRepairRecord(node))),
-      ...(isRepair && state === 'failed' && NO_MAINTENANCE),
+      ...(repair?.handedOver && { repair: currentRepairRecord(node) }),
+      ...(maintenance?.isRepair && maintenance.state === 'failed' && { maintenance: null }),
     };
   }
-  return recordOnNodes(attempt, nodesOf(health), annotationsFor);
+  return writeState(attempt, nodesOf(health), changeOf);
 }
 
 /** The evidence goes onto the Node in the same write as the cordon, which no run will lift. */
@@ -145,10 +144,7 @@ async function handOver(attempt: Attempt, plans: NodePlan[]): Promise<void> {
   await editNodes(attempt, plans.map(nodeOf), (node) => {
     const record = currentRepairRecord(node);
     const handedOver = evidence.get(nameOf(node));
-    const edit = claims.planCordon(node, {
-      ...repairRecord.toAnnotations({ ...record, handedOver }),
-      ...NO_MAINTENANCE,
-    });
+    const edit = claims.planCordon(node, { repair: { ...record, handedOver }, maintenance: null });
     return record.handedOver || !edit ? undefined : { ...edit, detail: `hand over to a person: ${handedOver}` };
   });
 }

@@ -5,10 +5,10 @@ import { clip, plural } from '../../contracts/text.js';
 import type { GpuAction } from '../../contracts/xids.js';
 import { isCordoned, isReporting, nameOf, type Node } from '../../kube/objects.js';
 import { describeFault } from '../cluster/gpus/health/faults.js';
-import { currentRepairRecord, type RepairRecord } from '../cluster/gpus/health/repair-record.js';
 import type { NodeHealth } from '../cluster/gpus/health/survey.js';
-import { unfinishedRecordOf, whyUnproved } from '../cluster/nodes/maintenance-record.js';
+import { whyUnproved } from '../cluster/nodes/gate.js';
 import { describeOtherTool } from '../cluster/nodes/other-tools.js';
+import { currentRepairRecord, type RepairRecord, unfinishedRecordOf } from '../cluster/nodes/state.js';
 
 const WEEK_MS = toMs('7d');
 

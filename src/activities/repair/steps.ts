@@ -2,11 +2,8 @@
 import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
 import { fullName, Nodes, type Pod, Pods, uidOf } from '../../kube/objects.js';
-import { currentRepairRecord, repairRecord } from '../cluster/gpus/health/repair-record.js';
 import { LOG_TRIES, type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
 import { hasFreeGpu } from '../cluster/gpus/holders.js';
-import { isHeldBy } from '../cluster/nodes/claims.js';
-import { recordOnNodes } from '../cluster/nodes/edit-nodes.js';
 import {
   amendRecord,
   ownRecordOf,
@@ -16,6 +13,7 @@ import {
   stepOptions,
   uncordoned,
 } from '../cluster/nodes/maintenance-step.js';
+import { currentRepairRecord, isHeldBy, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { waitUntil } from '../runtime/wait.js';
 import { needOf, recentAttempts } from './plan.js';
@@ -38,11 +36,11 @@ export const checkFault = defineActivity(stepInput, async (attempt, options) => 
 
 async function countAttempt(attempt: Attempt, { node }: NodeHealth, series: string, action: string): Promise<void> {
   const now = attempt.kube.now();
-  await recordOnNodes(attempt, [node], (live) => {
+  await writeState(attempt, [node], (live) => {
     const record = currentRepairRecord(live);
     if (record.attempts.some((one) => one.series === series)) return {};
     const attempts = [...recentAttempts(record, now), { series, action, at: new Date(now).toISOString() }];
-    return repairRecord.toAnnotations({ ...record, attempts });
+    return { repair: { ...record, attempts } };
   });
 }
 

@@ -9,8 +9,8 @@ import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/ob
 import { apiRows } from '../cluster/control-plane/certificate-rows.js';
 import { summariseGpus } from '../cluster/gpus/overview.js';
 import { readStacks } from '../cluster/gpus/stack/record.js';
-import { claimOn, cordonManagers, NodeClaims } from '../cluster/nodes/claims.js';
-import { maintenanceRecord } from '../cluster/nodes/maintenance-record.js';
+import { cordonManagers, NodeClaims } from '../cluster/nodes/claims.js';
+import { stateOf } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readLockHolder } from '../ops/lock.js';
 
@@ -21,8 +21,8 @@ async function describeCordons({ kube }: Attempt, cordoned: readonly Node[]) {
     managers.set(node, cordonManagers((await kube.find(Nodes, node.metadata)) ?? node)),
   );
   return cordoned.map((node) => {
-    const maintenance = maintenanceRecord.tryRead(node);
-    const record = claimOn(node) ?? (maintenance?.state === 'done' ? undefined : maintenance);
+    const { claim, maintenance } = stateOf(node);
+    const record = claim ?? (maintenance?.state === 'done' ? undefined : maintenance);
     const by = record?.workflowId ?? (few(managers.get(node) ?? []) || 'unknown');
     return { node: nameOf(node), by, why: record?.reason && clip(record.reason, 200) };
   });
@@ -33,13 +33,13 @@ async function readNodes(attempt: Attempt) {
   const cordoned = nodes.filter(isCordoned);
   const notReady = nodes.filter((node) => !isNodeReady(node)).map(nameOf);
   // A claim that cannot be read is still shown as a cordon.
-  const held = await new NodeClaims(attempt).findAllHeld(cordoned.filter(claimOn));
+  const held = await new NodeClaims(attempt).findAllHeld(cordoned.filter((node) => stateOf(node).claim));
   return {
     notReady,
     nodeCounts: { total: nodes.length, ready: nodes.length - notReady.length, cordoned: cordoned.length },
     cordons: await describeCordons(attempt, cordoned.slice(0, MOST_LISTED)),
     claims: held.slice(0, MOST_LISTED).flatMap((node) => {
-      const claim = claimOn(node);
+      const { claim } = stateOf(node);
       return claim
         ? { node: nameOf(node), workflowId: claim.workflowId, reason: claim.reason, since: claim.since }
         : [];

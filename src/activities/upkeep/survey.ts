@@ -10,7 +10,7 @@ import { timeWindow } from '../../contracts/window.js';
 import { isNodeReady, isReporting, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { type Census, CensusTaker, SLICES_QUERY, takeCensus } from '../cluster/gpus/census.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { planTaints } from '../cluster/nodes/taint-plan.js';
+import { hasTaint } from '../cluster/nodes/taint-plan.js';
 import { defineActivity } from '../ops/activity.js';
 import { windowClosesAt } from '../ops/window.js';
 import { waitUntil } from '../runtime/wait.js';
@@ -50,7 +50,7 @@ function whyNotReady(
   { taints = [] }: z.infer<typeof gpuRules>,
 ): string | undefined {
   if (!hasWorkingGpus(node)) return 'no GPUs';
-  return planTaints(node, { remove: taints.map(toPattern) }) && 'still tainted';
+  return hasTaint(node, taints.map(toPattern)) ? 'still tainted' : undefined;
 }
 
 export const surveyCluster = defineActivity(

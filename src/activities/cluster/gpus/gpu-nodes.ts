@@ -3,7 +3,6 @@ import { type DaemonSet, isCordoned, isNodeReady, nameOf, type Node } from '../.
 import { selectsNode } from '../../../kube/scheduling.js';
 import { podSpecOf } from '../workloads/daemon-sets.js';
 import type { Census } from './census.js';
-import { recordedGpus } from './health/repair-record.js';
 import {
   advertisedResources,
   countOf,
@@ -13,6 +12,7 @@ import {
   labelledNumber,
 } from './inventory.js';
 import { picksGpuNodes, vendorOfPlugin } from './plugins.js';
+import { recordedGpus } from './recorded-gpus.js';
 import { type Sharing, tally, unknownSharing } from './sharing.js';
 import { VENDORS } from './vendors/index.js';
 

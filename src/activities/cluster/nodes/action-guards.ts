@@ -7,9 +7,9 @@ import { type Need, whyControlPlaneNeeds } from '../control-plane/stopping.js';
 import { podsOn } from '../workloads/drain-plan.js';
 import { describeJobs, jobTest } from '../workloads/jobs.js';
 import { requireDrained } from '../workloads/survey-drain.js';
-import { isHeldBy } from './claims.js';
 import { drainRulesOf, MAINTENANCE, requireNode, type StepInput, uncordoned } from './maintenance-step.js';
 import { describeOtherTool } from './other-tools.js';
+import { isHeldBy } from './state.js';
 
 /** Why the cluster cannot do without a critical node now. A cluster of one node is down while that node is. */
 export async function whyNeeded({ kube }: Attempt, node: Node): Promise<Need | undefined> {

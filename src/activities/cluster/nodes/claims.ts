@@ -1,44 +1,20 @@
 // A run that takes a node out of service says so on the Node, in the same write as the cordon.
-import { z } from 'zod';
 import { Failure } from '../../../contracts/failures.js';
 import { FIELD_MANAGER, isCordoned, nameOf, type Node } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import { isOpen, temporalOf } from '../../ops/other-runs.js';
-import { AnnotationRecord } from '../../ops/records.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { nodeQuery } from './choose-nodes.js';
-import { editNodes, type NodeEdit, recordOnNodes } from './edit-nodes.js';
+import { editNodes, type NodeEdit } from './edit-nodes.js';
+import { hasMarkOf, isHeldBy, STATE_KEYS, type StateChange, stateOf, toAnnotations, writeState } from './state.js';
 
-/** The mark of the run that set the cordon. Only its cancel may lift the cordon. Whoever relies on it removes the mark. */
-const CORDONED_BY = 'slipway.dev/cordoned-by';
-const CLAIM = 'slipway.dev/claim';
 const POLL_MS = 1000;
 
-const claimRecord = new AnnotationRecord(CLAIM, {
-  workflowId: z.string(),
-  /** The run's mark. */
-  run: z.string(),
-  /** The id of the run's Temporal namespace. */
-  temporal: z.string(),
-  reason: z.string(),
-  since: z.string(),
-});
-
-export const claimOn = (node: Node) => claimRecord.tryRead(node);
-export const reasonOfClaim = (node: Node) => claimOn(node)?.reason;
-
-const isClaimedBy = (node: Node, run: string) => claimRecord.tryRead(node)?.run === run;
-const wasCordonedBy = ({ metadata }: Node, run: string) => metadata.annotations?.[CORDONED_BY] === run;
-
-/** Whether a run still has the node out of service. */
-export const isHeldBy = (node: Node, run: string) => isCordoned(node) && isClaimedBy(node, run);
-export const hasMarkOf = (node: Node, run: string) => isClaimedBy(node, run) || wasCordonedBy(node, run);
-
-function toEdit(node: Node, unschedulable: boolean, annotations: Record<string, string | null>): NodeEdit {
+function toCordon(node: Node, change: StateChange): NodeEdit {
   return {
-    patch: { metadata: { annotations }, spec: { unschedulable: unschedulable || null } },
-    detail: unschedulable ? 'cordon' : 'uncordon',
-    diff: isCordoned(node) === unschedulable ? [] : [`${unschedulable ? '+' : '-'} spec.unschedulable: true`],
+    patch: { metadata: { annotations: toAnnotations(change) }, spec: { unschedulable: true } },
+    detail: 'cordon',
+    diff: isCordoned(node) ? [] : ['+ spec.unschedulable: true'],
   };
 }
 
@@ -54,8 +30,8 @@ export function cordonManagers({ metadata }: Node): string[] {
 const wasCordonedAgain = (node: Node) => cordonManagers(node).some((manager) => manager !== FIELD_MANAGER);
 
 interface WithRecord {
-  /** The caller's own annotations, which change in the same write as the claim. */
-  recordOf?: (node: Node) => Record<string, string | null>;
+  /** The caller's own records, which change in the same write as the claim. */
+  recordOf?: (node: Node) => StateChange;
 }
 
 interface ClaimOptions extends WithRecord {
@@ -67,7 +43,7 @@ interface ReleaseOptions extends WithRecord {
   forSuccessor?: boolean;
 }
 
-/** One attempt's dealings with cordons and claims. Every change of a cordon goes through it. */
+/** One attempt's dealings with cordons and claims. It sets cordons, and only the gate lifts them. */
 export class NodeClaims {
   private readonly run: string;
   /** The marks of runs that Temporal has shown to be closed. */
@@ -93,7 +69,7 @@ export class NodeClaims {
         continue;
       }
       open.add(claim.run);
-      const afar = `. That run is on another Temporal server. If the run is gone, remove the node's annotation ${CLAIM}`;
+      const afar = `. That run is on another Temporal server. If the run is gone, remove the node's annotation ${STATE_KEYS.claim}`;
       first ??= { node, holder: `${workflowId} holds it for ${reason}, since ${since}${isNear ? '' : afar}` };
     }
     return first;
@@ -125,82 +101,80 @@ export class NodeClaims {
   /** Cordons and claims free nodes. One that someone has uncordoned since this run took it stays uncordoned. */
   async take(nodes: readonly Node[], reason: string, { recordOf, predecessor }: ClaimOptions = {}): Promise<Node[]> {
     const { attempt, run } = this;
-    const claim = claimRecord.toAnnotations({
+    const claim = {
       workflowId: attempt.run.workflowId,
       run,
       temporal: await temporalOf(attempt),
       reason,
       since: new Date(attempt.kube.now()).toISOString().replace(/\.\d+/, ''),
-    });
+    };
     const cordoned = await editNodes(attempt, nodes, (node) =>
       isCordoned(node) || hasMarkOf(node, run)
         ? undefined
-        : toEdit(node, true, { ...claim, ...recordOf?.(node), [CORDONED_BY]: run }),
+        : toCordon(node, { claim, ...recordOf?.(node), cordonedBy: run }),
     );
     // A cordon that was there before is not this run's to lift.
-    return recordOnNodes(attempt, cordoned, (node) => {
+    return writeState(attempt, cordoned, (node) => {
       if (!isCordoned(node)) return {};
-      if (isClaimedBy(node, run)) return recordOf?.(node) ?? {};
+      if (isHeldBy(node, run)) return recordOf?.(node) ?? {};
       this.requireFree(node);
-      const isOwn = wasCordonedBy(node, run) || (predecessor !== undefined && wasCordonedBy(node, predecessor));
-      return { ...claim, ...recordOf?.(node), [CORDONED_BY]: isOwn ? run : null };
+      const { cordonedBy } = stateOf(node);
+      const isOwn = cordonedBy !== undefined && [run, predecessor].includes(cordonedBy);
+      return { claim, ...recordOf?.(node), cordonedBy: isOwn ? run : null };
     });
   }
 
   /** Takes this run's marks off, and leaves the cordons. With `forSuccessor`, a later run may take the cordons over. */
   async release(nodes: readonly Node[], { recordOf, forSuccessor }: ReleaseOptions = {}): Promise<void> {
-    const { run } = this;
-    await recordOnNodes(this.attempt, nodes, (node) => ({
-      ...recordOf?.(node),
-      ...(isClaimedBy(node, run) && { [CLAIM]: null }),
-      ...(wasCordonedBy(node, run) && !(forSuccessor && isCordoned(node)) && { [CORDONED_BY]: null }),
-    }));
+    await writeState(this.attempt, nodes, (node) => {
+      const { claim, cordonedBy, isCordoned } = stateOf(node);
+      return {
+        ...recordOf?.(node),
+        ...(claim?.run === this.run && { claim: null }),
+        ...(cordonedBy === this.run && !(forSuccessor && isCordoned) && { cordonedBy: null }),
+      };
+    });
   }
 
   /** For a run whose caller now relies on these cordons: no cancel may lift them. Returns the nodes as they are then. */
   keepCordons(nodes: readonly Node[]): Promise<Node[]> {
-    return recordOnNodes(this.attempt, nodes, (node) => this.withoutMarks(node));
+    return writeState(this.attempt, nodes, (node) => this.withoutMarks(node));
   }
 
   /** A cordon that no run's cancel lifts. */
-  planCordon(node: Node, record?: Record<string, string | null>): NodeEdit | undefined {
-    return record ? toEdit(node, true, { ...this.withoutMarks(node), ...record }) : this.plan(node, true);
+  planCordon(node: Node, record?: StateChange): NodeEdit | undefined {
+    const isAsWanted = isCordoned(node) && !record && !this.hasSpareMarks(node);
+    return isAsWanted ? undefined : toCordon(node, { ...this.withoutMarks(node), ...record });
   }
 
-  planUncordon(node: Node): NodeEdit | undefined {
-    if (!this.attempt.dryRun) this.requireFree(node);
-    return this.plan(node, false);
-  }
-
-  /** After a cancel: lifts a cordon that this run set, unless it is someone else's by now. The node must come from `find`. */
-  planLift(node: Node, { recordOf }: WithRecord = {}): NodeEdit | undefined {
-    const isOurs = isCordoned(node) && wasCordonedBy(node, this.run) && !wasCordonedAgain(node);
-    if (!isOurs || this.foreignClaimOn(node)) return undefined;
-    return toEdit(node, false, { ...this.withoutMarks(node), ...recordOf?.(node) });
-  }
-
-  private plan(node: Node, unschedulable: boolean): NodeEdit | undefined {
-    const annotations = this.withoutMarks(node);
-    const isMarked = Object.keys(annotations).some((key) => node.metadata.annotations?.[key] !== undefined);
-    return isMarked || isCordoned(node) !== unschedulable ? toEdit(node, unschedulable, annotations) : undefined;
+  /** Whether this run set the cordon, and it is nobody else's by now. The node must come from `find`. */
+  ownsCordon(node: Node): boolean {
+    const isOurs = isCordoned(node) && stateOf(node).cordonedBy === this.run && !wasCordonedAgain(node);
+    return isOurs && !this.foreignClaimOn(node);
   }
 
   /** Only the claim of another open run stays. */
-  private withoutMarks(node: Node): Record<string, null> {
-    return this.foreignClaimOn(node) ? { [CORDONED_BY]: null } : { [CORDONED_BY]: null, [CLAIM]: null };
+  withoutMarks(node: Node): StateChange {
+    return this.foreignClaimOn(node) ? { cordonedBy: null } : { cordonedBy: null, claim: null };
   }
 
-  /** A claim counts only while its node is cordoned. */
-  private foreignClaimOn(node: Node) {
-    const claim = isCordoned(node) ? claimRecord.read(node) : undefined;
-    return claim && claim.run !== this.run && !this.closed.has(claim.run) ? claim : undefined;
+  hasSpareMarks(node: Node): boolean {
+    return Object.keys(toAnnotations(this.withoutMarks(node))).some(
+      (key) => node.metadata.annotations?.[key] !== undefined,
+    );
   }
 
   /** Another run has been quicker. The next attempt waits for it. */
-  private requireFree(node: Node): void {
+  requireFree(node: Node): void {
     const claim = this.foreignClaimOn(node);
     if (!claim) return;
     const message = `${claim.workflowId} has just claimed ${nameOf(node)}`;
     throw new Failure('Conflict', 'NodeClaimed', message, { retry: 'untilDeadline' });
+  }
+
+  /** A claim counts only while its node is cordoned. */
+  private foreignClaimOn(node: Node) {
+    const claim = isCordoned(node) ? stateOf(node, 'claim').claim : undefined;
+    return claim && claim.run !== this.run && !this.closed.has(claim.run) ? claim : undefined;
   }
 }

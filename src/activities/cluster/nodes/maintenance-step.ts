@@ -7,9 +7,9 @@ import { isFinished, type Node, Nodes, type Pod } from '../../../kube/objects.js
 import type { Attempt } from '../../ops/activity.js';
 import type { DrainRules } from '../workloads/drain-plan.js';
 import { isDriverLoader, jobTest } from '../workloads/jobs.js';
-import { isHeldBy, NodeClaims } from './claims.js';
-import { recordOnNodes } from './edit-nodes.js';
-import { type MaintenanceRecord, maintenanceRecord, unfinishedRecordOf, whyUnproved } from './maintenance-record.js';
+import { NodeClaims } from './claims.js';
+import { whyUnproved } from './gate.js';
+import { isHeldBy, maintenanceOf, type MaintenanceRecord, unfinishedRecordOf, writeState } from './state.js';
 
 const { maxUnavailable, hasTurn, verify, ...ofEveryStep } = nodeRunOptions;
 
@@ -44,7 +44,7 @@ export function drainRulesOf({
 }
 
 export function isDoneBy(node: Node, series: string): boolean {
-  const record = maintenanceRecord.read(node);
+  const record = maintenanceOf(node);
   return record?.state === 'done' && record.series === series;
 }
 
@@ -69,7 +69,7 @@ export async function claimNode(
       reason: whyUnproved(live),
     };
     const kept = earlier?.run === run ? earlier : inherited;
-    return maintenanceRecord.toAnnotations({
+    const maintenance = {
       ...kept,
       workflowId,
       series,
@@ -77,7 +77,8 @@ export async function claimNode(
       run,
       isRepair: repair && true,
       gpus: Math.max(gpus, earlier?.gpus ?? 0, repair?.gpus ?? 0),
-    });
+    };
+    return { maintenance };
   }
   await attempt.requestCleanUp();
   const predecessor = unfinishedRecordOf(node)?.run;
@@ -103,18 +104,16 @@ export const uncordoned = (name: string) =>
 
 /** This run's record on a node, which outlasts an uncordon. */
 export function ownRecordOf({ run }: Attempt, node: Node): MaintenanceRecord {
-  const record = maintenanceRecord.read(node);
+  const record = maintenanceOf(node);
   if (record?.run === run.mark) return record;
   throw uncordoned(node.metadata.name);
 }
 
 export async function amendRecord(attempt: Attempt, node: Node, change: Partial<MaintenanceRecord>): Promise<void> {
-  await recordOnNodes(attempt, [node], (live) =>
-    maintenanceRecord.toAnnotations({ ...ownRecordOf(attempt, live), ...change }),
-  );
+  await writeState(attempt, [node], (live) => ({ maintenance: { ...ownRecordOf(attempt, live), ...change } }));
 }
 
 /** Whether this run took the node, and someone has uncordoned it since. */
 export function wasTakenBack({ run }: Attempt, node: Node): boolean {
-  return maintenanceRecord.read(node)?.run === run.mark && !isHeldBy(node, run.mark);
+  return maintenanceOf(node)?.run === run.mark && !isHeldBy(node, run.mark);
 }

@@ -71,3 +71,7 @@ export function surveyTaints(nodes: readonly Node[]) {
   const schedulableNodes = nodes.length - new Set(blocking.map(({ node }) => node)).size;
   return { matchedNodes: nodes.length, schedulableNodes, remainingTaints };
 }
+
+export function hasTaint({ spec }: Node, patterns: readonly TaintPattern[]): boolean {
+  return spec?.taints?.some((taint) => patterns.some((pattern) => matchesTaint(pattern, taint))) ?? false;
+}

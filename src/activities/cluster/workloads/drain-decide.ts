@@ -18,7 +18,7 @@ import {
 import { nodeMark, planWindow, type Stage } from '../../ops/node-by-node.js';
 import { TASK_LABEL } from '../../ops/writer.js';
 import type { Verdict } from '../../runtime/wait.js';
-import { isHeldBy } from '../nodes/claims.js';
+import { isHeldBy } from '../nodes/state.js';
 import { budgetsOf, classifier, describeBudget, type DrainRules, type Fate, objectionTo } from './drain-plan.js';
 import { describeToleration, isLatecomer, type NewestPods, placeOf } from './latecomers.js';
 import { type Attachment, lingeringVolumes } from './volumes.js';

@@ -6,7 +6,7 @@ import { type Budget, Budgets, fullName, type Node, Nodes, type Pod, Pods, uidOf
 import type { ApiFailure } from '../../../kube/responses.js';
 import type { Attempt } from '../../ops/activity.js';
 import { subjectOf } from '../../runtime/change-log.js';
-import { isHeldBy } from '../nodes/claims.js';
+import { isHeldBy } from '../nodes/state.js';
 import { describeRefusal, type EvictionState, type Refusal, versionsOf } from './drain-decide.js';
 import { budgetsOf } from './drain-plan.js';
 

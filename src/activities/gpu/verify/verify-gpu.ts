@@ -25,7 +25,7 @@ import { isPlugin, isPluginOf } from '../../cluster/gpus/plugins.js';
 import { Stragglers } from '../../cluster/gpus/stragglers.js';
 import { chooseVendor } from '../../cluster/gpus/vendors/index.js';
 import { chooseNodes, nodeQuery } from '../../cluster/nodes/choose-nodes.js';
-import { planTaints } from '../../cluster/nodes/taint-plan.js';
+import { hasTaint } from '../../cluster/nodes/taint-plan.js';
 import { podSpecOf, runsOn } from '../../cluster/workloads/daemon-sets.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
 import { nodeMark } from '../../ops/node-by-node.js';
@@ -62,7 +62,7 @@ function awaitStragglers(attempt: Attempt, options: Input): Promise<undefined> {
   const taker = new CensusTaker(attempt);
   return waitUntil(attempt, { nodes: nodeQuery(options), resourceSlices: SLICES_QUERY }, async ({ nodes, ...seen }) => {
     const { hasWorkingGpus } = await taker.take(seen);
-    const late = nodes.filter((node) => !hasWorkingGpus(node) && planTaints(node, { remove: closedBy }));
+    const late = nodes.filter((node) => !hasWorkingGpus(node) && hasTaint(node, closedBy));
     return stragglers.check(nodes.filter(hasWorkingGpus).length, late) ?? { done: undefined };
   });
 }

@@ -6,7 +6,7 @@
 import { parseSelector, satisfies } from '../../../../contracts/selectors.js';
 import { canonical } from '../../../../contracts/text.js';
 import { type KubeObject, nameOf, type Node } from '../../../../kube/objects.js';
-import { unfinishedRecordOf } from '../../nodes/maintenance-record.js';
+import { unfinishedRecordOf } from '../../nodes/state.js';
 import type { StackAddress } from './components.js';
 import { selects, type StackSpec } from './spec-schema.js';
 

@@ -1,0 +1,110 @@
+// The one way back into service. No other module lifts a cordon or a start-up taint.
+import { plural } from '../../../contracts/text.js';
+import { isCordoned, isNodeReady, nameOf, type Node } from '../../../kube/objects.js';
+import { Attempt } from '../../ops/activity.js';
+import { NodeClaims } from './claims.js';
+import { editNodes, type NodeEdit } from './edit-nodes.js';
+import { describeOtherTool } from './other-tools.js';
+import { type NodeState, type StateChange, stateOf, toAnnotations } from './state.js';
+import { planTaints, type TaintChanges } from './taint-plan.js';
+
+/** On what grounds a caller wants a node back in service. */
+export type Grounds =
+  /** A maintenance has acted on the node and tested it. */
+  | 'verified'
+  /** A maintenance ends before its action. */
+  | 'unchanged'
+  /** A drain or a purge was cancelled. */
+  | 'cancelled'
+  /** A new node shows its GPUs. */
+  | 'gpusReady'
+  /** A person has asked, by `uncordon`, `untaint` or `taint`. */
+  | 'override';
+
+/** What the caller knows of a node's GPUs. */
+export interface GpuFacts {
+  usable: number;
+  /** A test was asked for, and the node has not passed it. */
+  lacksTest?: boolean | undefined;
+}
+
+export interface Obstacle {
+  code: 'Unverified' | 'OtherTool' | 'NodeReady' | 'Gpus' | 'GpuTest';
+  /** What the node waits for. For `Unverified`, a sentence on what happened to it. */
+  detail: string;
+}
+
+/** Why a node that an earlier run has changed must be verified before it returns. */
+export function whyUnverified({ isCordoned, maintenance }: NodeState): string | undefined {
+  if (!isCordoned || !maintenance || maintenance.state === 'done') return undefined;
+  const { hasBegun, reason, workflowId } = maintenance;
+  return reason ?? (hasBegun ? `${workflowId} ended before it had verified the node` : undefined);
+}
+
+export const whyUnproved = (node: Node) => (isCordoned(node) ? whyUnverified(stateOf(node, 'maintenance')) : undefined);
+
+const CHECKS: Record<Grounds, Obstacle['code'][]> = {
+  verified: ['OtherTool', 'NodeReady', 'Gpus'],
+  unchanged: ['Unverified', 'OtherTool'],
+  gpusReady: ['NodeReady', 'Gpus', 'GpuTest'],
+  cancelled: [],
+  override: [],
+};
+
+/** Why a node may not take work again. Pure. */
+export function whyNotInService(state: NodeState, node: Node, gpus: GpuFacts, grounds: Grounds): Obstacle | undefined {
+  const name = nameOf(node);
+  const wanted = grounds === 'gpusReady' ? 1 : (state.maintenance?.gpus ?? 0);
+  const details = {
+    Unverified: whyUnverified(state),
+    OtherTool: describeOtherTool(node),
+    NodeReady: !isNodeReady(node) && `${name} to be Ready`,
+    Gpus: gpus.usable < wanted && `${name} to have ${plural(wanted, 'GPU')} again (it has ${gpus.usable})`,
+    GpuTest: gpus.lacksTest && `${name} to pass its GPU test`,
+  };
+  for (const code of CHECKS[grounds]) if (details[code]) return { code, detail: details[code] };
+  return undefined;
+}
+
+export interface ReturnRequest {
+  grounds: Grounds;
+  /** Changes these taints. Without them, it lifts the cordon. */
+  taints?: TaintChanges;
+  gpusOf?: (node: Node) => GpuFacts;
+  /** The caller's own records, which change in the same write as the cordon. */
+  recordOf?: (node: Node) => StateChange;
+  /** Where the caller has already found out which claims belong to closed runs. */
+  claims?: NodeClaims;
+}
+
+/** A run lifts only its own cordon. A person's override lifts any that no open run holds. */
+function planUncordon(attempt: Attempt, claims: NodeClaims, node: Node, request: ReturnRequest): NodeEdit | undefined {
+  const isOverride = request.grounds === 'override';
+  if (isOverride && !attempt.dryRun) claims.requireFree(node);
+  if (!(isOverride ? isCordoned(node) || claims.hasSpareMarks(node) : claims.ownsCordon(node))) return undefined;
+  const annotations = toAnnotations({ ...claims.withoutMarks(node), ...request.recordOf?.(node) });
+  return {
+    patch: { metadata: { annotations }, spec: { unschedulable: null } },
+    detail: 'uncordon',
+    diff: isCordoned(node) ? ['- spec.unschedulable: true'] : [],
+  };
+}
+
+/**
+ * Lifts the cordon or the taints of each node that may return. A node is judged in the version that the write is
+ * guarded by. `passed` has those nodes as they are afterwards. To lift a run's own cordon, they must come from `find`.
+ */
+export async function returnToService(attempt: Attempt, nodes: readonly Node[], request: ReturnRequest) {
+  const { grounds, taints, gpusOf = () => ({ usable: 0 }), claims = new NodeClaims(attempt) } = request;
+  const refused = new Map<string, Obstacle>();
+  function mayReturn(node: Node): boolean {
+    const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), grounds);
+    if (obstacle) refused.set(nameOf(node), obstacle);
+    return !obstacle;
+  }
+  const edited = await editNodes(attempt, nodes.filter(mayReturn), (node) => {
+    if (!mayReturn(node)) return undefined;
+    return taints ? planTaints(node, taints) : planUncordon(attempt, claims, node, request);
+  });
+  return { passed: edited.filter((node) => !refused.has(nameOf(node))), refused };
+}

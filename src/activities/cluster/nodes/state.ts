@@ -1,0 +1,140 @@
+// Who holds a node, why, and how far the work has come. No other module reads or writes these annotations.
+import { z } from 'zod';
+import { isCordoned, type Node } from '../../../kube/objects.js';
+import { Attempt } from '../../ops/activity.js';
+import { AnnotationRecord } from '../../ops/records.js';
+import { recordOnNodes } from './edit-nodes.js';
+
+const claim = {
+  workflowId: z.string(),
+  /** The run's mark. */
+  run: z.string(),
+  /** The id of the run's Temporal namespace. */
+  temporal: z.string(),
+  reason: z.string(),
+  since: z.string(),
+};
+
+const maintenance = {
+  workflowId: z.string(),
+  /** Names the whole maintenance, with its resets and retries. */
+  series: z.string(),
+  /** `active` is in drain, action or proof. */
+  state: z.enum(['waiting', 'active', 'done', 'failed']),
+  /** The mark of the node's run, until the node is done. */
+  run: z.string().optional(),
+  /** How many GPUs it must have again. */
+  gpus: z.number().optional(),
+  /** Whether that run's action has begun. */
+  hasBegun: z.boolean().optional(),
+  /** The boot that a reboot ends. */
+  bootId: z.string().optional(),
+  /** The id of the run that has started the user's command, and whether the command has succeeded. */
+  taskRunId: z.string().optional(),
+  hasRunTask: z.boolean().optional(),
+  /** The GPU stack whose driver an action has begun to change. */
+  driverOf: z.string().optional(),
+  isRepair: z.boolean().optional(),
+  /** The boot in which a GPU failed its test. */
+  testFailedIn: z.string().optional(),
+  /** Why it failed. It stays until the node has been proved. */
+  reason: z.string().optional(),
+};
+
+const repair = {
+  /** The most GPUs, before sharing, that the node has had under this layout. */
+  gpus: z.number().optional(),
+  layout: z.string().optional(),
+  /** Each with the series of its maintenance, and its time on the API server's clock. */
+  attempts: z.array(z.object({ series: z.string(), at: z.string(), action: z.string() })),
+  /** The evidence, while the node waits for a person. */
+  handedOver: z.string().optional(),
+};
+
+export type NodeClaim = z.infer<z.ZodObject<typeof claim>>;
+export type MaintenanceRecord = z.infer<z.ZodObject<typeof maintenance>>;
+export type RepairRecord = z.infer<z.ZodObject<typeof repair>>;
+
+export interface NodeState {
+  isCordoned: boolean;
+  /** The run that has taken the node out of service. It counts only while the node is cordoned. */
+  claim: NodeClaim | undefined;
+  /** The mark of the run that set the cordon, and may lift it. Whoever relies on the cordon removes the mark. */
+  cordonedBy: string | undefined;
+  /** What a reset or a retry must know, and why a node that failed is cordoned. */
+  maintenance: MaintenanceRecord | undefined;
+  /** What repairs have learnt of the node. It outlasts Temporal's retention. */
+  repair: RepairRecord | undefined;
+}
+
+/** The parts to write. `null` removes one. */
+export type StateChange = { [Part in keyof typeof STATE_KEYS]?: NonNullable<NodeState[Part]> | null };
+
+/** These names are stored, and other installations of Slipway read them. */
+export const STATE_KEYS = {
+  claim: 'slipway.dev/claim',
+  cordonedBy: 'slipway.dev/cordoned-by',
+  maintenance: 'slipway.dev/maintenance',
+  repair: 'slipway.dev/gpu-repair',
+};
+
+const RECORDS = {
+  claim: new AnnotationRecord(STATE_KEYS.claim, claim),
+  maintenance: new AnnotationRecord(STATE_KEYS.maintenance, maintenance),
+  repair: new AnnotationRecord(STATE_KEYS.repair, repair),
+};
+
+/** A record that this release cannot read is left out. If it is the `essential` one, that is a failure. */
+export function stateOf(node: Node, essential?: keyof typeof RECORDS): NodeState {
+  if (essential) RECORDS[essential].read(node);
+  return {
+    isCordoned: isCordoned(node),
+    claim: RECORDS.claim.tryRead(node),
+    cordonedBy: node.metadata.annotations?.[STATE_KEYS.cordonedBy],
+    maintenance: RECORDS.maintenance.tryRead(node),
+    repair: RECORDS.repair.tryRead(node),
+  };
+}
+
+/** For a patch that changes the state in the same write as the cordon. */
+export function toAnnotations({ claim, cordonedBy, maintenance, repair }: StateChange): Record<string, string | null> {
+  return {
+    ...(cordonedBy !== undefined && { [STATE_KEYS.cordonedBy]: cordonedBy }),
+    ...(claim !== undefined && RECORDS.claim.toPatch(claim)),
+    ...(maintenance !== undefined && RECORDS.maintenance.toPatch(maintenance)),
+    ...(repair !== undefined && RECORDS.repair.toPatch(repair)),
+  };
+}
+
+/** Changes the state alone, by guarded writes. Returns the nodes that still exist, as they are then. */
+export function writeState(
+  attempt: Attempt,
+  nodes: readonly Node[],
+  changeOf: (node: Node) => StateChange,
+): Promise<Node[]> {
+  return recordOnNodes(attempt, nodes, (node) => toAnnotations(changeOf(node)));
+}
+
+/** Whether a run still has the node out of service. */
+export function isHeldBy(node: Node, run: string | undefined): boolean {
+  return isCordoned(node) && run !== undefined && stateOf(node).claim?.run === run;
+}
+
+export function hasMarkOf(node: Node, run: string): boolean {
+  const { claim, cordonedBy } = stateOf(node);
+  return claim?.run === run || cordonedBy === run;
+}
+
+export const maintenanceOf = (node: Node) => stateOf(node, 'maintenance').maintenance;
+
+/** The record of a run that has left the node out of service. Whoever uncordons the node has accepted it as it is. */
+export function unfinishedRecordOf(node: Node): MaintenanceRecord | undefined {
+  const record = isCordoned(node) ? maintenanceOf(node) : undefined;
+  return record?.state === 'done' ? undefined : record;
+}
+
+/** Whoever uncordons a node that was handed over has accepted it as it is. */
+export function currentRepairRecord(node: Node): RepairRecord {
+  const { repair, isCordoned } = stateOf(node);
+  return !repair || (repair.handedOver && !isCordoned) ? { attempts: [] } : repair;
+}
