@@ -1,32 +1,13 @@
 // Where each part of an input came from, so that an error names what the user wrote.
-import { isCollection, isMap, isNode, isScalar, LineCounter, parseDocument } from 'yaml';
 import { fieldName, type Problem, UNKNOWN_FIELD } from '../contracts/validate.js';
-import { documentText } from '../credentials/documents.js';
 import type { Field } from './fields.js';
 import type { InputFile } from './files.js';
 import { flagOf } from './flags.js';
+import { lineFinder } from './lines.js';
 
 type Path = readonly PropertyKey[];
 
 const startsWith = (path: Path, start: Path) => start.every((part, index) => part === path[index]);
-
-/** The line of a field, or of the nearest section above it. Only an error needs this slower parser. */
-function lineFinder(bytes: Uint8Array): (path: Path) => number | undefined {
-  const lineCounter = new LineCounter();
-  const { contents } = parseDocument(documentText(bytes), { lineCounter, uniqueKeys: false });
-  return (path) => {
-    let node: unknown = contents;
-    let offset: number | undefined;
-    for (const part of path) {
-      if (!isCollection(node)) break;
-      const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && String(key.value) === part) : undefined;
-      node = pair ? pair.value : node.get(part, true);
-      const place = pair?.key ?? node;
-      if (isNode(place)) offset = place.range?.[0];
-    }
-    return offset === undefined ? undefined : lineCounter.linePos(offset).line;
-  };
-}
 
 export class Origins {
   private readonly flags: { path: Path; flag: string }[] = [];

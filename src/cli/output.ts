@@ -1,5 +1,5 @@
 import { styleText } from 'node:util';
-import { dump } from 'js-yaml';
+import { toYaml } from '../common/yaml.js';
 
 export type Colour = 'red' | 'green' | 'yellow' | 'cyan' | 'dim' | 'bold';
 
@@ -34,7 +34,7 @@ export function formatIn(args: readonly string[]): Format | undefined {
 
 export function printData(format: Format, value: unknown): void {
   const json = JSON.stringify(value, null, 2);
-  print(format === 'json' ? json : dump(JSON.parse(json), { lineWidth: -1 }).trimEnd());
+  print(format === 'json' ? json : toYaml(JSON.parse(json)).trimEnd());
 }
 
 export function table(header: readonly string[], rows: readonly (readonly (string | number | undefined)[])[]): string {

@@ -1,6 +1,6 @@
 import { writeFile } from 'node:fs/promises';
-import { stringify } from 'yaml';
 import { z } from 'zod';
+import { toYaml } from '../common/yaml.js';
 import { jsonSchemaOf, unknownWorkflow, WORKFLOW_NAMES, type WorkflowName } from '../contracts/catalogue.js';
 import { HOST_TASK_IMAGE } from '../contracts/disruption.js';
 import { HAPROXY_IMAGE } from '../contracts/endpoint.js';
@@ -58,7 +58,7 @@ export function rbac(names: string[], flags: OutputFlags): void {
   ];
   const objects = rbacObjects(names.map(toWorkflow), { name, namespaces, subjects });
   if (flags.output === 'json') return printData('json', { apiVersion: 'v1', kind: 'List', items: objects });
-  print(objects.map((object) => stringify(object, { version: '1.1' }).trimEnd()).join('\n---\n'));
+  print(objects.map((object) => toYaml(object).trimEnd()).join('\n---\n'));
 }
 
 export function images(flags: object): void {

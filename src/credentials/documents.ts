@@ -1,5 +1,6 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { loadAll, YAMLException } from 'js-yaml';
 import stripJsonComments from 'strip-json-comments';
 import { codeOf, Failure } from '../contracts/failures.js';
@@ -45,10 +46,7 @@ export async function readSmallFile(path: string, what: string, { pipes = false 
 }
 
 /** UTF-8, or UTF-16 as Windows tools mark it. */
-export function decodeText(bytes: Uint8Array): string {
-  const encoding = { 0xfffe: 'utf-16le', 0xfeff: 'utf-16be' }[((bytes[0] ?? 0) << 8) | (bytes[1] ?? 0)];
-  return new TextDecoder(encoding ?? 'utf-8').decode(bytes);
-}
+export const decodeText = (bytes: Uint8Array): string => legacyHookDecode(bytes);
 
 /** Only text that then is JSON loses its // comments: in YAML, a bare URL has the same two slashes. */
 function withoutJsonComments(text: string): string {

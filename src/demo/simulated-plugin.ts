@@ -1,6 +1,6 @@
 // What the vendors' device plugins log and serve. NVIDIA's follows v0.17.0 and v0.20.0, as they ran on a mock of its
 // library. AMD's follows the source of v1.31.0.10.
-import { parse } from 'yaml';
+import { load } from 'js-yaml';
 
 /** A host's GPUs and driver. */
 export interface GpuHardware {
@@ -120,7 +120,7 @@ export function runPlugin(hardware: GpuHardware, process: PluginProcess): Plugin
   if (failure) return { ...failure, log: [...startUp(process), ...failure.log] };
 
   const { gpus, unhealthy = 0, xid = 79, harmlessXids = 0, mig = {}, refusesEvents } = hardware;
-  const slicing = (parse(process.config ?? '{}') as PluginConfig).sharing?.timeSlicing;
+  const slicing = (load(process.config ?? '{}') as PluginConfig).sharing?.timeSlicing;
   const resource = slicing?.renameByDefault ? `${GPU}.shared` : GPU;
   const instances = Object.values(mig).reduce((sum, count) => sum + count, 0);
   const whole = process.env.MIG_STRATEGY === 'single' && instances > 0 ? instances : gpus;

@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
-import { stringify } from 'yaml';
 import { digest } from '../../common/digest.js';
+import { toYaml } from '../../common/yaml.js';
 import { Failure } from '../../contracts/failures.js';
 import { internalAddresses, nameOf, type Node } from '../../kube/objects.js';
 import { isControlPlane } from '../cluster/nodes/roles.js';
@@ -101,6 +101,6 @@ ${backends.map((backend, index) => `  server k8s-primary-${index} ${backend}\n`)
     labels: OURS,
     annotations: { [MANIFEST_MARK]: manifestMark },
   };
-  const manifest = `# Managed by Slipway.\n${stringify({ apiVersion: 'v1', kind: 'Pod', metadata, spec }, { version: '1.1', aliasDuplicateObjects: false })}`;
+  const manifest = `# Managed by Slipway.\n${toYaml({ apiVersion: 'v1', kind: 'Pod', metadata, spec })}`;
   return { backends, config, manifest, manifestMark, socket, mark: digest([config, manifestMark]) };
 }

@@ -35,6 +35,8 @@ interface Found {
 export async function readSecretText(attempt: Attempt, field: string, reference: SecretReference): Promise<string> {
   try {
     const text = decodeText(await attempt.readSecret(reference)).replace(/[\r\n]+$/, '');
+    // A decoder puts this in place of bytes that are not Unicode, so the secret would be another one.
+    if (text.includes('\uFFFD')) throw new Failure('InvalidInput', 'BadSecret', 'must be saved as UTF-8');
     if (text.trim() && !/[\r\n]/.test(text)) return text;
     throw new Failure('InvalidInput', 'BadSecret', 'must be one line that is not empty');
   } catch (error) {

@@ -1,5 +1,5 @@
-import { stringify } from 'yaml';
 import { z } from 'zod';
+import { toYaml } from '../../common/yaml.js';
 import { Failure } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
@@ -164,7 +164,7 @@ export const editKubeadmConfig = defineActivity(purgeInput, (attempt, options) =
     const { config } = await lockAndAssess(attempt, options);
     const entry = statusEntry(config, options.node);
     await rememberPurge(attempt, options.node);
-    const data = { ClusterStatus: stringify(entry?.rest) };
+    const data = { ClusterStatus: toYaml(entry?.rest) };
     if (config && entry)
       await attempt.writer.patch(ConfigMaps, config, { data }, `remove ${options.node} from ClusterStatus`);
     else attempt.report.unchanged({ kind: ConfigMaps.kind, ...KUBEADM_CONFIG });

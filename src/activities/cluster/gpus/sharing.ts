@@ -1,5 +1,5 @@
-import { stringify } from 'yaml';
 import { digest } from '../../../common/digest.js';
+import { toYaml } from '../../../common/yaml.js';
 import type { TimeSlicing } from '../../../contracts/gpu.js';
 import type { ConfigMap, Node, PodSpec } from '../../../kube/objects.js';
 import { OURS } from '../../ops/ownership.js';
@@ -78,7 +78,7 @@ export function tally(node: Node, sharing: Sharing, isCurrent: (name: string) =>
 export function configMapFor(slicing: TimeSlicing, daemonSet: { name: string; namespace?: string }): ConfigMap {
   const { replicas, renameByDefault = false, failRequestsGreaterThanOne = false } = slicing;
   const timeSlicing = { renameByDefault, failRequestsGreaterThanOne, resources: [{ name: GPU, replicas }] };
-  const data = { 'config.yaml': stringify({ version: 'v1', sharing: { timeSlicing } }) };
+  const data = { 'config.yaml': toYaml({ version: 'v1', sharing: { timeSlicing } }) };
   const labels = { ...OURS, [CONFIG_LABEL]: daemonSet.name };
   return { metadata: { name: `${daemonSet.name}-${digest(data, 8)}`, namespace: daemonSet.namespace, labels }, data };
 }
