@@ -1,5 +1,4 @@
 // How a field's path becomes flags.
-import { kebabCase } from '../contracts/text.js';
 
 /** By the field's own name, in any section. */
 const KUBECTL_SPELLINGS: Record<string, string> = {
@@ -21,7 +20,7 @@ export function spell(path: readonly string[]): { spellings: string[]; short: st
   const name = path.join('.');
   // --server is every command's way to reach the cluster.
   if (name === 'server') return { spellings: ['new-server'], short: undefined };
-  const released = path.map(kebabCase).join('-');
-  const spellings = new Set([properSpelling(path), released, ...(name === 'nodeSelector' ? ['selector'] : [])]);
-  return { spellings: [...spellings], short: SHORT_FLAGS[name] };
+  // kubectl's long form of -l.
+  const alias = name === 'nodeSelector' ? ['selector'] : [];
+  return { spellings: [properSpelling(path), ...alias], short: SHORT_FLAGS[name] };
 }

@@ -15,16 +15,8 @@ export type FailureType = (typeof FAILURE_TYPES)[number];
 /** How long an error is retried: not at all, for the few seconds that a start-up explains, or until the deadline. */
 export type RetryPolicy = 'never' | 'briefly' | 'untilDeadline';
 
-/** The names under which the retry policies were released. */
-const PATIENCE = { never: 'none', briefly: 'brief', untilDeadline: 'full' } as const;
-const RETRY_POLICY = { none: 'never', brief: 'briefly', full: 'untilDeadline' } as const;
-
-export type Patience = keyof typeof RETRY_POLICY;
-
 export interface FailureOptions {
   retry?: RetryPolicy;
-  /** @deprecated Use `retry`. */
-  patience?: Patience;
   /** The HTTP status, when the API server refused. */
   status?: number;
   retryAfterMs?: number;
@@ -33,8 +25,6 @@ export interface FailureOptions {
 /** Something that went wrong, in words that are safe to store in a history. `reason` is a stable, finer code. */
 export class Failure extends Error {
   readonly retry: RetryPolicy;
-  /** @deprecated Use `retry`. */
-  readonly patience: Patience;
   readonly status: number | undefined;
   readonly retryAfterMs: number | undefined;
 
@@ -45,8 +35,7 @@ export class Failure extends Error {
     options: FailureOptions = {},
   ) {
     super(message);
-    this.retry = options.retry ?? RETRY_POLICY[options.patience ?? 'none'];
-    this.patience = PATIENCE[this.retry];
+    this.retry = options.retry ?? 'never';
     this.status = options.status;
     this.retryAfterMs = options.retryAfterMs;
   }
