@@ -166,6 +166,10 @@ const stackWriterPermissions: Permission[] = [
   ...onClusterRoles(['get', 'delete']),
 ];
 
+/** What a change of a stack uses only after its first write. */
+export const lateStackPermissions: Permission[] = [...lockPermissions, ...onClusterRoles(['get', 'delete'])];
+export const nodeAccessPermissions: Permission[] = onClusterRoles(APPLY);
+
 export const stackPermissions: Permission[] = [
   ...devicePluginPermissions,
   ...stackWriterPermissions,

@@ -11,9 +11,7 @@ export const WATCH = ['list', 'watch'];
 /** Server-side apply creates with `create` and changes with `patch`. */
 export const APPLY = ['get', 'create', 'patch'];
 
-/** The warning of a workflow that works without a permission which the first release did not ask for. */
-export const notPermitted = (action: string) =>
-  `Cannot ${action}. Grant the permissions that "slipway rbac" now prints`;
+export const RBAC_ADVICE = '"slipway rbac" prints the permissions that a workflow needs';
 
 /** Whoever changes a Node or a DaemonSet also leaves an Event about it. */
 export function withEventPermissions(permissions: readonly Permission[]): Permission[] {

@@ -53,8 +53,7 @@ export class Informer<T extends KubeObject> {
         else await this.watch(signal);
       } catch (error) {
         this.version = undefined;
-        // Who may list but not watch lists again later.
-        pauseMs = this.query.ifPermitted && hasStatus(error, 403) ? absentKindRecheckMs(this.pace) : this.fail(error);
+        pauseMs = this.fail(error);
       }
       await sleep(Math.max(0, startedAt + pauseMs - Date.now()), undefined, { signal }).catch(() => {});
     }

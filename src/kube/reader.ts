@@ -20,8 +20,6 @@ export interface Query<T extends KubeObject> {
   keep?: (object: T) => boolean;
   /** Reads a kind that the server lacks as empty. */
   optional?: boolean;
-  /** The same for a kind that the user may not read, since the first release did not ask for the permission. */
-  ifPermitted?: boolean;
 }
 
 /** A GET: it has no method and no body. */
@@ -109,8 +107,7 @@ export class KubeReader {
           signal,
         });
       } catch (error) {
-        if ((query.optional && hasStatus(error, 404)) || (query.ifPermitted && hasStatus(error, 403)))
-          return { items: [] };
+        if (query.optional && hasStatus(error, 404)) return { items: [] };
         throw error;
       }
       if (page.items === undefined || !page.metadata) throw notKubernetes(this.session.server);
@@ -123,19 +120,6 @@ export class KubeReader {
   /** Whether the server has a kind. */
   async serves(query: Query<KubeObject>): Promise<boolean> {
     return (await this.snapshot({ ...query, optional: true })).version !== undefined;
-  }
-
-  /** The same by discovery, which needs no permission. */
-  async knows({ apiVersion, plural }: Kind<KubeObject>): Promise<boolean> {
-    try {
-      const request = { path: `/apis/${apiVersion}`, action: `discover ${apiVersion}` };
-      return (await this.json<{ resources: { name: string }[] }>(request)).resources.some(
-        ({ name }) => name === plural,
-      );
-    } catch (error) {
-      if (hasStatus(error, 404)) return false;
-      throw error;
-    }
   }
 
   /** Part of a container's log, or nothing where it cannot be read: many control planes cannot reach their kubelets. */

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { parseJson } from '../common/json.js';
 import { codeOf, Failure, type FailureType, type RetryPolicy } from '../contracts/failures.js';
+import { RBAC_ADVICE } from '../contracts/permissions.js';
 import { clip, few } from '../contracts/text.js';
 import type { Status } from './objects.js';
 
@@ -108,12 +109,7 @@ function explainStatus(status: number, said: string, text: string): Explanation 
     return ['AccessDenied', 'Unauthorized', 'briefly', 'the credential was refused (401). Fetch a current kubeconfig'];
   }
   if (status === 403 && / cannot \w+ (resource|path)/.test(said)) {
-    return [
-      'AccessDenied',
-      'Forbidden',
-      'briefly',
-      `${said}. "slipway rbac" prints the permissions that a workflow needs`,
-    ];
+    return ['AccessDenied', 'Forbidden', 'briefly', `${said}. ${RBAC_ADVICE}`];
   }
   if (status === 403) return ['AccessDenied', 'Refused', 'briefly', said || 'refused (403)'];
   if (status === 407)

@@ -163,7 +163,7 @@ it.each([
   const spec = { name: 'gpu', namespace: 'ns', selectors: [[]], driver: { ...driver, ...change } };
   const labels = { pool: 'gpu', 'kmm.node.kubernetes.io/version-module.ns.gpu-driver': label };
   const node = { metadata: { labels }, status: { nodeInfo: { kernelVersion: '6.8.0' } } };
-  expect([losesDriver(spec, live, node, true), losesDriver(spec, live, node, false)]).toEqual([loses, true]);
+  expect(losesDriver(spec, live, node)).toBe(loses);
 });
 
 it.each([

@@ -6,10 +6,8 @@ import { inParallel } from '../../common/async.js';
 import { parseJsonValue } from '../../common/json.js';
 import { Failure } from '../../contracts/failures.js';
 import { hostPath } from '../../contracts/names.js';
-import { notPermitted } from '../../contracts/permissions.js';
 import { clip, few, groupBy } from '../../contracts/text.js';
 import { byName, isLinux, isReporting, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { mayMaintainNodes } from '../cluster/nodes/liveness.js';
 import { rancherProduct } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
 import { withHostShell } from '../ops/host-shell.js';
@@ -74,14 +72,11 @@ export interface RancherCluster {
   nodes: Node[];
 }
 
-/** Nothing on another distribution, or with only the first release's permissions, which allowed no work on its nodes. */
+/** Nothing on another distribution. */
 export async function findRancherCluster(attempt: Attempt): Promise<RancherCluster | undefined> {
   const nodes = byName(await attempt.kube.list({ kind: Nodes }));
   const product = rancherProduct(nodes);
-  if (!product) return undefined;
-  if (await mayMaintainNodes(attempt)) return { product, nodes };
-  attempt.report.warn(notPermitted(`read or renew the certificates on ${product}'s nodes`));
-  return undefined;
+  return product && { product, nodes };
 }
 
 /** Reads every node that can be read. `unread` has a sentence for the others. */

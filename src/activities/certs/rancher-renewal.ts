@@ -1,6 +1,7 @@
 // RKE2 and K3s renew their certificates when their service starts. Containers outlive that, so no node is drained.
 import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
+import { nodeLeasePermissions } from '../../contracts/maintenance.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { isFinished, nameOf, type Node } from '../../kube/objects.js';
@@ -13,6 +14,7 @@ import { type HandOver, handOver, handOverState } from '../ops/hand-over.js';
 import { checkHostTask } from '../ops/host-task.js';
 import { readUnderLock } from '../ops/lock.js';
 import { forEachHost, nodeMark } from '../ops/node-by-node.js';
+import { requirePermissions } from '../ops/permissions.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Waiting, waitUntil } from '../runtime/wait.js';
 import {
@@ -188,6 +190,7 @@ async function survey(
 
 /** False if no node's certificates could be read. */
 export async function renewByRestart(attempt: Attempt, cluster: RancherCluster, input: RotateInput): Promise<boolean> {
+  await requirePermissions(attempt, nodeLeasePermissions);
   const state = attempt.state.get(RESTARTS_DUE_STATE, {});
   const read = async () => state.left ?? survey(attempt, cluster, input);
   const left = await readUnderLock(attempt, ROTATION_WORK, read, (plans = {}) => Object.keys(plans).length > 0);

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { hasStatus } from '../../contracts/failures.js';
-import { notPermitted } from '../../contracts/permissions.js';
+import { RBAC_ADVICE } from '../../contracts/permissions.js';
 import { type Change, formatObject } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 import { DaemonSets, type Event, Events, FIELD_MANAGER, Nodes } from '../../kube/objects.js';
@@ -61,7 +61,7 @@ export class ChangeEvents {
       .create(Events, event, { timeoutMs: TIMEOUT_MS })
       .catch((error: unknown) => {
         this.isRefused ||= hasStatus(error, 403);
-        if (this.isRefused) report.warn(notPermitted('record the changes as Events'));
+        if (this.isRefused) report.warn(`Cannot record the changes as Events. ${RBAC_ADVICE}`);
       })
       .finally(() => this.sending.delete(sent));
     this.sending.add(sent);

@@ -17,7 +17,6 @@ const LOCK_QUERY = {
   kind: Leases,
   namespace: LOCK.namespace,
   fieldSelector: `metadata.name=${LOCK.name}`,
-  ifPermitted: true,
 };
 const RENEW_MS = 60_000;
 /** For a holder on another Temporal, which cannot be asked whether its run is open. */
@@ -183,17 +182,6 @@ async function acquire(attempt: Attempt, work: string): Promise<boolean> {
   return true;
 }
 
-/** The first release's permissions for the GPU stack do not cover the lock. */
-export async function mayUseLock({ kube }: Attempt): Promise<boolean> {
-  try {
-    await kube.find(Leases, LOCK);
-    return true;
-  } catch (error) {
-    if (error instanceof Failure && error.reason === 'Forbidden') return false;
-    throw error;
-  }
-}
-
 /**
  * The one way to take the cluster lock. It returns what `read` finds once the lock is held, since the last holder may
  * have changed it. With `needsLock` it reads first, and takes the lock only if there is disruptive work.
@@ -238,10 +226,15 @@ export async function release(attempt: Attempt, work?: string): Promise<void> {
   });
 }
 
-const releaseInput = z.strictObject({ ...target, ifPermitted: z.boolean().optional(), timeout: timeout('20s') });
+const releaseInput = z.strictObject({
+  ...target,
+  /** Stored inputs have it. It has no effect. */
+  ifPermitted: z.boolean().optional(),
+  timeout: timeout('20s'),
+});
 
-export const releaseLock = defineActivity(releaseInput, async (attempt, input) => {
-  if (!input.ifPermitted || (await mayUseLock(attempt))) await release(attempt);
+export const releaseLock = defineActivity(releaseInput, async (attempt) => {
+  await release(attempt);
   return { summary: 'This run no longer holds the cluster lock' };
 });
 

@@ -19,7 +19,7 @@ export async function releasingLock<T>(run: Run, work: () => Promise<T>): Promis
 /** The clean-up of a step of the GPU stack, which holds the lock only while the toolkit restarts containerd. */
 export function releasingToolkitLock(run: Run) {
   return async () => {
-    if (run.owesCleanUp && patched('toolkit-lock')) await run.cleanUp(RELEASE_LOCK, { ifPermitted: true });
+    if (run.owesCleanUp && patched('toolkit-lock')) await run.cleanUp(RELEASE_LOCK, {});
   };
 }
 

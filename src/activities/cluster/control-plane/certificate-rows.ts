@@ -1,7 +1,6 @@
 // What the API itself shows of certificates, where the nodes' files are not kubeadm's or cannot be reached.
 import type { CertificateRow } from '../../../contracts/certs.js';
 import { toMs } from '../../../contracts/duration.js';
-import { notPermitted } from '../../../contracts/permissions.js';
 import { MOST_LISTED } from '../../../contracts/report.js';
 import { clip, groupBy } from '../../../contracts/text.js';
 import { ConfigMaps, type Event, Events } from '../../../kube/objects.js';
@@ -50,15 +49,8 @@ export async function apiRows(attempt: Attempt, renewBefore: string): Promise<Ce
   const [serving, roots, events] = await Promise.all([
     kube.servingCertificate(),
     kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kube-root-ca.crt' }),
-    kube.snapshot({
-      kind: Events,
-      namespace: 'default',
-      keep: ({ reason }) => REPORT.test(reason ?? ''),
-      ifPermitted: true,
-    }),
+    kube.list({ kind: Events, namespace: 'default', keep: ({ reason }) => REPORT.test(reason ?? '') }),
   ]);
-  if (events.version === undefined)
-    attempt.report.warn(notPermitted("read the nodes' warnings about expiring certificates"));
   const isProxied = new URL(kube.server).pathname !== '/';
   const note = isProxied ? { note: 'belongs to a proxy such as Rancher, not to the cluster' } : {};
   return [
@@ -66,7 +58,7 @@ export async function apiRows(attempt: Attempt, renewBefore: string): Promise<Ce
     ...readCertificates(roots?.data?.['ca.crt']).map((ca) =>
       caRow(attempt, toRow('ca', 'ConfigMap kube-system/kube-root-ca.crt', ca, renewBefore)),
     ),
-    ...currentWarnings(events.items)
+    ...currentWarnings(events)
       .slice(0, MOST_LISTED)
       .map((event) => rowOfWarning(attempt, event, renewBefore)),
   ];

@@ -1,5 +1,4 @@
 // Which GPUs each node has, whether a device plugin or a DRA driver serves them.
-import { notPermitted } from '../../../contracts/permissions.js';
 import {
   type DaemonSet,
   defineKind,
@@ -26,7 +25,6 @@ export const SLICES_QUERY = {
   kind: ResourceSlices,
   keep: ({ spec }: ResourceSlice) => vendorOfDriver(spec.driver) !== undefined,
   optional: true,
-  ifPermitted: true,
 };
 
 export class Census {
@@ -51,7 +49,7 @@ export class CensusTaker {
   private rules: (Pick<DraObjects, 'deviceClasses' | 'taintRules'> & { readAt: number }) | undefined;
   private ruleKinds = TAINT_RULES;
 
-  constructor(private readonly attempt: Pick<Attempt, 'kube' | 'report'>) {}
+  constructor(private readonly attempt: Pick<Attempt, 'kube'>) {}
 
   /** Without `daemonSets` it does not know the nodes that a driver is only about to serve. */
   async take(seen: { resourceSlices: ResourceSlice[]; daemonSets?: DaemonSet[] }): Promise<Census> {
@@ -63,14 +61,11 @@ export class CensusTaker {
   }
 
   private async readRules() {
-    const read = <T extends KubeObject>(kind: Kind<T>) =>
-      this.attempt.kube.snapshot({ kind, optional: true, ifPermitted: true });
+    const read = <T extends KubeObject>(kind: Kind<T>) => this.attempt.kube.snapshot({ kind, optional: true });
     const [classes, rules] = await Promise.all([read(DeviceClasses), Promise.all(this.ruleKinds.map(read))]);
     this.ruleKinds = this.ruleKinds.filter((_, index) => rules[index]?.version !== undefined).slice(0, 1);
-    if (classes.version === undefined)
-      this.attempt.report.warn(notPermitted('check the DeviceClasses and DeviceTaintRules'));
     return {
-      deviceClasses: classes.version === undefined ? undefined : classes.items,
+      deviceClasses: classes.items,
       taintRules: rules.find(({ version }) => version !== undefined)?.items ?? [],
       readAt: performance.now(),
     };

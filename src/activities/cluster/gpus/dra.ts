@@ -24,8 +24,7 @@ export type DeviceTaintRule = KubeObject & {
 
 export interface DraObjects {
   resourceSlices: readonly ResourceSlice[];
-  /** Unknown without the permission. The usual classes are then taken to exist. */
-  deviceClasses: readonly DeviceClass[] | undefined;
+  deviceClasses: readonly DeviceClass[];
   taintRules: readonly DeviceTaintRule[];
   daemonSets: readonly DaemonSet[];
 }
@@ -89,7 +88,7 @@ function blockingTaints(
 /** The usual class of such devices, or else one that someone has made for the driver. */
 function classFor(driver: string, type: string | undefined, classes: DraObjects['deviceClasses']): string | undefined {
   const usual = type === 'mig' ? driver.replace(/^gpu/, 'mig') : driver;
-  if (!classes || classes.some((one) => nameOf(one) === usual)) return usual;
+  if (classes.some((one) => nameOf(one) === usual)) return usual;
   const own = classes.find(({ spec }) => {
     const expressions = (spec.selectors ?? []).map(({ cel }) => cel?.expression).join();
     return (

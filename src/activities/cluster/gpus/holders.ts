@@ -1,9 +1,6 @@
 // Who holds GPUs: by a container's limits, or through a ResourceClaim.
-import { notPermitted } from '../../../contracts/permissions.js';
-import { few } from '../../../contracts/text.js';
 import {
   type Container,
-  fullName,
   isFinished,
   type Pod,
   Pods,
@@ -40,7 +37,7 @@ const hasClaims = ({ spec, status }: Pod) =>
 
 /** The pods of this query that hold a vendor's GPUs. `counts` narrows the resources in their limits. */
 export async function findHolders(
-  { kube, report }: Attempt,
+  { kube }: Attempt,
   { fieldSelector, keep = () => true }: Pick<Query<Pod>, 'fieldSelector' | 'keep'>,
   vendor: Vendor,
   counts = vendor.isResource,
@@ -55,10 +52,7 @@ export async function findHolders(
   let claims: ResourceClaim[] = [];
   if (claimants.length > 0) {
     const isHeld = (claim: ResourceClaim) => gpusInClaim(claim, vendor) > 0 && usersOf(claim).length > 0;
-    const found = await kube.snapshot({ kind: ResourceClaims, keep: isHeld, optional: true, ifPermitted: true });
-    const names = few(claimants.map(({ metadata }) => fullName(metadata)));
-    if (found.version === undefined) report.warn(notPermitted(`check whether the claims of ${names} hold GPUs`));
-    claims = found.items;
+    claims = await kube.list({ kind: ResourceClaims, keep: isHeld, optional: true });
   }
   const byClaim = new Set(claims.flatMap(usersOf));
   // A limit can stand for a claim, so a pod counts one way only.

@@ -1,5 +1,4 @@
 // Who serves GPUs without a DaemonSet that shows itself as a vendor's plugin.
-import { notPermitted } from '../../../contracts/permissions.js';
 import { few } from '../../../contracts/text.js';
 import { type DaemonSet, nameOf, type Node, Nodes, type Pod, Pods } from '../../../kube/objects.js';
 import { selectsNode } from '../../../kube/scheduling.js';
@@ -28,26 +27,17 @@ export interface HiddenProvider {
 
 /** An operator makes its plugin minutes after its config, once the driver is built. */
 async function findOperator(
-  { kube, report }: Attempt,
+  { kube }: Attempt,
   { operator }: Vendor,
   anyLayer: boolean,
 ): Promise<HiddenProvider | undefined> {
   const { title, kinds } = operator;
-  const lists = await Promise.all(kinds.map((kind) => kube.snapshot({ kind, optional: true, ifPermitted: true })));
-  const config = lists
-    .flatMap(({ items }) => items)
-    .find(({ spec, metadata }) => {
-      const { enabled, enableDevicePlugin } = spec?.devicePlugin ?? {};
-      return (anyLayer || (enabled !== false && enableDevicePlugin !== false)) && !metadata.deletionTimestamp;
-    });
-  if (config)
-    return { managedBy: title, description: `${title}, with the ${config.kind} ${nameOf(config)}`, nodes: [] };
-  if (lists.some(({ version }) => version !== undefined)) return undefined;
-
-  // Anyone may ask which kinds exist.
-  const served = await Promise.all(kinds.map((kind) => kube.knows(kind)));
-  if (served.includes(true)) report.warn(notPermitted(`check whether ${title} is being installed`));
-  return undefined;
+  const lists = await Promise.all(kinds.map((kind) => kube.list({ kind, optional: true })));
+  const config = lists.flat().find(({ spec, metadata }) => {
+    const { enabled, enableDevicePlugin } = spec?.devicePlugin ?? {};
+    return (anyLayer || (enabled !== false && enableDevicePlugin !== false)) && !metadata.deletionTimestamp;
+  });
+  return config && { managedBy: title, description: `${title}, with the ${config.kind} ${nameOf(config)}`, nodes: [] };
 }
 
 /** A removed plugin's count stays until its pod has gone and the kubelet has had its turn. Any other has a provider. */

@@ -40,8 +40,3 @@ export async function awaitSignOfLife(attempt: Attempt, name: string): Promise<v
         },
   );
 }
-
-/** No workflow of the first release asked to list these Leases, so the permission shows that the roles are newer. */
-export async function mayMaintainNodes({ kube }: Attempt): Promise<boolean> {
-  return (await kube.snapshot({ ...leaseQuery('-'), ifPermitted: true })).version !== undefined;
-}

@@ -2,11 +2,11 @@ import { z } from 'zod';
 import { target } from '../../../contracts/cluster.js';
 import { formatMs } from '../../../contracts/duration.js';
 import { Failure } from '../../../contracts/failures.js';
-import { stackOptions } from '../../../contracts/gpu-stack.js';
+import { lateStackPermissions, nodeAccessPermissions, stackOptions } from '../../../contracts/gpu-stack.js';
+import { driverUpgradePermissions } from '../../../contracts/maintenance.js';
 import { taintPatterns } from '../../../contracts/taints.js';
 import { canonical, few } from '../../../contracts/text.js';
 import { type DaemonSet, DaemonSets, nameOf, type Node, Nodes } from '../../../kube/objects.js';
-import { toToleration } from '../../../kube/scheduling.js';
 import { Census, takeCensus } from '../../cluster/gpus/census.js';
 import { NO_DRA } from '../../cluster/gpus/dra.js';
 import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
@@ -16,7 +16,7 @@ import { findHiddenProvider } from '../../cluster/gpus/providers.js';
 import { unknownSharing } from '../../cluster/gpus/sharing.js';
 import { claimNodes, findOutsider, readClaims } from '../../cluster/gpus/stack/claims.js';
 import { Modules, TOOLKIT_LABEL } from '../../cluster/gpus/stack/components.js';
-import { losesDriver, withModules } from '../../cluster/gpus/stack/driver-modules.js';
+import { isOutdated, losesDriver, withModules } from '../../cluster/gpus/stack/driver-modules.js';
 import {
   asksFor,
   CONFLICT,
@@ -32,10 +32,11 @@ import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js
 import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
 import { ensureNamespace } from '../../ops/converge.js';
+import { requirePermissions } from '../../ops/permissions.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { CONFIRM_MS } from '../plugin/verdict.js';
 import type { PassStatus } from './decide.js';
-import { keepOnPrevious, listModules, upgradeAtOnce, whyNotByNode } from './driver-upgrade.js';
+import { keepOnPrevious, listModules, requireNodeByNode } from './driver-upgrade.js';
 import { setNodeAccess } from './node-access.js';
 import { Reconciler, stackQueries } from './reconciler.js';
 import { resolveSpec } from './spec.js';
@@ -48,7 +49,7 @@ const input = z.strictObject({
   ...target,
   ...stackOptions,
   tolerateTaints: taintPatterns.optional(),
-  /** For a caller that upgrades the driver of `outdatedNodes` itself. Otherwise KMM changes it on all nodes at once. */
+  /** For a caller that upgrades the driver of `outdatedNodes` itself. Any other is refused a new driver. */
   nodeByNode: z.boolean().optional(),
   /** That caller has deployed this input already. If another run has recorded its own since, that one stands. */
   isAfterUpgrade: z.boolean().optional(),
@@ -67,12 +68,12 @@ async function requireKmm(attempt: Attempt, { namespace }: StackSpec): Promise<v
 }
 
 /** Refuses to take the driver or the toolkit from under GPU pods. It goes by the live objects, since a record can be lost. */
-async function guardLayers(attempt: Attempt, spec: StackSpec, { allowInUse, nodeByNode = false }: Input) {
+async function guardLayers(attempt: Attempt, spec: StackSpec, { allowInUse }: Input) {
   if (allowInUse) return;
   const modules = await listModules(attempt, spec);
   await refuseWhileInUse(attempt, NVIDIA, (node) => {
     const losesToolkit = node.metadata.labels?.[TOOLKIT_LABEL] === spec.name && !(spec.toolkit && selects(spec, node));
-    return losesToolkit || modules.some((live) => losesDriver(spec, live, node, nodeByNode));
+    return losesToolkit || modules.some((live) => losesDriver(spec, live, node));
   });
 }
 
@@ -97,7 +98,7 @@ async function findHiddenOutsider(
 }
 
 /** Checks all that can be checked, claims the nodes, and records the spec. No component is written before this. */
-async function admit(attempt: Attempt, options: Input, atOnce: string | undefined): Promise<StackRecord> {
+async function admit(attempt: Attempt, options: Input): Promise<StackRecord> {
   const { kube } = attempt;
   const [claims, nodes, daemonSets] = await Promise.all([
     readClaims(kube),
@@ -107,7 +108,7 @@ async function admit(attempt: Attempt, options: Input, atOnce: string | undefine
   const earlier = claims.find(({ name }) => name === options.name);
   const given = resolveSpec(options, options.namespace ?? earlier?.namespace ?? 'kube-system', nodes, process.env);
   const modules = given.driver ? await listModules(attempt, given) : [];
-  const spec = withModules(given, modules, nodes, options.nodeByNode ?? false);
+  const spec = withModules(given, modules, nodes);
   const live = await findRecord(kube, spec);
   if (live?.isRemoving)
     throw new Failure(
@@ -117,7 +118,14 @@ async function admit(attempt: Attempt, options: Input, atOnce: string | undefine
     );
   const withoutModules = ({ driver, ...rest }: StackSpec) => canonical([rest, driver?.image, driver?.version]);
   if (options.isAfterUpgrade && (!live || withoutModules(live.spec) !== withoutModules(spec))) throw overtakenBy(spec);
-  if (atOnce && live?.spec.driver && live.spec.driver.version !== spec.driver?.version) attempt.report.warn(atOnce);
+  const isUpgrade = spec.driver?.previous !== undefined || nodes.some((node) => isOutdated(spec, node));
+  if (isUpgrade) requireNodeByNode(spec, options.nodeByNode);
+  const permissions = [
+    ...lateStackPermissions,
+    ...(spec.driverExporter ? nodeAccessPermissions : []),
+    ...(isUpgrade ? driverUpgradePermissions : []),
+  ];
+  await requirePermissions(attempt, permissions, spec.namespace);
   if (spec.driver) await requireKmm(attempt, spec);
   await guardLayers(attempt, spec, options);
 
@@ -157,13 +165,9 @@ function conclude({ deadline, dryRun }: Attempt, status: PassStatus): { recorded
   };
 }
 
-export const deployGpuStack = defineActivity(input, async (attempt, given) => {
+export const deployGpuStack = defineActivity(input, async (attempt, options) => {
   const { kube, writer } = attempt;
-  const hasVersion = Boolean(given.driver && given.driver.version);
-  const tolerations = (given.tolerations ?? []).map(toToleration);
-  const atOnce = hasVersion ? await whyNotByNode(attempt, tolerations, given.nodeByNode) : undefined;
-  const options = { ...given, nodeByNode: hasVersion && !atOnce };
-  let record = await writer.retryConflicts(() => admit(attempt, options, atOnce));
+  let record = await writer.retryConflicts(() => admit(attempt, options));
   const { spec } = record;
   await writer.retryConflicts(() => setNodeAccess(attempt, spec, spec.driverExporter !== undefined));
   const overtaken = overtakenBy(spec);
@@ -181,13 +185,9 @@ export const deployGpuStack = defineActivity(input, async (attempt, given) => {
     });
 
     const { outdatedNodes } = status;
-    if (outdatedNodes && !options.nodeByNode) {
-      await guardLayers(attempt, spec, options);
-      await upgradeAtOnce(attempt, spec, watched.nodes);
-    }
-    const left = options.nodeByNode ? outdatedNodes : undefined;
-    if (!failure && (status.state === 'Ready' || attempt.dryRun || left))
-      return { done: { nodes: watched.nodes, outdatedNodes: left } };
+    if (outdatedNodes) requireNodeByNode(spec, options.nodeByNode);
+    if (!failure && (status.state === 'Ready' || attempt.dryRun || outdatedNodes))
+      return { done: { nodes: watched.nodes, outdatedNodes } };
     return {
       waitReason: status.waitReason,
       waitingFor: status.message,

@@ -1,29 +1,24 @@
 // Changes the driver of nodes through KMM's labels. driver-modules.ts says how those work.
 import { Failure } from '../../../contracts/failures.js';
 import { NODE_WORKFLOW } from '../../../contracts/maintenance.js';
-import { notPermitted } from '../../../contracts/permissions.js';
 import { few } from '../../../contracts/text.js';
-import { Budgets, nameOf, type Node, type Pod, Pods, type Toleration } from '../../../kube/objects.js';
-import { tolerates } from '../../../kube/scheduling.js';
+import { nameOf, type Node, type Pod, Pods } from '../../../kube/objects.js';
 import { componentOf, objectQueries, STACK_LABEL, type StackAddress } from '../../cluster/gpus/stack/components.js';
 import {
   findUnversioned,
   hasUpgradeTaint,
   isOnPrevious,
-  isOutdated,
   labelsOf,
   LEAVING,
   type Module,
   PREVIOUS_LABEL,
   runsOnNode,
-  UPGRADE_TAINT,
 } from '../../cluster/gpus/stack/driver-modules.js';
 import { requireUpgradable } from '../../cluster/gpus/stack/driver-need.js';
 import { requireRecord } from '../../cluster/gpus/stack/record.js';
 import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { keepLock, requireReadyForAction } from '../../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../../cluster/nodes/choose-nodes.js';
-import { mayMaintainNodes } from '../../cluster/nodes/liveness.js';
 import { amendRecord, requireNode, stepInput } from '../../cluster/nodes/maintenance-step.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
 import { waitUntil } from '../../runtime/wait.js';
@@ -33,15 +28,12 @@ export async function listModules({ kube }: Attempt, stack: StackAddress): Promi
   return (await kube.list(objectQueries(stack).modules)) as Module[];
 }
 
-/** Why a new driver must reach all nodes at once, as it did in the first release. */
-export async function whyNotByNode(attempt: Attempt, tolerations: readonly Toleration[], canCaller = false) {
-  if (!canCaller)
-    return `Cannot upgrade the driver node by node. Run the workflow deployGpuStack, on a Temporal worker that also has maintainNodes and ${NODE_WORKFLOW}`;
-  if (tolerations.some((toleration) => tolerates(toleration, UPGRADE_TAINT)))
-    return `Cannot upgrade the driver node by node, because the stack's pods tolerate ${UPGRADE_TAINT.key}. In tolerations, name each taint by its key`;
-  const budgets = await attempt.kube.snapshot({ kind: Budgets, namespace: 'kube-system', ifPermitted: true });
-  const isPermitted = budgets.version !== undefined && (await mayMaintainNodes(attempt));
-  return isPermitted ? undefined : notPermitted('upgrade the driver node by node');
+/** A new driver goes node by node or not at all. `canCaller` says whether the caller can run that maintenance. */
+export function requireNodeByNode(spec: StackSpec, canCaller = false): void {
+  requireUpgradable(spec);
+  if (canCaller) return;
+  const message = `Cannot upgrade the driver node by node. Run the workflow deployGpuStack, on a Temporal worker that also has maintainNodes and ${NODE_WORKFLOW}`;
+  throw new Failure('Unsupported', 'NoMaintenanceWorkflow', message);
 }
 
 /** Labels the old Module's nodes before it begins to select by that label, or KMM would unload them all. */
@@ -65,13 +57,6 @@ function nextLabels(spec: StackSpec, node: Node): Record<string, string | null> 
   if (module !== 'kmod' || !isOnPrevious(spec, node)) return { [wanted]: version };
   const isUnloaded = labels[PREVIOUS_LABEL] === LEAVING && !(labelsOf(spec).ready in labels);
   return isUnloaded ? { [PREVIOUS_LABEL]: null, [wanted]: version } : { [PREVIOUS_LABEL]: LEAVING };
-}
-
-/** As the first release did it. */
-export async function upgradeAtOnce(attempt: Attempt, spec: StackSpec, nodes: readonly Node[]): Promise<void> {
-  const outdated = nodes.filter((node) => isOutdated(spec, node));
-  const labelled = await setLabels(attempt, outdated, (node) => nextLabels(spec, node));
-  if (labelled.length === 0) await setUpgradeTaint(attempt, outdated.filter(hasUpgradeTaint), false);
 }
 
 export type DriverMove =

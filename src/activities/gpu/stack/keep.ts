@@ -1,10 +1,12 @@
 import { z } from 'zod';
 import { target, timeout } from '../../../contracts/cluster.js';
+import { lockPermissions } from '../../../contracts/disruption.js';
 import { toMs } from '../../../contracts/duration.js';
 import { reconcileStackOptions } from '../../../contracts/gpu-stack.js';
 import { componentOf } from '../../cluster/gpus/stack/components.js';
 import { parseRecord, present, requireRecord, saveStatus } from '../../cluster/gpus/stack/record.js';
 import { defineActivity } from '../../ops/activity.js';
+import { requirePermissions } from '../../ops/permissions.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { Reconciler, stackQueries } from './reconciler.js';
 
@@ -26,6 +28,7 @@ const input = z
 /** Keeps a config reconciled for one shift. Its workflow then continues as new, which bounds the history. */
 export const keepGpuStack = defineActivity(input, async (attempt, { name, shiftMs }) => {
   let record = await requireRecord(attempt.kube, name);
+  await requirePermissions(attempt, lockPermissions);
   const reconciler = new Reconciler(attempt, record.spec, 0);
 
   const result = await waitUntil(attempt, stackQueries(record.spec), async (watched, wake) => {

@@ -1,6 +1,4 @@
 // The driver exporter counts GPUs in its own Node, which only a ClusterRole can let it read.
-import { hasStatus } from '../../../contracts/failures.js';
-import { notPermitted } from '../../../contracts/permissions.js';
 import { defineKind, type KubeObject } from '../../../kube/objects.js';
 import { metadataOf, type StackAddress } from '../../cluster/gpus/stack/components.js';
 import type { Attempt } from '../../ops/activity.js';
@@ -25,19 +23,13 @@ function objectsOf(stack: StackAddress) {
   ];
 }
 
-/** Grants that access, or takes it back. The first release's permissions cover neither. */
+/** Grants that access, or takes it back. */
 export async function setNodeAccess(attempt: Attempt, stack: StackAddress, isWanted: boolean): Promise<void> {
-  try {
-    for (const { kind, object } of objectsOf(stack)) {
-      const live = await attempt.kube.find(kind, object.metadata);
-      if (isWanted && live && !isOurs(live))
-        throw notOurs(`The ${kind.kind} ${object.metadata.name}`, 'Give the stack another name', live);
-      if (isWanted) await converge(attempt, kind, object, live);
-      else if (live && isOurs(live)) await attempt.writer.delete(kind, [live]);
-    }
-  } catch (error) {
-    if (!hasStatus(error, 403)) throw error;
-    if (isWanted)
-      attempt.report.warn(notPermitted('let the driver exporter read its Node, so the exporter counts no GPUs'));
+  for (const { kind, object } of objectsOf(stack)) {
+    const live = await attempt.kube.find(kind, object.metadata);
+    if (isWanted && live && !isOurs(live))
+      throw notOurs(`The ${kind.kind} ${object.metadata.name}`, 'Give the stack another name', live);
+    if (isWanted) await converge(attempt, kind, object, live);
+    else if (live && isOurs(live)) await attempt.writer.delete(kind, [live]);
   }
 }

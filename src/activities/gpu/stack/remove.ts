@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { target } from '../../../contracts/cluster.js';
-import { removeStackOptions } from '../../../contracts/gpu-stack.js';
+import { lateStackPermissions, removeStackOptions } from '../../../contracts/gpu-stack.js';
 import { ConfigMaps } from '../../../kube/objects.js';
 import { refuseWhileInUse, removeRuntimeClasses } from '../../cluster/gpus/in-use.js';
 import { readClaims, releaseNodes } from '../../cluster/gpus/stack/claims.js';
@@ -8,6 +8,7 @@ import { livePartsOf, metadataOf, objectQueries, STACK_LABEL } from '../../clust
 import { selects } from '../../cluster/gpus/stack/spec-schema.js';
 import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
 import { defineActivity } from '../../ops/activity.js';
+import { requirePermissions } from '../../ops/permissions.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { StackActor } from './actions.js';
 import { setNodeAccess } from './node-access.js';
@@ -26,7 +27,7 @@ export const removeGpuStack = defineActivity(
     const checkUnused = async () => {
       if (!allowInUse) await refuseWhileInUse(attempt, NVIDIA, (node) => selects(stack, node));
     };
-    await checkUnused();
+    await Promise.all([checkUnused(), requirePermissions(attempt, lateStackPermissions)]);
 
     const address = metadataOf(stack, 'record');
     const record = await kube.find(ConfigMaps, address);

@@ -1,6 +1,6 @@
 import { Failure } from '../../../contracts/failures.js';
 import type { Attempt } from '../../ops/activity.js';
-import { mayUseLock, release, tryAcquire } from '../../ops/lock.js';
+import { release, tryAcquire } from '../../ops/lock.js';
 import { Held } from '../../runtime/held.js';
 
 const WORK = 'the container toolkit';
@@ -13,7 +13,6 @@ export class ToolkitLock {
   /** An earlier attempt or shift may have taken it. */
   private mayBeHeld = true;
   private hasWaited = false;
-  private isPermitted: boolean | undefined;
   private unchanged = new Held();
 
   constructor(private readonly attempt: Attempt) {}
@@ -22,12 +21,6 @@ export class ToolkitLock {
   async take(): Promise<boolean> {
     const { attempt, hasWaited } = this;
     if (attempt.dryRun) return false;
-    if (!(await this.mayUse())) {
-      attempt.report.warn(
-        'The toolkit restarts containerd without the cluster lock, so a drain or a purge could overlap. Grant the permissions that "slipway rbac" now prints',
-      );
-      return false;
-    }
     this.mayBeHeld = true;
     const holder = await tryAcquire(attempt, WORK);
     this.hasWaited = holder !== undefined;
@@ -43,11 +36,7 @@ export class ToolkitLock {
   }
 
   async release(): Promise<void> {
-    if (this.mayBeHeld && !this.attempt.dryRun && (await this.mayUse())) await release(this.attempt, WORK);
+    if (this.mayBeHeld && !this.attempt.dryRun) await release(this.attempt, WORK);
     this.mayBeHeld = false;
-  }
-
-  private async mayUse(): Promise<boolean> {
-    return (this.isPermitted ??= await mayUseLock(this.attempt));
   }
 }

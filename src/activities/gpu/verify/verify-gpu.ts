@@ -3,7 +3,6 @@ import { target } from '../../../contracts/cluster.js';
 import { toMs } from '../../../contracts/duration.js';
 import { Failure } from '../../../contracts/failures.js';
 import { verifyOptions } from '../../../contracts/gpu.js';
-import { notPermitted } from '../../../contracts/permissions.js';
 import { MOST_LISTED } from '../../../contracts/report.js';
 import { oneNodeChoice } from '../../../contracts/selectors.js';
 import { taintPatterns, toPattern } from '../../../contracts/taints.js';
@@ -19,7 +18,7 @@ import {
 } from '../../../kube/objects.js';
 import { tolerationOf, toToleration } from '../../../kube/scheduling.js';
 import { Census, CensusTaker, SLICES_QUERY, takeCensus } from '../../cluster/gpus/census.js';
-import { isDraDriver, NO_DRA } from '../../cluster/gpus/dra.js';
+import { isDraDriver } from '../../cluster/gpus/dra.js';
 import { hasGpuLabel } from '../../cluster/gpus/inventory.js';
 import { isPlugin, isPluginOf } from '../../cluster/gpus/plugins.js';
 import { Stragglers } from '../../cluster/gpus/stragglers.js';
@@ -65,15 +64,6 @@ function awaitStragglers(attempt: Attempt, options: Input): Promise<undefined> {
     const late = nodes.filter((node) => !hasWorkingGpus(node) && hasTaint(node, closedBy));
     return stragglers.check(nodes.filter(hasWorkingGpus).length, late) ?? { done: undefined };
   });
-}
-
-/** A role may see the slices and still not claim a device. */
-async function claimableCensus({ kube, report }: Attempt, { namespace }: Input, chosen: Node[], census: Census) {
-  if (!chosen.some((node) => targetOn(node, census).deviceClass)) return census;
-  const { version } = await kube.snapshot({ kind: ResourceClaimTemplates, namespace, ifPermitted: true });
-  if (version !== undefined) return census;
-  report.warn(notPermitted('test the GPUs that a DRA driver serves'));
-  return new Census(NO_DRA);
 }
 
 /** A user's own test is made for one vendor's GPUs. */
@@ -157,12 +147,11 @@ function present(attempt: Attempt, nodes: Node[], tests: Tests) {
 export const verifyGpu = defineActivity(input, async (attempt, options) => {
   if (options.deferFailure && !attempt.dryRun) await awaitStragglers(attempt, options);
   const listing = attempt.kube.list({ kind: DaemonSets, keep: (one) => isPlugin(one) || isDraDriver(one) });
-  const [chosen, providers, seen] = await Promise.all([
+  const [chosen, providers, census] = await Promise.all([
     chooseNodes(attempt.kube, options),
     listing,
     takeCensus(attempt, listing),
   ]);
-  const census = await claimableCensus(attempt, options, chosen, seen);
   const nodes = nodesToTest(attempt, options, chosen, census);
   const plans = new Map(nodes.map((node) => [node, planTest(node, census, providers, options)]));
   const tasks = new TaskPods(attempt, options.namespace);

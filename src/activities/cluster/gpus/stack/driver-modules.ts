@@ -55,18 +55,13 @@ export const runsOnNode = ({ spec }: Module, { metadata }: Node) =>
 export const findUnversioned = (modules: readonly Module[]) => modules.find((one) => !containerOf(one).version);
 
 /** Says which Modules the config's driver uses. It goes by the live objects, since a record can be lost. */
-export function withModules(
-  spec: StackSpec,
-  modules: readonly Module[],
-  nodes: readonly Node[],
-  isNodeByNode: boolean,
-): StackSpec {
+export function withModules(spec: StackSpec, modules: readonly Module[], nodes: readonly Node[]): StackSpec {
   const { driver, name } = spec;
   if (!driver) return spec;
   const old = findUnversioned(modules);
   const hasMoved = modules.some((one) => nameOf(one) === `${name}-kmod`);
   if (!old) return { ...spec, driver: { ...driver, module: hasMoved ? 'kmod' : 'driver' } };
-  if (!hasMoved && (!isNodeByNode || hasMappings(old, mappingsOf(driver)))) return spec;
+  if (!hasMoved && hasMappings(old, mappingsOf(driver))) return spec;
   const isInUse = !(PREVIOUS_LABEL in old.spec.selector) || nodes.some((node) => isOnPrevious(spec, node));
   const previous = isInUse ? containerOf(old).kernelMappings : undefined;
   return { ...spec, driver: { ...driver, module: 'kmod', previous } };
@@ -104,15 +99,15 @@ export function leavingLabels(stack: StackAddress, { metadata }: Node): Record<s
 }
 
 /** Whether writing the spec makes KMM unload this Module's driver from the node at once. */
-export function losesDriver(spec: StackSpec, live: Module, node: Node, isNodeByNode: boolean): boolean {
+export function losesDriver(spec: StackSpec, live: Module, node: Node): boolean {
   const { driver } = spec;
   if (!runsOnNode(live, node)) return false;
   if (!driver || !selects(spec, node)) return true;
   const { version, kernelMappings = [] } = containerOf(live);
-  if (!version) return driver.module ? !isNodeByNode : !hasMappings(live, mappingsOf(driver));
+  if (!version) return !driver.module && !hasMappings(live, mappingsOf(driver));
   // KMM looks at the kernel before the version label.
   if (kernelMappings[0]?.regexp !== driver.kernelRegexp && !runsKernel(node, driver.kernelRegexp)) return true;
-  if (node.metadata.labels?.[labelsOf(spec, driver.module).wanted] !== driver.version) return !isNodeByNode;
+  if (node.metadata.labels?.[labelsOf(spec, driver.module).wanted] !== driver.version) return false;
   return version === driver.version && !hasMappings(live, mappingsOf(driver));
 }
 
