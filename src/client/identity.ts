@@ -1,6 +1,8 @@
+import { z } from 'zod';
 import { digest } from '../common/digest.js';
-import { catalogue, type WorkflowName } from '../contracts/catalogue.js';
+import { catalogue, isWorkflowName, type WorkflowName } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
+import { FORMAT_VERSION, withDefaultsOf } from '../contracts/defaults.js';
 import { Failure } from '../contracts/failures.js';
 import { clusterLabel } from '../contracts/fleet.js';
 import { displayName } from '../contracts/run-brief.js';
@@ -25,8 +27,8 @@ export interface Prepared {
   idWithoutFile: string;
   /** Equal for equal inputs, whatever the path, the credential or the sealing of their kubeconfigs. */
   fingerprint: string;
-  /** With the paths, as the first release took it. */
-  pathFingerprint: string;
+  /** What a run with this input has stored, if it started with the defaults of that format version. */
+  storedFingerprints: (defaults: number) => string[];
   /** What to send. */
   input: unknown;
   /** For people. */
@@ -35,12 +37,22 @@ export interface Prepared {
   clusterName?: string | undefined;
 }
 
-export function fingerprintOf(workflow: string, input: unknown): string {
-  const parsed = workflow in catalogue ? catalogue[workflow as WorkflowName].input.safeParse(input).data : undefined;
+export function fingerprintOf(workflow: string, input: unknown, defaults = FORMAT_VERSION): string {
+  const schema: z.ZodType<object> | undefined = isWorkflowName(workflow) ? catalogue[workflow].input : undefined;
+  const parsed = schema && withDefaultsOf(defaults, schema).safeParse(input).data;
   return digest(
     [workflow, { ...(parsed ?? (input as object)), dryRun: (input as AnyInput | undefined)?.dryRun || undefined }],
     32,
   );
+}
+
+/** Format version 1 took the fingerprint of the input as it was given, with its paths. */
+function fingerprints(workflow: string, compared: object, given: unknown) {
+  return {
+    fingerprint: fingerprintOf(workflow, compared),
+    storedFingerprints: (defaults: number) =>
+      [compared, given].map((input) => fingerprintOf(workflow, input, defaults)),
+  };
 }
 
 /** The path may be the worker's alone, or not written yet. */
@@ -106,8 +118,7 @@ async function prepareRollOut(given: unknown, sealTo: readonly string[]): Promis
     workflow: 'rollOut',
     defaultId: idOf(lacksFile ? clusters : places),
     idWithoutFile: idOf(clusters),
-    fingerprint: fingerprintOf('rollOut', { ...(given as object), clusters: places }),
-    pathFingerprint: fingerprintOf('rollOut', given),
+    ...fingerprints('rollOut', { ...(given as object), clusters: places }, given),
     input,
     summary,
   };
@@ -146,8 +157,7 @@ export async function prepare(
     clusterName: (selection ?? cluster.name) ? shown : undefined,
     defaultId: idOf(label, place),
     idWithoutFile: idOf(labelOf(cluster, cluster.server), cluster),
-    fingerprint: fingerprintOf(workflow, { ...(given as object), cluster: compared }),
-    pathFingerprint: fingerprintOf(workflow, given),
+    ...fingerprints(workflow, { ...(given as object), cluster: compared }, given),
     input: sealed ? { ...(given as object), cluster: sealed } : given,
   };
 }

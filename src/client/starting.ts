@@ -1,6 +1,7 @@
 import { WorkflowExecutionAlreadyStartedError, type WorkflowOptions } from '@temporalio/client';
 import { decodeFirst } from '../common/payloads.js';
 import { isWorkflowName } from '../contracts/catalogue.js';
+import { FORMAT_VERSION, LAST_UNSTATED_VERSION } from '../contracts/defaults.js';
 import { Failure } from '../contracts/failures.js';
 import type { FleetProgress } from '../contracts/fleet.js';
 import { isUndone, type NodeRow } from '../contracts/maintenance.js';
@@ -8,11 +9,13 @@ import { WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
 import { BRIEF_MEMO, type RunBrief } from '../contracts/run-brief.js';
 import type { NodeChoice } from '../contracts/selectors.js';
 import { plural } from '../contracts/text.js';
-import { fingerprintOf, prepare } from './identity.js';
+import { fingerprintOf, prepare, type Prepared } from './identity.js';
 import { describeDifferences } from './input-differences.js';
 import type { Temporal } from './temporal.js';
 
 const FINGERPRINT_MEMO = 'slipwayInput';
+/** The format version whose defaults are in the fingerprint. */
+const VERSION_MEMO = 'slipwayInputVersion';
 
 export interface Launch {
   id: string;
@@ -20,13 +23,13 @@ export interface Launch {
   taskQueue: string;
   input: unknown;
   fingerprint: string;
-  pathFingerprint?: string;
+  storedFingerprints?: Prepared['storedFingerprints'];
   summary?: string | undefined;
   clusterName?: string | undefined;
   versioningOverride?: WorkflowOptions['versioningOverride'];
 }
 
-export type Launched = Launch & { runId: string; firstRunId: string };
+export type Launched = Launch & { runId: string; firstRunId: string; fingerprintVersion: number };
 
 /** How a run was started, whether by Slipway, by Temporal's CLI or from its UI. */
 export async function launchOf(temporal: Temporal, id: string, runId?: string): Promise<Launched> {
@@ -42,7 +45,9 @@ export async function launchOf(temporal: Temporal, id: string, runId?: string): 
     const summary = await run.staticSummary();
     const clusterName = (run.memo?.[BRIEF_MEMO] as Partial<RunBrief> | undefined)?.cluster;
     const ids = { id, runId: run.runId, firstRunId: started?.firstExecutionRunId ?? run.runId };
-    return { ...ids, workflow: run.type, taskQueue: run.taskQueue, input, fingerprint, summary, clusterName };
+    const fingerprintVersion = (run.memo?.[VERSION_MEMO] as number | undefined) ?? LAST_UNSTATED_VERSION;
+    const { type, taskQueue } = run;
+    return { ...ids, workflow: type, taskQueue, input, fingerprint, fingerprintVersion, summary, clusterName };
   });
 }
 
@@ -84,8 +89,9 @@ export function inSameSeries({ firstRunId: series, ...launch }: Launched): Launc
   return { ...launch, input, fingerprint: fingerprintOf(launch.workflow, input) };
 }
 
-async function isSameLaunch(running: Launch, { fingerprint, pathFingerprint }: Launch): Promise<boolean> {
-  if ([fingerprint, pathFingerprint].includes(running.fingerprint)) return true;
+async function isSameLaunch(running: Launched, { fingerprint, storedFingerprints }: Launch): Promise<boolean> {
+  if ([fingerprint, ...(storedFingerprints?.(running.fingerprintVersion) ?? [])].includes(running.fingerprint))
+    return true;
   if (!isWorkflowName(running.workflow)) return false;
   // Its fingerprint may have the paths, or lack the kubeconfig that has been written since.
   const again = await prepare(running.workflow, running.input).catch(() => undefined);
@@ -101,7 +107,11 @@ export async function startOrJoin(temporal: Temporal, launch: Launch): Promise<{
         workflowId: id,
         taskQueue,
         args: [input],
-        memo: { [FINGERPRINT_MEMO]: fingerprint, [BRIEF_MEMO]: { cluster: clusterName } },
+        memo: {
+          [FINGERPRINT_MEMO]: fingerprint,
+          [VERSION_MEMO]: FORMAT_VERSION,
+          [BRIEF_MEMO]: { cluster: clusterName },
+        },
         versioningOverride,
         staticSummary: summary,
         workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,

@@ -103,6 +103,8 @@ export interface StepLink {
   rootId?: string;
   /** The run's id before any reset. */
   firstRunId?: string;
+  /** The format version whose defaults the run has. Version 2 and earlier do not say. */
+  defaults?: number;
   /** Whether the run can continue a long wait as a quiet activity. */
   takesHandover?: boolean;
   /** For that activity: the saved state of the one before. */

@@ -4,7 +4,6 @@ import type { Cluster } from '../contracts/cluster.js';
 import { clusterLabel } from '../contracts/fleet.js';
 import { canonical } from '../contracts/text.js';
 import { childId, ChildRun, shortHash } from './engine/child.js';
-import { toSummary } from './engine/step-record.js';
 
 /** One cluster's run. */
 export class Child extends ChildRun {
@@ -14,6 +13,7 @@ export class Child extends ChildRun {
     { workflow, input, clusters, dryRun }: ParsedInput<'rollOut'>,
     readonly place: number,
     hasStarted: boolean,
+    defaults: number,
   ) {
     const cluster = clusters[place] as Cluster;
     const label = clusterLabel(cluster);
@@ -22,7 +22,7 @@ export class Child extends ChildRun {
     const ofMaintenance = workflow === 'maintainNodes' && { series: workflowInfo().firstExecutionRunId };
     super(
       id,
-      { workflow, input: { ...ofMaintenance, ...input, cluster, dryRun }, summary: toSummary(label) },
+      { workflow, input: { ...ofMaintenance, ...input, cluster, dryRun }, summary: label, defaults },
       hasStarted,
     );
     this.label = label;

@@ -2,7 +2,6 @@ import {
   CancellationScope,
   CancelledFailure,
   condition,
-  continueAsNew,
   defineSignal,
   setHandler,
   workflowInfo,
@@ -63,7 +62,7 @@ class RollOut {
     });
     if (children.size > 0 || !this.isOver) {
       tally.inFlight = [...children].map(({ place, hasStarted }) => ({ place, hasStarted }));
-      await continueAsNew(this.input, tally);
+      await this.run.continueAsNew(this.input, tally);
     }
     this.run.children = () => ({
       fleet: {
@@ -78,7 +77,7 @@ class RollOut {
   }
 
   private takeUp(place: number, hasStarted: boolean): void {
-    const child = new Child(this.input, place, hasStarted);
+    const child = new Child(this.input, place, hasStarted, this.run.defaults);
     this.children.add(child);
     void child.run().then((ending) => {
       if (ending && !(this.isCancelled && 'failure' in ending && ending.failure.reason === 'Cancelled'))

@@ -1,4 +1,4 @@
-import { ApplicationFailure, continueAsNew, sleep } from '@temporalio/workflow';
+import { ApplicationFailure, sleep } from '@temporalio/workflow';
 import { toRunFailure } from '../contracts/failure-chain.js';
 import { NODE_WORKFLOW } from '../contracts/maintenance.js';
 import { few } from '../contracts/text.js';
@@ -35,7 +35,7 @@ export async function deployStack(run: Run, options: OptionsOf<'deployGpuStack'>
     }
     const action = { driver: { stack: options.name } };
     const input = { ...options.driverUpgrade, cluster, nodes: result.outdatedNodes, action };
-    const launch = { workflow: 'maintainNodes', input, summary: UPGRADE_DRIVER.title };
+    const launch = { workflow: 'maintainNodes', input, summary: UPGRADE_DRIVER.title, defaults: run.defaults };
     await run.delegate(UPGRADE_DRIVER, new ChildRun(childId('driver-upgrade'), launch));
   }
 }
@@ -58,5 +58,5 @@ export const reconcileGpuStack = defineWorkflow('reconcileGpuStack', async (run,
     if (run.options.dryRun || !mayPass(error)) throw error;
     await sleep('10s', { summary: 'Pause before trying again' });
   }
-  return continueAsNew({ ...run.options, name, shift });
+  return run.continueAsNew({ ...run.options, name, shift });
 });

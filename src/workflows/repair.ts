@@ -1,11 +1,11 @@
-import { continueAsNew, ParentClosePolicy, startChild, workflowInfo } from '@temporalio/workflow';
+import { startChild, workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../contracts/catalogue.js';
 import { type NodeRow, resolveShare } from '../contracts/maintenance.js';
-import { OWN_LOCK_MEMO, OWN_NOTICES_MEMO, WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
+import { OWN_NOTICES_MEMO } from '../contracts/progress.js';
 import type { RepairRow } from '../contracts/repair.js';
 import { MOST_LISTED, type Report } from '../contracts/report.js';
 import { clip, few, plural } from '../contracts/text.js';
-import { childId } from './engine/child.js';
+import { childId, childOptions } from './engine/child.js';
 import { defineEntry } from './engine/define.js';
 import { type OptionsOf, type Run, toApplicationFailure } from './engine/run.js';
 import { Maintenance } from './maintenance/maintenance.js';
@@ -60,7 +60,7 @@ async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally):
     maxFailures: Infinity,
     series: `${workflowInfo().firstExecutionRunId}-${state.round}`,
   };
-  const handOn = () => continueAsNew({ ...input, cluster: run.options.cluster }, { ...state, tally });
+  const handOn = () => run.continueAsNew({ ...input, cluster: run.options.cluster }, { ...state, tally });
   await new Maintenance(run, settings, tally).toEnd(handOn);
   for (const { name, outcome, detail } of allRows(tally)) {
     const row = state.rows[name] as RepairRow;
@@ -120,14 +120,11 @@ export async function startRepair(run: Run, settings: Settings, window: Input['w
   const attention = attentionOf(rows);
   if (queue.length === 0 || run.options.dryRun) return { summary, attention };
   const workflowId = childId(`gpu-repair-${workflowInfo().runId.slice(-8)}`);
-  await startChild('repairGpu', {
-    workflowId,
-    args: [{ ...settings, cluster: run.options.cluster, window }],
-    memo: { [OWN_LOCK_MEMO]: true, [OWN_NOTICES_MEMO]: true },
-    workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,
-    parentClosePolicy: ParentClosePolicy.ABANDON,
-    cancellationType: 'ABANDON',
-  });
-  const started = `Started ${workflowId} for ${few(queue.map(({ name }) => name))}`;
+  const names = few(queue.map(({ name }) => name));
+  const input = { ...settings, cluster: run.options.cluster, window };
+  const options = childOptions(workflowId, { input, summary: `Repair ${names}`, defaults: run.defaults });
+  const memo = { ...options.memo, [OWN_NOTICES_MEMO]: true };
+  await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' });
+  const started = `Started ${workflowId} for ${names}`;
   return { summary: `${summary}. ${started}`, attention: [started, ...attention] };
 }

@@ -2,6 +2,7 @@ import type { KubeConfig } from '@kubernetes/client-node';
 import { Context } from '@temporalio/activity';
 import type { z } from 'zod';
 import type { Cluster, SecretReference } from '../../contracts/cluster.js';
+import { FORMAT_VERSION, LAST_UNSTATED_VERSION, withDefaultsOf } from '../../contracts/defaults.js';
 import type { StepLink } from '../../contracts/progress.js';
 import type { Report } from '../../contracts/report.js';
 import { validate } from '../../contracts/validate.js';
@@ -59,7 +60,8 @@ export function defineActivity<Schema extends z.ZodType<ActivityInput>, Result e
 ): (policy: AccessPolicy) => Activity<z.input<Schema>, Result> {
   return (policy) => {
     async function activity(given: z.input<Schema>, link?: StepLink): Promise<Result & Report> {
-      const input = await withTypedFailure(() => validate(schema, given));
+      const defaults = link ? (link.defaults ?? LAST_UNSTATED_VERSION) : FORMAT_VERSION;
+      const input = await withTypedFailure(() => validate(withDefaultsOf(defaults, schema), given));
       const context = Context.current();
       const [clock, service] = await Promise.all([temporalClock(context), link && serviceFacts(context)]);
       const attempt = await withTypedFailure(() => new Attempt({ context, input, policy, link, clock, service }));

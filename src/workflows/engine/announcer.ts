@@ -1,4 +1,4 @@
-import { patched, proxyActivities, upsertMemo } from '@temporalio/workflow';
+import { proxyActivities, upsertMemo } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
 import type { Cluster } from '../../contracts/cluster.js';
 import { type Progress, PROGRESS_MEMO, type StepNews } from '../../contracts/progress.js';
@@ -21,8 +21,6 @@ interface Subject {
 
 /** Shows where a run stands to those who do not query it: in lists, the timeline, notifications and metrics. */
 export class Announcer {
-  /** False in a history of the first release, which must get no further commands. */
-  readonly isService = patched('service');
   private readonly givenName = storedBrief()?.cluster;
   private readonly listing = new Listing();
   private readonly notices = new Notices();
@@ -32,7 +30,11 @@ export class Announcer {
   /** A run that ends in a moment is listed only at its end, which saves Temporal two writes. */
   private isLasting = false;
 
-  constructor(private readonly subject: () => Subject) {}
+  constructor(
+    private readonly subject: () => Subject,
+    /** False in a history of format version 1, which must get no further commands. */
+    private readonly isService: boolean,
+  ) {}
 
   learn({ service, context }: Pick<StepNews, 'service' | 'context'>, { isLasting = false } = {}): void {
     this.service = service ?? this.service;

@@ -8,10 +8,12 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
+import type { Inherited } from '../../contracts/defaults.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type ChildResult, type RunEnding, toEnding } from '../../contracts/fleet.js';
 import { OWN_LOCK_MEMO, QUIET_HEARTBEAT_TIMEOUT_MS, WORKFLOW_TASK_TIMEOUT } from '../../contracts/progress.js';
 import { ACTIVITY_OPTIONS } from './activity-options.js';
+import { toSummary } from './step-record.js';
 
 const { slipwayAwaitRun } = proxyActivities<Activities>({
   ...ACTIVITY_OPTIONS,
@@ -52,7 +54,22 @@ export interface ChildLaunch {
   workflow: string;
   input: object;
   /** For its bar in the UI. */
-  summary?: string;
+  summary: string;
+  /** The parent's. */
+  defaults: number;
+}
+
+/** How Slipway starts each of its children. */
+export function childOptions(workflowId: string, { input, summary, defaults }: Omit<ChildLaunch, 'workflow'>) {
+  return {
+    workflowId,
+    args: [input, undefined, { defaults } satisfies Inherited],
+    memo: { [OWN_LOCK_MEMO]: true },
+    staticSummary: toSummary(summary),
+    workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,
+    // It must outlive a history that continues as new, and a terminate must not cut its clean-up.
+    parentClosePolicy: ParentClosePolicy.ABANDON,
+  };
 }
 
 /** A child workflow that outlives its parent's history. */
@@ -70,19 +87,15 @@ export class ChildRun {
   /** Resolves with nothing if a cancel came before its start. */
   async run(): Promise<RunEnding | undefined> {
     if (this.hasStarted) return slipwayAwaitRun(this.runId);
-    const { workflow, input, summary } = this.launch;
+    const { launch, runId } = this;
     while (!this.isCancelled) {
       try {
         this.isStarting = true;
-        const handle = await startChild<(input: object) => Promise<ChildResult>>(workflow, {
-          workflowId: this.runId,
-          args: [input],
-          memo: { [OWN_LOCK_MEMO]: true },
-          staticSummary: summary,
-          workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,
-          // It must outlive a history that continues as new, and a terminate must not cut its clean-up.
-          parentClosePolicy: ParentClosePolicy.ABANDON,
-        }).finally(() => (this.isStarting = false));
+        const starting = startChild<(...args: unknown[]) => Promise<ChildResult>>(
+          launch.workflow,
+          childOptions(runId, launch),
+        );
+        const handle = await starting.finally(() => (this.isStarting = false));
         this.hasStarted = true;
         if (this.isCancelled) void this.cancel();
         return toEnding(await handle.result());

@@ -8,6 +8,7 @@ import {
   type Result,
   type WorkflowName,
 } from '../../contracts/catalogue.js';
+import { type Inherited, withDefaultsOf } from '../../contracts/defaults.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { Failure } from '../../contracts/failures.js';
 import { MOST_ATTENTION, type Report } from '../../contracts/report.js';
@@ -34,10 +35,10 @@ export function defineRun<Parsed extends { strict?: boolean | undefined }, Whole
   entry: { input: z.ZodType<Parsed>; result: z.ZodType<Whole> },
   body: (run: Run, input: Parsed, carried: unknown) => FindingsOf<Whole>,
 ): (input: unknown) => Promise<Whole> {
-  async function workflow(given: unknown, carried?: unknown): Promise<Whole> {
-    const run = new Run(name);
+  async function workflow(given: unknown, carried?: unknown, inherited?: Inherited): Promise<Whole> {
+    const run = new Run(name, inherited);
     try {
-      const input = validate(entry.input, given);
+      const input = validate(withDefaultsOf(run.defaults, entry.input), given);
       const findings = await body(run, input, carried);
       const attention = [...new Set([...run.attention(), ...(findings.attention ?? [])])].slice(0, MOST_ATTENTION);
       if (input.strict && attention.length > 0) {

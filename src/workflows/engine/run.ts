@@ -3,6 +3,7 @@ import {
   CancellationScope,
   CancelledFailure,
   condition,
+  continueAsNew,
   defineQuery,
   defineSignal,
   isCancellation,
@@ -13,6 +14,7 @@ import {
 } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
 import type { Cluster } from '../../contracts/cluster.js';
+import type { Inherited } from '../../contracts/defaults.js';
 import { toMs } from '../../contracts/duration.js';
 import { detailsOf, toRunFailure } from '../../contracts/failure-chain.js';
 import {
@@ -35,6 +37,7 @@ import { callStep } from './call-step.js';
 import type { ChildRun } from './child.js';
 import { toMarkdown } from './details.js';
 import { StepRecord, toSummary } from './step-record.js';
+import { versionOfDefaults, versionOfHistory } from './versions.js';
 
 export const progressQuery = defineQuery<Progress>(PROGRESS_QUERY);
 export const retrySignal = defineSignal(RETRY_SIGNAL);
@@ -76,7 +79,11 @@ export class Run {
   /** The workflow id under which its steps hold the cluster lock, if not that of its root. */
   lockHolder: string | undefined;
   onPublish: ((progress: Progress) => void) | undefined;
-  readonly announcer = new Announcer(() => this.options);
+  /** The format version of its history. */
+  readonly version = versionOfHistory();
+  /** The format version whose defaults it has. Its steps, its children and its next history get them too. */
+  readonly defaults: number;
+  readonly announcer = new Announcer(() => this.options, this.version > 1);
   private mustFinish = false;
   private state: RunState = 'running';
   private failure: RunFailure | undefined;
@@ -84,7 +91,11 @@ export class Run {
   private target: string | undefined;
   private readonly records = new Map<string, StepRecord>();
 
-  constructor(private readonly workflow: string) {
+  constructor(
+    private readonly workflow: string,
+    inherited: Inherited | undefined,
+  ) {
+    this.defaults = versionOfDefaults(this.version, inherited);
     setHandler(progressQuery, () => this.progress(), { description: 'Each step, its state, and what it waits for' });
     // Heard only during a pause, so that one that a reset replays, or that comes early, does nothing.
     const resume = () => {
@@ -223,6 +234,11 @@ export class Run {
     });
   }
 
+  /** Goes on in a new history, whose body gets `carried`. */
+  continueAsNew(input: object, carried?: object): Promise<never> {
+    return continueAsNew(input, carried, { defaults: this.defaults } satisfies Inherited);
+  }
+
   end(state: RunState, { failure, attention = [] }: { failure?: RunFailure; attention?: string[] } = {}): void {
     this.state = state;
     this.failure = failure;
@@ -271,7 +287,8 @@ export class Run {
       token,
       rootId: this.lockHolder ?? rootId,
       firstRunId: firstExecutionRunId,
-      takesHandover: this.announcer.isService,
+      takesHandover: this.version > 1,
+      defaults: this.defaults,
     };
     const { cluster, dryRun } = this.options;
     return callStep<ResultOf<Name>>(spec.activity, { cluster, dryRun, ...options }, link, toSummary(spec.title));

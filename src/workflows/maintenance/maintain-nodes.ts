@@ -1,4 +1,4 @@
-import { continueAsNew, workflowInfo } from '@temporalio/workflow';
+import { workflowInfo } from '@temporalio/workflow';
 import { resolveShare } from '../../contracts/maintenance.js';
 import { defineEntry } from '../engine/define.js';
 import { toApplicationFailure } from '../engine/run.js';
@@ -22,7 +22,7 @@ export const maintainNodes = defineEntry('maintainNodes', async (run, input, car
     tally.report.warnings = run.report().warnings;
   }
   await new Maintenance(run, input, tally).toEnd(() =>
-    continueAsNew({ ...input, cluster: run.options.cluster }, tally),
+    run.continueAsNew({ ...input, cluster: run.options.cluster }, tally),
   );
   const failure = toFailure(tally, input.maxFailures);
   if (failure) throw toApplicationFailure(failure);

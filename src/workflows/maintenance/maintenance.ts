@@ -27,7 +27,6 @@ import { few, plural } from '../../contracts/text.js';
 import { ACTIVITY_OPTIONS } from '../engine/activity-options.js';
 import { childId, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
 import type { Run } from '../engine/run.js';
-import { toSummary } from '../engine/step-record.js';
 import { TAKE } from './maintain-node.js';
 import { type Moves, needsIdleNodes, planMoves, type QueuedNode } from './schedule.js';
 import { allRows, countEnding, type NodeInFlight, type Tally, toProgress, toSteps } from './tally.js';
@@ -184,7 +183,7 @@ export class Maintenance {
       hasTurn: node.stage === 'active',
       faultRules,
     };
-    const launch = { workflow: NODE_WORKFLOW, input, summary: toSummary(node.name) };
+    const launch = { workflow: NODE_WORKFLOW, input, summary: node.name, defaults: this.run.defaults };
     const child = new ChildRun(node.runId, launch, node.hasStarted);
     this.children.set(node, child);
     void child.run().then((ending) => {
