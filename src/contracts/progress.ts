@@ -40,8 +40,10 @@ export interface StepProgress {
   /** How the step ended: what it found, why it was skipped, or why it failed. */
   outcome?: string;
   counts?: Counts;
-  /** In a maintenance: the node's own run has failed, and waits for `retry`. */
+  /** In a maintenance: a step of the node has failed, and waits for `retry`. */
   isPaused?: boolean;
+  /** In a maintenance: the workflow id of the node's own run, once the node's turn has come. */
+  runId?: string;
 }
 
 export interface RunFailure {
@@ -107,11 +109,14 @@ export interface StepLink {
   defaults?: number;
   /** Whether the run can continue a long wait as a quiet activity. */
   takesHandover?: boolean;
-  /** For that activity: the saved state of the one before. */
+  /** After a handover: the saved state of the activity before, and how many handovers the step has had. */
   carried?: object;
+  handovers?: number;
+  /** For a step whose run knows what it waits for. Each signal is a row in the UI's timeline. */
+  tellsOnlyErrors?: boolean;
 }
 
-/** What an activity returns in place of its result, to go on waiting quietly. */
+/** What an activity returns in place of its result, to go on under the other heartbeat timeout. */
 export interface Handover {
   /** Its saved state. */
   handover: object;

@@ -2,7 +2,7 @@ import { msToNumber } from '@temporalio/common';
 import type { WorkerOptions, WorkerPlugin } from '@temporalio/worker';
 import type { WorkflowInfo } from '@temporalio/workflow';
 import { type AccessPolicy, createActivities } from '../activities/index.js';
-import { notePromptHeartbeats } from '../activities/runtime/heartbeat-timeout.js';
+import { notePromptHeartbeats } from '../activities/runtime/quiet.js';
 import { temporalSettings } from '../connection.js';
 import { Failure } from '../contracts/failures.js';
 import { type Notice, NOTICE_SINK, parseQuietAfter } from '../contracts/service.js';

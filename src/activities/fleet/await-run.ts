@@ -2,8 +2,7 @@ import { ApplicationFailure, Context } from '@temporalio/activity';
 import { unlessAborted } from '../../common/async.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type RunEnding, toEnding } from '../../contracts/fleet.js';
-import { QUIET_HEARTBEAT_TIMEOUT_MS } from '../../contracts/progress.js';
-import { isScheduledQuiet, quietAfterMs, setHeartbeatTimeout } from '../runtime/heartbeat-timeout.js';
+import { quietAfterMs } from '../runtime/quiet.js';
 
 /** Slower than a step's, since hundreds of these may wait at once. */
 const HEARTBEAT_MS = 5000;
@@ -27,22 +26,22 @@ async function endingOf({ client }: Context, workflowId: string): Promise<RunEnd
   }
 }
 
-/** Waits for the end of a run that is not, or no longer, a child of the caller. */
-export async function awaitRun(workflowId: string): Promise<RunEnding> {
+/**
+ * Waits for the end of a run that is not, or no longer, a child of the caller. At the pace `prompt`, it returns nothing
+ * after a long wait, and the caller goes on at the pace `quiet`. Format version 2 gives no pace.
+ */
+export async function awaitRun(workflowId: string, pace?: 'prompt' | 'quiet'): Promise<RunEnding | undefined> {
   const context = Context.current();
+  if (pace === 'prompt' && context.info.attempt > Math.ceil(quietAfterMs() / TURN_MS)) return undefined;
   const turn = new AbortController();
   const endTurn = () =>
     turn.abort(
       ApplicationFailure.create({ message: `${workflowId} is still running`, category: 'BENIGN', nextRetryDelay: 1 }),
     );
-  const turnsToQuiet = Math.ceil(quietAfterMs() / TURN_MS);
-  const isQuiet = isScheduledQuiet(context) && context.info.attempt > turnsToQuiet;
-  // A server that refuses this only notices a dead worker later.
-  if (isScheduledQuiet(context))
-    setHeartbeatTimeout(context, isQuiet ? QUIET_HEARTBEAT_TIMEOUT_MS : 3 * HEARTBEAT_MS).catch(() => {});
-  const timers = isQuiet
-    ? [setTimeout(endTurn, QUIET_TURN_MS)]
-    : [setInterval(() => context.heartbeat(), HEARTBEAT_MS), setTimeout(endTurn, TURN_MS)];
+  const timers =
+    pace === 'quiet'
+      ? [setTimeout(endTurn, QUIET_TURN_MS)]
+      : [setInterval(() => context.heartbeat(), HEARTBEAT_MS), setTimeout(endTurn, TURN_MS)];
   context.cancellationSignal.addEventListener('abort', () => turn.abort(context.cancellationSignal.reason));
   try {
     const ending = context.client.withAbortSignal(turn.signal, () => endingOf(context, workflowId));

@@ -139,8 +139,6 @@ export function withJobsTime<Given extends Pick<Input, 'jobs'>>(given: Given) {
 export const awaitIdleNodes = defineActivity(
   z.strictObject({ ...target, nodes: z.array(objectName), jobs }).transform(withJobsTime),
   (attempt, { nodes: names, jobs }) => {
-    // Its workflow does not wait for its cancel.
-    attempt.pace.mayBeQuiet = true;
     const [query, isJob] = [podsOn(names), jobTest(jobs)];
     const pods = { ...query, keep: (pod: Pod) => Boolean(query.keep?.(pod)) && isJob(pod) };
     return waitUntil(attempt, { nodes: nodeQuery({ nodes: names }), pods }, async ({ nodes, pods }) => {

@@ -1,47 +1,48 @@
 import type { Context } from '@temporalio/activity';
-import { HEARTBEAT_TIMEOUT_MS, QUIET_HEARTBEAT_TIMEOUT_MS } from '../../contracts/progress.js';
-import { isScheduledQuiet, quietAfterMs, setHeartbeatTimeout } from './heartbeat-timeout.js';
+import type { StepLink } from '../../contracts/progress.js';
+import { hasPromptHeartbeats, isScheduledQuiet, quietAfterMs } from './quiet.js';
 
 const TICK_MS = 450;
 const QUIET_HEARTBEAT_MS = 30_000;
-/** After Temporal has refused a new timeout. */
-const REFUSED_PAUSE_MS = 60_000;
+/** Each handover grows the history, so after this many a wait must be still for twice as long. */
+const HANDOVERS_TO_DOUBLE = 20;
 
-/** The reason with which an attempt ends to continue as an activity with the quiet timeout. */
+/** The reason with which an attempt ends, to continue as an activity with the other heartbeat timeout. */
 export const HANDOVER = Symbol('handover');
 
 export interface PacedAttempt {
   context: Context;
+  link: StepLink | undefined;
   heartbeat: () => void;
-  /** Sends a heartbeat past the worker's throttle. */
-  confirm: () => Promise<void>;
   abort: (reason: unknown) => void;
 }
 
 /**
- * How often an attempt sends heartbeats. Temporal Cloud bills each one, so a wait in which nothing changes becomes
- * quiet: it sends two a minute, under a long heartbeat timeout. The first change brings the short timeout back.
+ * How often an attempt sends heartbeats. Temporal Cloud bills each one, so a wait in which nothing changes hands over to
+ * an activity with a long heartbeat timeout, and sends two a minute. At the first change, that one hands back.
  */
 export class Pace {
-  /** Only a step whose workflow can cancel it without a heartbeat may become quiet. */
-  mayBeQuiet = false;
+  /** Only a step whose workflow takes handovers, and can cancel it without a heartbeat, may become quiet. */
+  mayBeQuiet: boolean;
   isQuiet = false;
   private readonly timer = setInterval(() => this.tick(), TICK_MS);
-  private readonly afterMs = quietAfterMs();
-  private hasQuietTimeout: boolean;
-  private isSwitching = false;
+  private readonly hasQuietTimeout: boolean;
+  private readonly afterMs: number;
+  private readonly startedAt = performance.now();
+  private hasWoken = false;
   private sleepers = 0;
   private seen: string | undefined;
-  /** An attempt of a quiet activity has had its time without a change already. */
-  private stillMs: number;
   private changedAt = performance.now();
   private heartbeatAt = 0;
-  private refusedAt = -Infinity;
   private wroteAt: number | undefined;
 
   constructor(private readonly attempt: PacedAttempt) {
-    this.hasQuietTimeout = isScheduledQuiet(attempt.context);
-    this.stillMs = this.hasQuietTimeout ? this.afterMs / 6 : this.afterMs;
+    const { context, link: { takesHandover = false, handovers } = {} } = attempt;
+    this.hasQuietTimeout = isScheduledQuiet(context);
+    this.afterMs = quietAfterMs() * 2 ** Math.floor((handovers ?? 0) / HANDOVERS_TO_DOUBLE);
+    // Format version 2 counted no handovers, and shortened such an activity's timeout on the server alone.
+    const isTimeoutKnown = !this.hasQuietTimeout || handovers !== undefined;
+    this.mayBeQuiet = takesHandover && isTimeoutKnown && hasPromptHeartbeats(context);
   }
 
   /** Whether the attempt has no write under way, and so may be cancelled without being asked. */
@@ -62,7 +63,7 @@ export class Pace {
     this.changedAt = performance.now();
     if (!this.isQuiet) return;
     this.isQuiet = false;
-    this.stillMs = this.afterMs;
+    this.hasWoken = true;
     this.attempt.heartbeat();
   }
 
@@ -85,33 +86,18 @@ export class Pace {
       this.heartbeatAt = now;
       this.attempt.heartbeat();
     }
-    if (this.mayBeQuiet && !this.isQuiet && !this.isSwitching) void this.adjust(now);
+    // Between two looks, an attempt can end with nothing half done.
+    if (this.mayBeQuiet && !this.isQuiet && isResting) this.adjust(now);
   }
 
-  private async adjust(now: number): Promise<void> {
-    const { attempt, changedAt } = this;
-    const isStill = now - changedAt >= this.stillMs;
-    if (isStill && this.sleepers === 0) return;
-    if (!isScheduledQuiet(attempt.context)) return isStill ? attempt.abort(HANDOVER) : undefined;
-
-    if (isStill !== this.hasQuietTimeout && now - this.refusedAt >= REFUSED_PAUSE_MS) await this.setTimeout(isStill);
-    if (!isStill || !this.hasQuietTimeout || changedAt !== this.changedAt || this.sleepers === 0) return;
-    this.isQuiet = true;
-    this.heartbeatAt = -Infinity;
-  }
-
-  private async setTimeout(toQuiet: boolean): Promise<void> {
-    const { confirm, context } = this.attempt;
-    this.isSwitching = true;
-    try {
-      // Temporal counts the new timeout from the last heartbeat, which may be far older.
-      await confirm();
-      await setHeartbeatTimeout(context, toQuiet ? QUIET_HEARTBEAT_TIMEOUT_MS : HEARTBEAT_TIMEOUT_MS);
-      this.hasQuietTimeout = toQuiet;
-    } catch {
-      this.refusedAt = performance.now();
-    } finally {
-      this.isSwitching = false;
-    }
+  private adjust(now: number): void {
+    const stillMs = now - this.changedAt;
+    if (!this.hasQuietTimeout) {
+      if (stillMs >= this.afterMs) this.attempt.abort(HANDOVER);
+    } else if (!this.hasWoken && stillMs >= quietAfterMs() / 6) {
+      // It has had its time without a change already, and only needed to find its wait again.
+      this.isQuiet = true;
+      this.heartbeatAt = -Infinity;
+    } else if (this.hasWoken || now - this.startedAt >= this.afterMs) this.attempt.abort(HANDOVER);
   }
 }

@@ -32,6 +32,10 @@ export class AttemptProgress {
     private readonly clock: RemoteClock,
   ) {}
 
+  get isRetrying(): boolean {
+    return this.error !== undefined;
+  }
+
   /** How long the same error has been retried, over all attempts. */
   get retryingMs(): number {
     return this.clock.now() - (this.saved.trouble?.since ?? Infinity);

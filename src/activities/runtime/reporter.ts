@@ -2,7 +2,9 @@ import type { Context } from '@temporalio/activity';
 import { digest } from '../../common/digest.js';
 import type { RemoteClock } from '../../common/remote-clock.js';
 import { STEP_NEWS_SIGNAL, type StepLink, type StepNews } from '../../contracts/progress.js';
+import { emptyReport } from '../../contracts/report.js';
 import type { Pace } from './pace.js';
+import { AttemptProgress } from './progress.js';
 import type { Carried } from './saved-state.js';
 
 /** A step that ends sooner than this sends no signal at all. */
@@ -18,6 +20,7 @@ interface ReporterSetup {
   saved: Pick<Carried, 'startedAt' | 'signals' | 'told'>;
   clock: RemoteClock;
   pace: Pick<Pace, 'isQuiet'>;
+  progress: Pick<AttemptProgress, 'isRetrying'>;
 }
 
 /**
@@ -45,12 +48,14 @@ export class Reporter {
   }
 
   private async tell(): Promise<void> {
-    const { clock, saved } = this.setup;
+    const { clock, saved, link, progress } = this.setup;
     const now = clock.now();
     const { startedAt, signals, told = { at: 0, words: '', counts: '' } } = saved;
+    const isSilent = link.tellsOnlyErrors && !progress.isRetrying;
     this.isUpToDate = false;
+    if (isSilent && !saved.told) return;
     if (signals >= PROMPT_SIGNALS && now - told.at < (now - startedAt) / 20) return;
-    const { report, ...blockers } = this.news();
+    const { report, ...blockers } = isSilent ? { report: emptyReport() } : this.news();
     const telling = { at: now, words: digest([blockers, report.warnings]), counts: digest(report.counts) };
     this.isUpToDate = telling.words === told.words && telling.counts === told.counts;
     const hasNewCounts = telling.counts !== told.counts && now - told.at >= COUNTS_GAP_MS;

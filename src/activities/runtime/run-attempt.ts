@@ -4,7 +4,7 @@ import type { FailureDetails, Handover, StepNews, StepResult } from '../../contr
 import { emptyReport, type Report } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 import { reportBug } from './bugs.js';
-import { quietAfterMs } from './heartbeat-timeout.js';
+import { quietAfterMs } from './quiet.js';
 import { HANDOVER } from './pace.js';
 import type { TemporalAttempt } from './temporal-attempt.js';
 

@@ -13,7 +13,6 @@ import type { Session } from '../../kube/session.js';
 import { ChangeLog } from './change-log.js';
 import { Confirmation } from './confirmation.js';
 import { Deadline } from './deadline.js';
-import { hasPromptHeartbeats } from './heartbeat-timeout.js';
 import { Pace } from './pace.js';
 import { AttemptProgress } from './progress.js';
 import { PROMPT_SIGNALS, Reporter } from './reporter.js';
@@ -44,6 +43,8 @@ export interface RunIdentity {
   /** Whether it is one of Slipway's own workflows, and so cleans up after the step. */
   isLinked: boolean;
 }
+
+export const markOf = (firstRunId: string | undefined) => digest(firstRunId);
 
 /** The Temporal side of one attempt of an activity: its deadline, heartbeats, saved state and progress. */
 export class TemporalAttempt {
@@ -89,7 +90,7 @@ export class TemporalAttempt {
     this.run = {
       workflowId,
       rootId: link?.rootId ?? workflowId,
-      mark: digest(link?.firstRunId ?? runId),
+      mark: markOf(link?.firstRunId ?? runId),
       isLinked: link !== undefined,
     };
     this.dryRun = input.dryRun ?? false;
@@ -110,19 +111,18 @@ export class TemporalAttempt {
 
     this.pace = new Pace({
       context,
+      link,
       heartbeat: () => this.heartbeat(),
-      confirm: () => this.confirmation.checkpoint(),
       abort: (reason) => this.abort(reason),
     });
-    this.pace.mayBeQuiet = Boolean(link?.takesHandover) && hasPromptHeartbeats(context);
     this.deadline = new Deadline(this.carried, clock, timeoutMs, () => this.abort(this.timedOut()));
     this.confirmation = new Confirmation(context, () => this.heartbeatBeforeWrite());
     this.heartbeat();
-    this.reporter =
-      link && new Reporter({ context, link, clock, saved: this.carried, pace: this.pace }, () => this.news());
+    const { carried: saved, pace, progress } = this;
+    this.reporter = link && new Reporter({ context, link, clock, saved, pace, progress }, () => this.news());
   }
 
-  /** Tells this step from the run's other steps. It stays the same when the step continues as a quiet activity. */
+  /** Tells this step from the run's other steps. It stays the same when the step continues as another activity. */
   get stepKey(): string {
     return this.carried.firstActivityId ?? this.context.info.activityId;
   }

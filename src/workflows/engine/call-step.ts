@@ -1,4 +1,4 @@
-import { CancellationScope, proxyActivities, scheduleActivity } from '@temporalio/workflow';
+import { type ActivityOptions, CancellationScope, proxyActivities, scheduleActivity } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
 import { type Handover, QUIET_HEARTBEAT_TIMEOUT_MS, type StepLink } from '../../contracts/progress.js';
 import { ACTIVITY_OPTIONS } from './activity-options.js';
@@ -13,22 +13,8 @@ const { slipwayCancelIdleSteps } = proxyActivities<Activities>({
 
 const isHandover = (result: object): result is Handover => 'handover' in result;
 
-/**
- * Runs a step's activity. One that has waited long hands its saved state back, and continues as a second activity with
- * a long heartbeat timeout: the SDK holds an activity to the timeout that it was scheduled with.
- */
-export async function callStep<Result extends object>(
-  activity: string,
-  input: object,
-  link: StepLink,
-  summary: string,
-): Promise<Result> {
-  const options = { ...ACTIVITY_OPTIONS, summary };
-  const result = await scheduleActivity<Result | Handover>(activity, [input, link], options);
-  if (!isHandover(result)) return result;
-
-  const quietOptions = { ...options, heartbeatTimeout: QUIET_HEARTBEAT_TIMEOUT_MS };
-  const quiet = scheduleActivity<Result>(activity, [input, { ...link, carried: result.handover }], quietOptions);
+/** A quiet step would hear of a cancel only at its next heartbeat, so the workflow completes the cancel for it. */
+function withPromptCancel<T>(quiet: Promise<T>): Promise<T> {
   const scope = CancellationScope.current();
   let isRunning = !scope.consideredCancelled;
   scope.cancelRequested.catch(async () => {
@@ -36,4 +22,25 @@ export async function callStep<Result extends object>(
       await CancellationScope.nonCancellable(slipwayCancelIdleSteps).catch(() => {});
   });
   return quiet.finally(() => (isRunning = false));
+}
+
+/**
+ * Runs a step's activity. An activity's heartbeat timeout is fixed, so one that has waited long hands its saved state
+ * over to a second activity with a long timeout. At the first change, that one hands it back.
+ */
+export async function callStep<Result extends object>(
+  activity: string,
+  input: object,
+  link: StepLink,
+  own: Pick<ActivityOptions, 'summary' | 'cancellationType'>,
+): Promise<Result> {
+  for (let handovers = 0, carried: object | undefined; ; handovers++) {
+    const isQuiet = handovers % 2 === 1;
+    const options = { ...ACTIVITY_OPTIONS, ...own, ...(isQuiet && { heartbeatTimeout: QUIET_HEARTBEAT_TIMEOUT_MS }) };
+    const running = scheduleActivity<Result | Handover>(activity, [input, { ...link, carried, handovers }], options);
+    const awaitsCancel = options.cancellationType === ACTIVITY_OPTIONS.cancellationType;
+    const result = await (isQuiet && awaitsCancel ? withPromptCancel(running) : running);
+    if (!isHandover(result)) return result;
+    carried = result.handover;
+  }
 }

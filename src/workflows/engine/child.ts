@@ -1,3 +1,4 @@
+import type { Duration } from '@temporalio/common';
 import {
   getExternalWorkflowHandle,
   ParentClosePolicy,
@@ -15,10 +16,15 @@ import { OWN_LOCK_MEMO, QUIET_HEARTBEAT_TIMEOUT_MS, WORKFLOW_TASK_TIMEOUT } from
 import { ACTIVITY_OPTIONS } from './activity-options.js';
 import { toSummary } from './step-record.js';
 
-const { slipwayAwaitRun } = proxyActivities<Activities>({
-  ...ACTIVITY_OPTIONS,
-  heartbeatTimeout: QUIET_HEARTBEAT_TIMEOUT_MS,
-});
+/** Three of that activity's heartbeats. */
+const AWAIT_RUN_TIMEOUT = '15s';
+
+async function awaitRun(runId: string): Promise<RunEnding | undefined> {
+  const summary = toSummary(`Waiting: the run ${runId} to end`);
+  const paced = (heartbeatTimeout: Duration) =>
+    proxyActivities<Activities>({ ...ACTIVITY_OPTIONS, heartbeatTimeout, summary }).slipwayAwaitRun;
+  return (await paced(AWAIT_RUN_TIMEOUT)(runId, 'prompt')) ?? paced(QUIET_HEARTBEAT_TIMEOUT_MS)(runId, 'quiet');
+}
 
 /** What Temporal can store in PostgreSQL and MySQL. */
 const LONGEST_ID = 255;
@@ -86,7 +92,7 @@ export class ChildRun {
 
   /** Resolves with nothing if a cancel came before its start. */
   async run(): Promise<RunEnding | undefined> {
-    if (this.hasStarted) return slipwayAwaitRun(this.runId);
+    if (this.hasStarted) return awaitRun(this.runId);
     const { launch, runId } = this;
     while (!this.isCancelled) {
       try {
@@ -105,7 +111,7 @@ export class ChildRun {
       }
       // It is from before a reset or a terminate, and may have another input, so its result is not this run's.
       if (this.isCancelled) void this.cancel();
-      await slipwayAwaitRun(this.runId);
+      await awaitRun(this.runId);
     }
     return undefined;
   }

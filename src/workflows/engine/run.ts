@@ -291,7 +291,9 @@ export class Run {
       defaults: this.defaults,
     };
     const { cluster, dryRun } = this.options;
-    return callStep<ResultOf<Name>>(spec.activity, { cluster, dryRun, ...options }, link, toSummary(spec.title));
+    return callStep<ResultOf<Name>>(spec.activity, { cluster, dryRun, ...options }, link, {
+      summary: toSummary(spec.title),
+    });
   }
 
   private complete(

@@ -22,7 +22,7 @@ import {
   PERSON_STEP,
   TURN_SIGNAL,
 } from '../../contracts/maintenance.js';
-import { QUIET_HEARTBEAT_TIMEOUT_MS, stepIdOf, type StepProgress } from '../../contracts/progress.js';
+import { stepIdOf, type StepProgress } from '../../contracts/progress.js';
 import { few, plural } from '../../contracts/text.js';
 import { ACTIVITY_OPTIONS } from '../engine/activity-options.js';
 import { childId, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
@@ -39,8 +39,6 @@ const LONGEST_NAME = 75;
 
 const { slipwayAwaitIdleNodes } = proxyActivities<Activities>({
   ...ACTIVITY_OPTIONS,
-  // It shortens this until its wait is quiet.
-  heartbeatTimeout: QUIET_HEARTBEAT_TIMEOUT_MS,
   // It only reads.
   cancellationType: ActivityCancellationType.TRY_CANCEL,
   summary: 'Watch for busy nodes that become idle',

@@ -4,7 +4,10 @@ import type { TimeWindow } from '../../contracts/window.js';
 import { ACTIVITY_OPTIONS } from '../engine/activity-options.js';
 
 // A worker's time zone data may change, so a replay could not work the times out again.
-const { slipwayReadWindow } = proxyActivities<Activities>(ACTIVITY_OPTIONS);
+const { slipwayReadWindow } = proxyActivities<Activities>({
+  ...ACTIVITY_OPTIONS,
+  summary: 'Work out when the window opens or closes',
+});
 
 /** Whether new nodes may start now. */
 export class WindowClock {
