@@ -12,7 +12,7 @@ import { Held } from '../../src/activities/runtime/held.js';
 import { catalogue } from '../../src/contracts/catalogue.js';
 import { resolveShare } from '../../src/contracts/maintenance.js';
 import { validate } from '../../src/contracts/validate.js';
-import { needsIdleNodes, planMoves } from '../../src/workflows/maintenance/schedule.js';
+import { needsIdleNodes, planMoves } from '../../src/workflows/released/schedule.js';
 
 describe('the schedule', () => {
   const node = fc.record({ isBusy: fc.boolean(), isCritical: fc.constantFrom(false, false, false, true) });

@@ -3,7 +3,8 @@ import { readWindow } from '../ops/window.js';
 
 export { checkNeed, checkNode, handOverNode, reboot, runTask } from './actions.js';
 export { giveUpNode, proveNode, reopenNode } from './reopen.js';
-export { awaitIdleNodes, surveyNodes } from './survey.js';
-export { awaitJobs, emptyNode, takeNode } from './take.js';
+export { awaitIdleNodes, awaitJobs } from './released.js';
+export { surveyNodes } from './survey.js';
+export { emptyNode, takeNode } from './take.js';
 
 export const readWindowAt = (window: TimeWindow, now: number) => Promise.resolve(readWindow(window, now));

@@ -1,9 +1,7 @@
 import { z } from 'zod';
 import { target, timeout } from '../../contracts/cluster.js';
-import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { maintenanceOptions, type NodeAction, type NodeRow } from '../../contracts/maintenance.js';
-import { objectName } from '../../contracts/names.js';
 import { requiredNodeChoice } from '../../contracts/nodes.js';
 import { nodeChoice, oneNodeChoice } from '../../contracts/selectors.js';
 import { clip, few, groupBy, plural } from '../../contracts/text.js';
@@ -21,7 +19,6 @@ import { classifier, objectionTo, podsOn } from '../cluster/workloads/drain-plan
 import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask } from '../ops/host-task.js';
-import { waitUntil } from '../runtime/wait.js';
 import { changeOf, rebootTask, userTask } from './actions.js';
 
 const { skipMissing, action, jobs, drain, hostTask } = maintenanceOptions;
@@ -32,12 +29,12 @@ const input = z
 type Input = z.infer<typeof input>;
 
 /** No watch announces the end of a run that holds a node. */
-const CLAIM_POLL_MS = 5000;
+export const HOLDER_POLL_MS = 5000;
 /** A wait for jobs ends by itself, this long before the step's deadline. */
 export const MARGIN_MS = 5 * 60_000;
 
 /** The busy nodes, each with what it waits for. */
-async function findBusy(attempt: Attempt, nodes: Node[], running: Pod[]): Promise<Map<Node, string>> {
+export async function findBusy(attempt: Attempt, nodes: Node[], running: Pod[]): Promise<Map<Node, string>> {
   const held = new Set(await new NodeClaims(attempt).findAllHeld(nodes));
   const jobsByNode = groupBy(running, ({ spec }) => spec?.nodeName ?? '');
   return new Map(
@@ -129,25 +126,3 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
     plan: attempt.dryRun ? await rehearse(attempt, options, ordered, pods, notesOn) : undefined,
   };
 });
-
-/** The step's own time comes on top of the jobs'. */
-export function withJobsTime<Given extends Pick<Input, 'jobs'>>(given: Given) {
-  return { ...given, timeout: `${toMs(given.jobs.timeout) + MARGIN_MS}ms` };
-}
-
-/** Returns as soon as some of the nodes are idle or gone, or with none when their jobs have had their time. */
-export const awaitIdleNodes = defineActivity(
-  z.strictObject({ ...target, nodes: z.array(objectName), jobs }).transform(withJobsTime),
-  (attempt, { nodes: names, jobs }) => {
-    const [query, isJob] = [podsOn(names), jobTest(jobs)];
-    const pods = { ...query, keep: (pod: Pod) => Boolean(query.keep?.(pod)) && isJob(pod) };
-    return waitUntil(attempt, { nodes: nodeQuery({ nodes: names }), pods }, async ({ nodes, pods }) => {
-      const busy = new Set([...(await findBusy(attempt, nodes, pods)).keys()].map(nameOf));
-      const idleNodes = names.filter((name) => !busy.has(name));
-      const leftMs = attempt.deadline.remainingMs - MARGIN_MS;
-      if (idleNodes.length > 0 || leftMs <= 0) return { done: { summary: `Idle: ${few(idleNodes)}`, idleNodes } };
-      const pollMs = nodes.some(isCordoned) ? CLAIM_POLL_MS : undefined;
-      return { waitReason: 'Jobs', waitingFor: `the jobs on ${few(busy)}`, recheckMs: leftMs, pollMs };
-    });
-  },
-);

@@ -32,66 +32,33 @@ import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readUnderLock, release, tryAcquire } from '../ops/lock.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { MARGIN_MS, withJobsTime } from './survey.js';
 
-const CLAIM_POLL_MS = 1000;
+export const CLAIM_POLL_MS = 1000;
 const GUARD_POLL_MS = 5000;
 const CORDONED = { kind: Nodes, fieldSelector: 'spec.unschedulable=true' };
 
 /** Since when etcd or Ceph has needed the node, on Temporal's clock. */
 export const NEEDED_STATE = defineState('needed', z.object({ since: z.number().optional() }));
 
-type Ending = Omit<NodeRow, 'name'>;
+export type Ending = Omit<NodeRow, 'name'>;
 
-const queriesFor = (name: string) => ({ nodes: nodeQuery({ nodes: [name] }), pods: podsOn([name]) });
-const GONE: Ending = { outcome: 'gone', detail: 'someone deleted the Node' };
+export const queriesFor = (name: string) => ({ nodes: nodeQuery({ nodes: [name] }), pods: podsOn([name]) });
+export const GONE: Ending = { outcome: 'gone', detail: 'someone deleted the Node' };
 
 /** Why a node's maintenance ends before it has begun. */
-function endingOf(attempt: Attempt, node: Node, { series }: StepInput): Ending | undefined {
+export function endingOf(attempt: Attempt, node: Node, { series }: StepInput): Ending | undefined {
   if (isDoneBy(node, series)) return { outcome: 'done', detail: 'before this run was reset or retried' };
   return wasTakenBack(attempt, node) ? { outcome: 'skipped', detail: 'someone uncordoned it' } : undefined;
 }
 
-async function findOtherWork(attempt: Attempt, node: Node): Promise<Wait | undefined> {
+export async function findOtherWork(attempt: Attempt, node: Node): Promise<Wait | undefined> {
   const held = await new NodeClaims(attempt).findHeld([node]);
   if (held) return { waitReason: 'NodeHeld', waitingFor: `the node ${nameOf(node)}: ${held.holder}` };
   const waitingFor = describeOtherTool(node);
   return waitingFor ? { waitReason: 'OtherTool', waitingFor } : undefined;
 }
 
-const gpusOn = async (attempt: Attempt, node: Node) => (await takeCensus(attempt)).gpusOf(node);
-
-export const awaitJobs = defineActivity(stepInput.transform(withJobsTime), async (attempt, input) => {
-  const { node: name, jobs } = input;
-  type Outcome = { ending?: Ending; overdue?: string };
-  const outcome = await waitUntil(attempt, queriesFor(name), async (seen): Promise<Verdict<Outcome>> => {
-    const [node] = seen.nodes;
-    const ending = node ? endingOf(attempt, node, input) : GONE;
-    if (!node || ending) return { done: { ending } };
-    const leftMs = attempt.deadline.remainingMs - MARGIN_MS;
-    const after = (what: string) => `Gave up after ${jobs.timeout} of waiting for ${what}`;
-
-    const other = await findOtherWork(attempt, node);
-    // Whoever has taken a faulty node is repairing it.
-    if (other && input.repair && !isHeldBy(node, attempt.run.mark))
-      return { done: { ending: { outcome: 'skipped', detail: `it would have to wait for ${other.waitingFor}` } } };
-    if (other && leftMs <= 0) return { done: { ending: { outcome: 'skipped', detail: after(other.waitingFor) } } };
-    if (other) return { ...other, pollMs: CLAIM_POLL_MS };
-    if (!isHeldBy(node, attempt.run.mark)) {
-      // A faulty node must take no new work, even if its pods then forbid the drain.
-      if (!input.repair) await surveyDrain(attempt, [name], drainRulesOf(input));
-      await claimNode(attempt, node, input, 'waiting', await gpusOn(attempt, node));
-      return { waitReason: 'Confirmation', waitingFor: `the cordon of ${name}` };
-    }
-    const running = input.repair?.keepsPods ? [] : seen.pods.filter(jobTest(jobs));
-    if (running.length === 0) return { done: {} };
-    const waitingFor = describeJobs(running);
-    return leftMs > 0
-      ? { waitReason: 'Jobs', waitingFor, recheckMs: leftMs }
-      : { done: { overdue: after(waitingFor) } };
-  });
-  return { ...outcome, summary: outcome.ending?.detail ?? outcome.overdue ?? 'No job is running on the node' };
-});
+export const gpusOn = async (attempt: Attempt, node: Node) => (await takeCensus(attempt)).gpusOf(node);
 
 const takeInput = z.strictObject({ ...stepOptions, maxUnavailable: nodeRunOptions.maxUnavailable });
 type TakeInput = z.infer<typeof takeInput>;

@@ -1,15 +1,15 @@
 import { startChild, workflowInfo } from '@temporalio/workflow';
-import type { ParsedInput } from '../contracts/catalogue.js';
-import { type NodeRow, resolveShare } from '../contracts/maintenance.js';
-import { OWN_NOTICES_MEMO } from '../contracts/progress.js';
-import type { RepairRow } from '../contracts/repair.js';
-import { MOST_LISTED, type Report } from '../contracts/report.js';
-import { clip, few, plural } from '../contracts/text.js';
-import { childId, childOptions } from './engine/child.js';
-import { defineEntry } from './engine/define.js';
-import { type OptionsOf, type Run, toApplicationFailure } from './engine/run.js';
-import { Maintenance } from './maintenance/maintenance.js';
-import { allRows, emptyTally, type Tally } from './maintenance/tally.js';
+import type { ParsedInput } from '../../contracts/catalogue.js';
+import { type NodeRow, resolveShare } from '../../contracts/maintenance.js';
+import { OWN_NOTICES_MEMO } from '../../contracts/progress.js';
+import type { RepairRow } from '../../contracts/repair.js';
+import { MOST_LISTED, type Report } from '../../contracts/report.js';
+import { clip, few, plural } from '../../contracts/text.js';
+import { childId, childOptions } from '../engine/child.js';
+import { defineEntry } from '../engine/define.js';
+import { type OptionsOf, type Run, toApplicationFailure } from '../engine/run.js';
+import { Maintenance } from './maintenance.js';
+import { allRows, emptyTally, type Tally } from './tally.js';
 
 const FIND = { activity: 'slipwayFindGpuFaults', title: 'Find the failed GPUs' } as const;
 

@@ -27,10 +27,10 @@ import { few, plural } from '../../contracts/text.js';
 import { ACTIVITY_OPTIONS } from '../engine/activity-options.js';
 import { childId, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
 import type { Run } from '../engine/run.js';
+import { WindowClock } from '../maintenance/window.js';
 import { TAKE } from './maintain-node.js';
 import { type Moves, needsIdleNodes, planMoves, type QueuedNode } from './schedule.js';
 import { allRows, countEnding, type NodeInFlight, type Tally, toProgress, toSteps } from './tally.js';
-import { WindowClock } from './window.js';
 
 type Input = Omit<ParsedInput<'maintainNodes'>, 'cluster' | 'maxUnavailable'> &
   Pick<z.input<typeof nodeRun.input>, 'faultRules'>;

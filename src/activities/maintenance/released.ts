@@ -1,0 +1,72 @@
+// Only the workflows in workflows/released/ schedule these activities.
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { toMs } from '../../contracts/duration.js';
+import { type JobRules, nodeSettings } from '../../contracts/maintenance.js';
+import { objectName } from '../../contracts/names.js';
+import { few } from '../../contracts/text.js';
+import { isCordoned, nameOf, type Pod } from '../../kube/objects.js';
+import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { claimNode, drainRulesOf, stepInput } from '../cluster/nodes/maintenance-step.js';
+import { isHeldBy } from '../cluster/nodes/state.js';
+import { podsOn } from '../cluster/workloads/drain-plan.js';
+import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
+import { surveyDrain } from '../cluster/workloads/survey-drain.js';
+import { defineActivity } from '../ops/activity.js';
+import { type Verdict, waitUntil } from '../runtime/wait.js';
+import { findBusy, HOLDER_POLL_MS, MARGIN_MS } from './survey.js';
+import { CLAIM_POLL_MS, type Ending, endingOf, findOtherWork, GONE, gpusOn, queriesFor } from './take.js';
+
+/** The step's own time comes on top of the jobs'. */
+function withJobsTime<Given extends { jobs: JobRules }>(given: Given) {
+  return { ...given, timeout: `${toMs(given.jobs.timeout) + MARGIN_MS}ms` };
+}
+
+/** Returns as soon as some of the nodes are idle or gone, or with none when their jobs have had their time. */
+export const awaitIdleNodes = defineActivity(
+  z.strictObject({ ...target, nodes: z.array(objectName), jobs: nodeSettings.jobs }).transform(withJobsTime),
+  (attempt, { nodes: names, jobs }) => {
+    const [query, isJob] = [podsOn(names), jobTest(jobs)];
+    const pods = { ...query, keep: (pod: Pod) => Boolean(query.keep?.(pod)) && isJob(pod) };
+    return waitUntil(attempt, { nodes: nodeQuery({ nodes: names }), pods }, async ({ nodes, pods }) => {
+      const busy = new Set([...(await findBusy(attempt, nodes, pods)).keys()].map(nameOf));
+      const idleNodes = names.filter((name) => !busy.has(name));
+      const leftMs = attempt.deadline.remainingMs - MARGIN_MS;
+      if (idleNodes.length > 0 || leftMs <= 0) return { done: { summary: `Idle: ${few(idleNodes)}`, idleNodes } };
+      const pollMs = nodes.some(isCordoned) ? HOLDER_POLL_MS : undefined;
+      return { waitReason: 'Jobs', waitingFor: `the jobs on ${few(busy)}`, recheckMs: leftMs, pollMs };
+    });
+  },
+);
+
+export const awaitJobs = defineActivity(stepInput.transform(withJobsTime), async (attempt, input) => {
+  const { node: name, jobs } = input;
+  type Outcome = { ending?: Ending; overdue?: string };
+  const outcome = await waitUntil(attempt, queriesFor(name), async (seen): Promise<Verdict<Outcome>> => {
+    const [node] = seen.nodes;
+    const ending = node ? endingOf(attempt, node, input) : GONE;
+    if (!node || ending) return { done: { ending } };
+    const leftMs = attempt.deadline.remainingMs - MARGIN_MS;
+    const after = (what: string) => `Gave up after ${jobs.timeout} of waiting for ${what}`;
+
+    const other = await findOtherWork(attempt, node);
+    // Whoever has taken a faulty node is repairing it.
+    if (other && input.repair && !isHeldBy(node, attempt.run.mark))
+      return { done: { ending: { outcome: 'skipped', detail: `it would have to wait for ${other.waitingFor}` } } };
+    if (other && leftMs <= 0) return { done: { ending: { outcome: 'skipped', detail: after(other.waitingFor) } } };
+    if (other) return { ...other, pollMs: CLAIM_POLL_MS };
+    if (!isHeldBy(node, attempt.run.mark)) {
+      // A faulty node must take no new work, even if its pods then forbid the drain.
+      if (!input.repair) await surveyDrain(attempt, [name], drainRulesOf(input));
+      await claimNode(attempt, node, input, 'waiting', await gpusOn(attempt, node));
+      return { waitReason: 'Confirmation', waitingFor: `the cordon of ${name}` };
+    }
+    const running = input.repair?.keepsPods ? [] : seen.pods.filter(jobTest(jobs));
+    if (running.length === 0) return { done: {} };
+    const waitingFor = describeJobs(running);
+    return leftMs > 0
+      ? { waitReason: 'Jobs', waitingFor, recheckMs: leftMs }
+      : { done: { overdue: after(waitingFor) } };
+  });
+  return { ...outcome, summary: outcome.ending?.detail ?? outcome.overdue ?? 'No job is running on the node' };
+});
