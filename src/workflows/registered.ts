@@ -12,5 +12,5 @@ export { purgeNode } from './purge.js';
 export { reconcileStorage, setReplication, waitForCephFilesystem } from './storage.js';
 export { maintainCluster } from './upkeep.js';
 export { excludeUpgrader, installKarpenter, removeKarpenter } from './karpenter.js';
-export { rollOut } from './fleet.js';
+export { rollOut } from './fleet/roll-out.js';
 export { clusterStatus } from './status.js';

@@ -3,7 +3,7 @@ import { MOST_CLUSTER_ROWS } from '../../src/contracts/fleet.js';
 import { emptyReport } from '../../src/contracts/report.js';
 import { briefOf, displayName } from '../../src/contracts/run-brief.js';
 import { notifyUrl, toMessage } from '../../src/worker/notifier.js';
-import { countEnding, emptyTally, rowsOf } from '../../src/workflows/fleet-tally.js';
+import { countEnding, emptyTally, rowsOf } from '../../src/workflows/fleet/tally.js';
 
 it.each([
   [{ name: 'prod', kubeconfig: '/a/b.yaml', context: 'c' }, 'prod'],

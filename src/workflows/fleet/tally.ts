@@ -1,6 +1,6 @@
-import { type ClusterRow, type FailureGroup, MOST_CLUSTER_ROWS, type RunEnding } from '../contracts/fleet.js';
-import { emptyReport, mergeReports, type Report } from '../contracts/report.js';
-import { clip } from '../contracts/text.js';
+import { type ClusterRow, type FailureGroup, MOST_CLUSTER_ROWS, type RunEnding } from '../../contracts/fleet.js';
+import { emptyReport, mergeReports, type Report } from '../../contracts/report.js';
+import { clip } from '../../contracts/text.js';
 
 const MOST_GROUPS = 20;
 const MOST_NAMED = 5;

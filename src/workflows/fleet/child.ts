@@ -1,9 +1,9 @@
 import { workflowInfo } from '@temporalio/workflow';
-import type { ParsedInput } from '../contracts/catalogue.js';
-import type { Cluster } from '../contracts/cluster.js';
-import { clusterLabel } from '../contracts/fleet.js';
-import { canonical } from '../contracts/text.js';
-import { childId, ChildRun, shortHash } from './engine/child.js';
+import type { ParsedInput } from '../../contracts/catalogue.js';
+import type { Cluster } from '../../contracts/cluster.js';
+import { clusterLabel } from '../../contracts/fleet.js';
+import { canonical } from '../../contracts/text.js';
+import { childId, ChildRun, shortHash } from '../engine/child.js';
 
 /** One cluster's run. */
 export class Child extends ChildRun {

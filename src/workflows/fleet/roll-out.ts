@@ -1,0 +1,115 @@
+import { CancelledFailure, workflowInfo } from '@temporalio/workflow';
+import type { ParsedInput } from '../../contracts/catalogue.js';
+import { type FleetProgress, formatFailureGroup } from '../../contracts/fleet.js';
+import { few, plural } from '../../contracts/text.js';
+import { ChildSet, type Supervisor } from '../engine/child-set.js';
+import { defineEntry } from '../engine/define.js';
+import { type Run, toApplicationFailure } from '../engine/run.js';
+import { Child } from './child.js';
+import { isFinal, planRollOut, type RollOutPlan } from './plan.js';
+import { countEnding, emptyTally, rowsOf, type Tally } from './tally.js';
+
+class RollOut implements Supervisor {
+  private readonly children: ChildSet<Child>;
+
+  constructor(
+    private readonly run: Run,
+    private readonly input: ParsedInput<'rollOut'>,
+    private readonly tally: Tally,
+  ) {
+    this.children = new ChildSet(run, tally, 'clusters');
+    // Heard only when it is asked for, so that one that a reset replays approves nothing.
+    this.children.on('approve', 'Continues after the canaries', () => (tally.isApproved ||= this.needsApproval));
+    run.children = () => ({ fleet: this.progress(), report: tally.report });
+  }
+
+  get isOver(): boolean {
+    return this.children.isCancelled || isFinal(this.plan);
+  }
+
+  async toEnd(): Promise<void> {
+    const { tally, children } = this;
+    if ((await children.supervise(this)) === 'historyFull') {
+      tally.inFlight = [...children.running].map(({ place, hasStarted }) => ({ place, hasStarted }));
+      await this.run.continueAsNew(this.input, tally);
+    }
+    this.run.children = () => ({
+      fleet: {
+        ...this.progress(),
+        rows: rowsOf(tally),
+        places: { failed: tally.failed, cancelled: tally.cancelled, notStartedFrom: tally.next },
+      },
+      report: tally.report,
+    });
+    if (children.isCancelled) throw new CancelledFailure('Cancelled');
+    if (tally.failed.length > 0) throw this.failure();
+  }
+
+  resume(): void {
+    for (const { place, hasStarted } of this.tally.inFlight.splice(0)) this.takeUp(place, hasStarted);
+  }
+
+  nextMove() {
+    return this.plan === 'start' && this.children.room > 0 ? () => this.takeUp(this.tally.next++, false) : undefined;
+  }
+
+  private takeUp(place: number, hasStarted: boolean): void {
+    const child = new Child(this.input, place, hasStarted, this.run.defaults);
+    this.children.add(child, (ending) => {
+      if (ending && !(this.children.isCancelled && 'failure' in ending && ending.failure.reason === 'Cancelled'))
+        countEnding(this.tally, child, ending);
+      else this.tally.cancelled.push(place);
+    });
+  }
+
+  private get plan(): RollOutPlan {
+    return planRollOut(this.input, this.tally, this.children.running.size);
+  }
+
+  private get needsApproval(): boolean {
+    return this.plan === 'awaitApproval' && !this.children.isCancelled;
+  }
+
+  private progress(): FleetProgress {
+    const { succeeded, failed, groups, isPaused } = this.tally;
+    const total = this.input.clusters.length;
+    const running = this.children.running.size;
+    return {
+      total,
+      succeeded,
+      failed: failed.length,
+      running,
+      left: total - succeeded - failed.length - running,
+      oldestRuns: [...this.children.running].slice(0, 3).map(({ runId }) => runId),
+      failures: groups.toSorted((a, b) => b.count - a.count),
+      awaits: this.isOver ? undefined : this.needsApproval ? 'approve' : isPaused ? 'resume' : undefined,
+    };
+  }
+
+  /** Also within the budget: a pipeline must not take a fleet with a failed cluster for done. */
+  private failure() {
+    const { total, failed, left, failures } = this.progress();
+    const stop = this.plan === 'canaryFailed' ? 'a canary failed' : `maxFailures is ${this.input.maxFailures}`;
+    const rest = left > 0 ? `, and ${left} did not start, because ${stop}` : '';
+    const causes = failures.slice(0, 3).map(formatFailureGroup).join('. ');
+    const message = `${this.input.workflow} failed on ${failed} of ${plural(total, 'cluster')}${rest}. ${causes}. A retry runs only the clusters that have not succeeded`;
+    return toApplicationFailure({ type: 'Unhealthy', reason: 'ClustersFailed', message });
+  }
+}
+
+export const rollOut = defineEntry('rollOut', async (run, input, carried) => {
+  run.options.dryRun = input.dryRun;
+  const tally = workflowInfo().continuedFromExecutionRunId ? (carried as Tally) : emptyTally();
+  void run.announcer.askWorker().then(() => run.publish());
+  await new RollOut(run, input, tally).toEnd();
+  const { succeeded, needAttention } = tally;
+  const faults = needAttention > 0 ? `, and found a fault on ${needAttention}` : '';
+  return {
+    clusters: rowsOf(tally),
+    succeeded,
+    needAttention,
+    attention:
+      needAttention > 0 ? [`A fault on ${plural(needAttention, 'cluster')}: ${few(tally.report.warnings)}`] : [],
+    summary: `${input.workflow} succeeded on ${plural(succeeded, 'cluster')}${faults}`,
+  };
+});
