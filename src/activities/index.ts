@@ -48,6 +48,8 @@ import {
   runTask,
   surveyNodes,
   takeNode,
+  cordonAhead,
+  watchNodes,
 } from './maintenance/index.js';
 import {
   clearNode,
@@ -157,6 +159,8 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     slipwayRemoveTaskPods: removeTaskPods(policy),
     slipwaySurveyNodes: surveyNodes(policy),
     slipwayAwaitIdleNodes: awaitIdleNodes(policy),
+    slipwayWatchNodes: watchNodes(policy),
+    slipwayCordonAhead: cordonAhead(policy),
     slipwayCheckNeed: checkNeed(policy),
     slipwayAwaitJobs: awaitJobs(policy),
     slipwayTakeNode: takeNode(policy),

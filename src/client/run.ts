@@ -1,30 +1,24 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import {
-  CancelledFailure,
-  type Client,
-  type WorkflowExecutionDescription,
-  WorkflowFailedError,
-} from '@temporalio/client';
-import { lastHeartbeatOf } from '../common/payloads.js';
+import { CancelledFailure, type WorkflowExecutionDescription, WorkflowFailedError } from '@temporalio/client';
 import { runUrl } from '../connection.js';
 import { toRunFailure } from '../contracts/failure-chain.js';
 import { Failure } from '../contracts/failures.js';
 import type { FleetSignal } from '../contracts/fleet.js';
-import { NODE_DONE_SIGNAL, NODE_WORKFLOW, PERSON_STEP } from '../contracts/maintenance.js';
-import { type Progress, PROGRESS_MEMO, PROGRESS_QUERY, RETRY_SIGNAL, stepIdOf } from '../contracts/progress.js';
+import { MAINTENANCES, NODE_DONE_SIGNAL, NODE_WORKFLOW, PERSON_STEP } from '../contracts/maintenance.js';
+import { type Progress, PROGRESS_MEMO, PROGRESS_QUERY, RETRY_SIGNAL } from '../contracts/progress.js';
 import { emptyReport } from '../contracts/report.js';
 import { canonical, few } from '../contracts/text.js';
 import { explainQueryError, RunCancelledError, RunFailedError } from './errors.js';
+import { withHeartbeats } from './live-steps.js';
 import { QuerySchedule } from './query-schedule.js';
-import { inSameSeries, launchOf, narrowed, narrowedToNodes, startOrJoin } from './starting.js';
+import { inSameSeries, launchOf, launchOfNode, narrowed, narrowedToNodes, startOrJoin } from './starting.js';
 import type { Temporal } from './temporal.js';
 
-const MAINTENANCES = ['maintainNodes', 'repairGpu'];
 const POLL_MS = 250;
 const QUIET_POLL_MS = 1000;
 /** Longer than a run waits for its dead worker before it turns to another. */
-const QUERY_TIMEOUT_MS = 2500;
+export const QUERY_TIMEOUT_MS = 2500;
 /** How long following a run survives a Temporal that does not respond. */
 const OUTAGE_MS = 5 * 60_000;
 
@@ -42,25 +36,6 @@ interface Inspection {
 
 const isOutage = (error: unknown): error is Failure => error instanceof Failure && error.reason === 'NoTemporal';
 
-/** In a long wait, heartbeats are fresher than the query's response. Temporal also serves them without a worker. */
-async function withHeartbeats(
-  client: Client,
-  progress: Progress,
-  run: WorkflowExecutionDescription,
-): Promise<Progress> {
-  const steps = progress.steps.map((step) => ({ ...step }));
-  for (const activity of run.raw.pendingActivities ?? []) {
-    const id = stepIdOf(activity.activityType?.name ?? '');
-    if (progress.steps.length === 0) steps.push({ id, title: id, state: 'running' });
-    const [step, twin] = steps.filter((other) => other.id === id && other.state === 'running');
-    if (!step || twin) continue;
-    const heartbeat = await lastHeartbeatOf(client, run.workflowId, activity);
-    const { waitingFor, waitReason, findings, isThrottled } = heartbeat ?? {};
-    if (isThrottled || !step.waitingFor) Object.assign(step, { waitingFor, waitReason, findings });
-  }
-  return { ...progress, steps };
-}
-
 /** One run of a workflow. It follows a reset to the new run. */
 export class Run<Result = unknown> {
   private lastProgress: Progress | undefined;
@@ -68,7 +43,7 @@ export class Run<Result = unknown> {
 
   /** @internal */
   constructor(
-    private readonly temporal: Temporal,
+    protected readonly temporal: Temporal,
     readonly id: string,
     private runId: string,
     /** Whether the run was already in flight. */
@@ -194,7 +169,8 @@ export class Run<Result = unknown> {
       );
     }
     const launch = await launchOf(this.temporal, this.id, this.runId);
-    let again = state === 'completed' ? launch : inSameSeries(launch);
+    const alone = launch.workflow === NODE_WORKFLOW && (await launchOfNode(this.temporal, launch));
+    let again = alone || (state === 'completed' ? launch : inSameSeries(launch));
     if (fleet?.places && state !== 'completed') again = narrowed(again, fleet.places, onlyFailed);
     // Also after a success, since it would otherwise reboot every node again.
     if (nodes && launch.workflow === 'maintainNodes') again = narrowedToNodes(again, nodes.rows, onlyFailed);
@@ -225,7 +201,7 @@ export class Run<Result = unknown> {
     if (queries?.isDue(run) ?? true) await this.query(run);
     queries?.noteResponse(this.lastProgress);
     const { stalled, queryFailure } = this.lastProblem;
-    const progress = await withHeartbeats(this.temporal.client, this.lastProgress ?? known, run);
+    const progress = await this.temporal.call((client) => withHeartbeats(client, this.lastProgress ?? known, run));
     return { status: { ...progress, ...base, ...(stalled && { stalled }) }, queryFailure };
   }
 

@@ -6,6 +6,7 @@ import { NODE_WORKFLOW } from '../contracts/maintenance.js';
 import { findIdByPrefix } from './id-prefix.js';
 import { prepare, type Prepared } from './identity.js';
 import { type ListOptions, listRuns, type RunSummary } from './list.js';
+import { attachToNode } from './node-run.js';
 import { Run } from './run.js';
 import { putSchedule, type Scheduled, type ScheduleOptions } from './schedule.js';
 import { registerSearchAttributes } from './setup.js';
@@ -87,8 +88,10 @@ export class Slipway {
     return this.idOfPrepared(await prepare(workflow, input));
   }
 
-  /** The latest run of this id, open or closed. */
+  /** The latest run of this id, open or closed. `ID/NODE` also finds a node of a maintenance before its turn. */
   async attach<Name extends WorkflowName = WorkflowName>(id: string): Promise<Run<Result<Name>>> {
+    const ofNode = await attachToNode<Result<Name>>(this.temporal, id);
+    if (ofNode) return ofNode;
     const { runId, type } = await this.temporal.call((client) => client.workflow.getHandle(id).describe());
     if (!isWorkflowName(type) && type !== NODE_WORKFLOW)
       throw new Failure('NotFound', 'RunNotFound', `${id} is not a Slipway run`);

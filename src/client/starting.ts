@@ -29,7 +29,12 @@ export interface Launch {
   versioningOverride?: WorkflowOptions['versioningOverride'];
 }
 
-export type Launched = Launch & { runId: string; firstRunId: string; fingerprintVersion: number };
+export type Launched = Launch & {
+  runId: string;
+  firstRunId: string;
+  fingerprintVersion: number;
+  parent?: { workflowId: string; runId: string } | undefined;
+};
 
 /** How a run was started, whether by Slipway, by Temporal's CLI or from its UI. */
 export async function launchOf(temporal: Temporal, id: string, runId?: string): Promise<Launched> {
@@ -47,7 +52,17 @@ export async function launchOf(temporal: Temporal, id: string, runId?: string): 
     const ids = { id, runId: run.runId, firstRunId: started?.firstExecutionRunId ?? run.runId };
     const fingerprintVersion = (run.memo?.[VERSION_MEMO] as number | undefined) ?? LAST_UNSTATED_VERSION;
     const { type, taskQueue } = run;
-    return { ...ids, workflow: type, taskQueue, input, fingerprint, fingerprintVersion, summary, clusterName };
+    return {
+      ...ids,
+      workflow: type,
+      taskQueue,
+      input,
+      fingerprint,
+      fingerprintVersion,
+      summary,
+      clusterName,
+      parent: run.parentExecution,
+    };
   });
 }
 
@@ -87,6 +102,19 @@ export function inSameSeries({ firstRunId: series, ...launch }: Launched): Launc
   if (launch.workflow !== 'maintainNodes' && !isRollOut) return launch;
   const input = isRollOut ? { ...given, input: { series, ...given.input } } : { series, ...given };
   return { ...launch, input, fingerprint: fingerprintOf(launch.workflow, input) };
+}
+
+/** @internal A maintenance's or a repair's launch for one of its nodes alone, which need not wait for a window. */
+export function narrowedToNode(parent: Launched, id: string, node: string): Launch {
+  const { nodeSelector, window, ...rest } = inSameSeries(parent).input as NodeChoice & { window?: unknown };
+  const input = { ...rest, nodes: [node], ...(parent.workflow === 'maintainNodes' && { skipMissing: true }) };
+  return { ...parent, id, input, fingerprint: fingerprintOf(parent.workflow, input), summary: `Retry on ${node}` };
+}
+
+/** @internal How to run a node again. Only a parent waits for jobs, so the node gets one of its own. */
+export async function launchOfNode(temporal: Temporal, { id, input, parent }: Launched): Promise<Launch | undefined> {
+  const launch = parent && (await launchOf(temporal, parent.workflowId, parent.runId));
+  return launch && narrowedToNode(launch, id, (input as { node: string }).node);
 }
 
 async function isSameLaunch(running: Launched, { fingerprint, storedFingerprints }: Launch): Promise<boolean> {

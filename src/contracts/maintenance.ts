@@ -7,14 +7,20 @@ import { labelValue, objectName } from './names.js';
 import { type Permission, WATCH } from './permissions.js';
 import type { StepProgress } from './progress.js';
 import { nodeChoice, nodeSelector } from './selectors.js';
+import type { Wait } from './wait-reasons.js';
 import { timeWindow } from './window.js';
 
 /** The child workflow that takes one node. */
 export const NODE_WORKFLOW = 'slipwayMaintainNode';
+/** Its parents. */
+export const MAINTENANCES: readonly string[] = ['maintainNodes', 'repairGpu'];
 export const NODE_DONE_SIGNAL = 'nodeDone';
-/** Between a run and its nodes' runs. Not for callers. */
+/** With `{ node }`, for a node that has no run of its own yet. */
+export const CANCEL_NODE_SIGNAL = 'cancelNode';
+export const RETRY_NODE_SIGNAL = 'retryNode';
+export const NODE_QUERY = 'slipwayNode';
+/** From a node's run to its parent. Not for callers. */
 export const NODE_NEWS_SIGNAL = 'slipwayNodeNews';
-export const TURN_SIGNAL = 'slipwayTurn';
 /** The id of the step in which a node waits for `nodeDone`. */
 export const PERSON_STEP = 'awaitPerson';
 
@@ -134,6 +140,18 @@ export const maintenanceOptions = {
 /** What counts as a fault, and what it needs. */
 export const faultRules = { gpusPerNode: diagnoseOptions.gpusPerNode, xidActions: diagnoseOptions.xidActions };
 
+export const repairNeed = z.strictObject({
+  /** How many GPUs the node must have, since it has lost some already. */
+  gpus: z.number(),
+  /** A restart of the plugin touches no other pod, so nothing is waited for or drained. */
+  keepsPods: z.boolean(),
+});
+
+/** What a node needs: the action, only its verification, or nothing. */
+const nodeNeed = z.strictObject({ need: z.enum(['action', 'proof', 'none']), repair: repairNeed.optional() });
+
+export type NodeNeed = z.infer<typeof nodeNeed>;
+
 export const nodeRunOptions = {
   node: objectName,
   series: z.string(),
@@ -143,8 +161,12 @@ export const nodeRunOptions = {
   maxUnavailable: z.int().min(1),
   /** It runs the control plane, etcd or Ceph. */
   isCritical: z.boolean().optional(),
-  /** It was idle, and need not ask for its turn. */
+  /** Only a parent of format version 2 gives this. */
   hasTurn: z.boolean().optional(),
+  /** The first run id of the parent, whose cordon the node's run takes over. */
+  parentRunId: z.string().optional(),
+  /** For a node that was cordoned before its turn: what the parent found then, and whether the jobs may be evicted. */
+  afterWait: nodeNeed.extend({ evictsJobs: z.boolean() }).optional(),
   /** For a repair, whose `action` is taken only if the node's fault needs a reboot. */
   faultRules: z.strictObject(faultRules).optional(),
 };
@@ -171,11 +193,32 @@ export const maintenanceFindings = z.object({
 /** `pending` asks to be queued again, since a job came before the cordon. */
 export const nodeRunFindings = z.object({ row: nodeRow });
 
-/** What a node's run tells the whole run. */
+export type NodeEnding = Omit<NodeRow, 'name'>;
+
+/** Where a node stands that has left the queue, and waits for its turn. */
+export interface Standing {
+  name: string;
+  /** Its maintenance ends before it has begun. */
+  ending?: NodeEnding | undefined;
+  /** Whether this run has cordoned and claimed it. Only then are its jobs looked at. */
+  isHeld?: boolean;
+  wait?: Wait | undefined;
+  /** The time for its wait is up. */
+  isOverdue?: boolean;
+}
+
+/** The response to `NODE_QUERY`. It is empty for a node that the run does not have. */
+export interface NodeProgress {
+  /** Until the node has ended. */
+  step?: StepProgress | undefined;
+  row?: NodeRow | undefined;
+}
+
+/** What holds a node's run up, as it tells its parent. */
 export interface NodeNews {
   node: string;
-  /** Its jobs have ended. */
-  wantsTurn: boolean;
+  /** Only a node's run of format version 2 asks. */
+  wantsTurn?: boolean;
   step?: Pick<StepProgress, 'id' | 'title' | 'waitingFor' | 'waitReason' | 'isPaused'> | undefined;
 }
 

@@ -6,8 +6,8 @@ export { reconcileInternalLoadBalancer, setKubeconfigServer } from './endpoint.j
 export { deployGpuStack, gpuStackStatus, reconcileGpuStack, removeGpuStack } from './gpu-stack.js';
 export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from './gpu.js';
 export { clearNode, cordon, drain, label, taint, uncordon, untaint } from './nodes.js';
-export { maintainNodes } from './released/maintain-nodes.js';
-export { repairGpu } from './released/repair.js';
+export { maintainNodes } from './maintenance/maintain-nodes.js';
+export { repairGpu } from './repair/repair-gpu.js';
 export { purgeNode } from './purge.js';
 export { reconcileStorage, setReplication, waitForCephFilesystem } from './storage.js';
 export { maintainCluster } from './upkeep.js';

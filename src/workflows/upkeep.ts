@@ -10,7 +10,7 @@ import type { ResultOf, Run } from './engine/run.js';
 import { EXCLUDE_UPGRADER } from './karpenter.js';
 import { clear } from './nodes.js';
 import { checkPurge, purge } from './purge.js';
-import { startRepair } from './released/repair.js';
+import { startRepair } from './repair/repair-gpu.js';
 import { reconcile } from './storage.js';
 
 const SURVEY = { activity: 'slipwaySurveyCluster', title: 'Check the nodes' } as const;

@@ -6,5 +6,6 @@ export { giveUpNode, proveNode, reopenNode } from './reopen.js';
 export { awaitIdleNodes, awaitJobs } from './released.js';
 export { surveyNodes } from './survey.js';
 export { emptyNode, takeNode } from './take.js';
+export { cordonAhead, watchNodes } from './waiting.js';
 
 export const readWindowAt = (window: TimeWindow, now: number) => Promise.resolve(readWindow(window, now));

@@ -2,20 +2,19 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
-import { type JobRules, nodeSettings } from '../../contracts/maintenance.js';
+import { type JobRules, type NodeEnding, nodeSettings } from '../../contracts/maintenance.js';
 import { objectName } from '../../contracts/names.js';
 import { few } from '../../contracts/text.js';
-import { isCordoned, nameOf, type Pod } from '../../kube/objects.js';
+import { isCordoned, nameOf } from '../../kube/objects.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { claimNode, drainRulesOf, stepInput } from '../cluster/nodes/maintenance-step.js';
 import { isHeldBy } from '../cluster/nodes/state.js';
-import { podsOn } from '../cluster/workloads/drain-plan.js';
-import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
+import { describeJobs, jobsOn, jobTest } from '../cluster/workloads/jobs.js';
 import { surveyDrain } from '../cluster/workloads/survey-drain.js';
 import { defineActivity } from '../ops/activity.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { findBusy, HOLDER_POLL_MS, MARGIN_MS } from './survey.js';
-import { CLAIM_POLL_MS, type Ending, endingOf, findOtherWork, GONE, gpusOn, queriesFor } from './take.js';
+import { endingOf, findBusy, findOtherWork, GONE, HOLDER_POLL_MS, MARGIN_MS } from './standing.js';
+import { CLAIM_POLL_MS, gpusOn, queriesFor } from './take.js';
 
 /** The step's own time comes on top of the jobs'. */
 function withJobsTime<Given extends { jobs: JobRules }>(given: Given) {
@@ -26,8 +25,7 @@ function withJobsTime<Given extends { jobs: JobRules }>(given: Given) {
 export const awaitIdleNodes = defineActivity(
   z.strictObject({ ...target, nodes: z.array(objectName), jobs: nodeSettings.jobs }).transform(withJobsTime),
   (attempt, { nodes: names, jobs }) => {
-    const [query, isJob] = [podsOn(names), jobTest(jobs)];
-    const pods = { ...query, keep: (pod: Pod) => Boolean(query.keep?.(pod)) && isJob(pod) };
+    const pods = jobsOn(names, jobs);
     return waitUntil(attempt, { nodes: nodeQuery({ nodes: names }), pods }, async ({ nodes, pods }) => {
       const busy = new Set([...(await findBusy(attempt, nodes, pods)).keys()].map(nameOf));
       const idleNodes = names.filter((name) => !busy.has(name));
@@ -41,10 +39,10 @@ export const awaitIdleNodes = defineActivity(
 
 export const awaitJobs = defineActivity(stepInput.transform(withJobsTime), async (attempt, input) => {
   const { node: name, jobs } = input;
-  type Outcome = { ending?: Ending; overdue?: string };
+  type Outcome = { ending?: NodeEnding; overdue?: string };
   const outcome = await waitUntil(attempt, queriesFor(name), async (seen): Promise<Verdict<Outcome>> => {
     const [node] = seen.nodes;
-    const ending = node ? endingOf(attempt, node, input) : GONE;
+    const ending = node ? endingOf(node, input.series, attempt.run.mark) : GONE;
     if (!node || ending) return { done: { ending } };
     const leftMs = attempt.deadline.remainingMs - MARGIN_MS;
     const after = (what: string) => `Gave up after ${jobs.timeout} of waiting for ${what}`;

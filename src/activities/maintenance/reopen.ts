@@ -1,8 +1,9 @@
 import { z } from 'zod';
+import { inParallel } from '../../common/async.js';
 import { target, timeout } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { nodeRunOptions } from '../../contracts/maintenance.js';
-import { clip, plural } from '../../contracts/text.js';
+import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
 import { KUBELET_TURN_MS } from '../cluster/gpus/inventory.js';
@@ -92,16 +93,17 @@ export const reopenNode = defineActivity(stepInput, async (attempt, { node: name
 
 const giveUpInput = z.strictObject({
   ...target,
-  node: nodeRunOptions.node,
+  /** Without it, every node that the run has claimed. */
+  node: nodeRunOptions.node.optional(),
   /** With it, the node stays cordoned. */
   reason: z.string().optional(),
   hasFailedTest: z.boolean().optional(),
   timeout: timeout('1m'),
 });
 
-/** Clean-up after a node's run that ends early. */
-export const giveUpNode = defineActivity(giveUpInput, async (attempt, { node: name, reason: given, hasFailedTest }) => {
-  await release(attempt);
+type GiveUpInput = z.infer<typeof giveUpInput>;
+
+async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailedTest }: GiveUpInput) {
   const node = await attempt.kube.find(Nodes, { name });
   const record = node && maintenanceOf(node);
   if (!node || record?.run !== attempt.run.mark) return { summary: `This run has no claim on ${name}` };
@@ -122,4 +124,16 @@ export const giveUpNode = defineActivity(giveUpInput, async (attempt, { node: na
   await new NodeClaims(attempt).release([node], { recordOf: () => ({ maintenance }), forSuccessor: true });
   attempt.report.warn(`${name} stays cordoned. Its annotation ${STATE_KEYS.maintenance} says why`);
   return { summary: `${name} stays cordoned` };
+}
+
+/** Clean-up after a node's maintenance that ends early. */
+export const giveUpNode = defineActivity(giveUpInput, async (attempt, input) => {
+  await release(attempt);
+  if (input.node) return giveUp(attempt, input.node, input);
+  const claimed = await attempt.kube.list({
+    kind: Nodes,
+    keep: (node) => stateOf(node).claim?.run === attempt.run.mark,
+  });
+  await inParallel(claimed, (node) => giveUp(attempt, nameOf(node), input));
+  return { summary: claimed.length > 0 ? `Released ${few(claimed.map(nameOf))}` : 'This run has no claim on any node' };
 });

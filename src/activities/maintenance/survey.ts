@@ -14,12 +14,12 @@ import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
 import { drainRulesOf } from '../cluster/nodes/maintenance-step.js';
-import { describeOtherTool } from '../cluster/nodes/other-tools.js';
 import { classifier, objectionTo, podsOn } from '../cluster/workloads/drain-plan.js';
-import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
+import { jobTest } from '../cluster/workloads/jobs.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask } from '../ops/host-task.js';
 import { changeOf, rebootTask, userTask } from './actions.js';
+import { findBusy, isInOwnTurn } from './standing.js';
 
 const { skipMissing, action, jobs, drain, hostTask } = maintenanceOptions;
 const input = z
@@ -27,26 +27,6 @@ const input = z
   .check(oneNodeChoice, requiredNodeChoice);
 
 type Input = z.infer<typeof input>;
-
-/** No watch announces the end of a run that holds a node. */
-export const HOLDER_POLL_MS = 5000;
-/** A wait for jobs ends by itself, this long before the step's deadline. */
-export const MARGIN_MS = 5 * 60_000;
-
-/** The busy nodes, each with what it waits for. */
-export async function findBusy(attempt: Attempt, nodes: Node[], running: Pod[]): Promise<Map<Node, string>> {
-  const held = new Set(await new NodeClaims(attempt).findAllHeld(nodes));
-  const jobsByNode = groupBy(running, ({ spec }) => spec?.nodeName ?? '');
-  return new Map(
-    nodes.flatMap((node): [Node, string][] => {
-      const own = jobsByNode.get(nameOf(node));
-      const what = held.has(node)
-        ? 'another run to release the node'
-        : (describeOtherTool(node) ?? (own && describeJobs(own)));
-      return what ? [[node, what]] : [];
-    }),
-  );
-}
 
 /** Finds what would fail on every node, before any is cordoned. */
 async function checkAction(attempt: Attempt, nodes: Node[], { action, hostTask }: Input): Promise<void> {
@@ -108,7 +88,8 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
   const busy = await findBusy(attempt, nodes, pods.filter(jobTest(options.jobs)));
   const critical = new Set(nodes.filter((node) => isServer(node) || cephDaemonsOn(node).length > 0));
   // A node that failed goes first, so that the same fault reaches no further node.
-  const rank = (node: Node) => (whyUnproved(node) ? -1 : 2 * Number(critical.has(node)) + Number(busy.has(node)));
+  const rank = (node: Node) =>
+    whyUnproved(node) || isInOwnTurn(attempt, node) ? -1 : 2 * Number(critical.has(node)) + Number(busy.has(node));
   const ordered = nodes.toSorted((a, b) => rank(a) - rank(b));
 
   const notesOn = (node: Node) => [

@@ -2,9 +2,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { toMs } from '../../contracts/duration.js';
-import { type NodeRow, nodeRunOptions } from '../../contracts/maintenance.js';
+import { type NodeEnding, nodeRunOptions } from '../../contracts/maintenance.js';
 import { few, plural } from '../../contracts/text.js';
-import type { Wait } from '../../contracts/wait-reasons.js';
 import { isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
@@ -15,14 +14,11 @@ import { NodeClaims } from '../cluster/nodes/claims.js';
 import {
   claimNode,
   drainRulesOf,
-  isDoneBy,
   MAINTENANCE,
   stepInput,
-  type StepInput,
   stepOptions,
   wasTakenBack,
 } from '../cluster/nodes/maintenance-step.js';
-import { describeOtherTool } from '../cluster/nodes/other-tools.js';
 import { isHeldBy, maintenanceOf, type NodeState, stateOf } from '../cluster/nodes/state.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';
 import { emptyClaimedNode } from '../cluster/workloads/empty-nodes.js';
@@ -31,7 +27,9 @@ import { surveyDrain } from '../cluster/workloads/survey-drain.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readUnderLock, release, tryAcquire } from '../ops/lock.js';
 import { defineState } from '../runtime/saved-state.js';
+import { runMark } from '../runtime/temporal-attempt.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
+import { endingOf, findOtherWork, GONE, UNCORDONED } from './standing.js';
 
 export const CLAIM_POLL_MS = 1000;
 const GUARD_POLL_MS = 5000;
@@ -40,29 +38,16 @@ const CORDONED = { kind: Nodes, fieldSelector: 'spec.unschedulable=true' };
 /** Since when etcd or Ceph has needed the node, on Temporal's clock. */
 export const NEEDED_STATE = defineState('needed', z.object({ since: z.number().optional() }));
 
-export type Ending = Omit<NodeRow, 'name'>;
-
 export const queriesFor = (name: string) => ({ nodes: nodeQuery({ nodes: [name] }), pods: podsOn([name]) });
-export const GONE: Ending = { outcome: 'gone', detail: 'someone deleted the Node' };
-
-/** Why a node's maintenance ends before it has begun. */
-export function endingOf(attempt: Attempt, node: Node, { series }: StepInput): Ending | undefined {
-  if (isDoneBy(node, series)) return { outcome: 'done', detail: 'before this run was reset or retried' };
-  return wasTakenBack(attempt, node) ? { outcome: 'skipped', detail: 'someone uncordoned it' } : undefined;
-}
-
-export async function findOtherWork(attempt: Attempt, node: Node): Promise<Wait | undefined> {
-  const held = await new NodeClaims(attempt).findHeld([node]);
-  if (held) return { waitReason: 'NodeHeld', waitingFor: `the node ${nameOf(node)}: ${held.holder}` };
-  const waitingFor = describeOtherTool(node);
-  return waitingFor ? { waitReason: 'OtherTool', waitingFor } : undefined;
-}
-
 export const gpusOn = async (attempt: Attempt, node: Node) => (await takeCensus(attempt)).gpusOf(node);
 
-const takeInput = z.strictObject({ ...stepOptions, maxUnavailable: nodeRunOptions.maxUnavailable });
+const takeInput = z.strictObject({
+  ...stepOptions,
+  maxUnavailable: nodeRunOptions.maxUnavailable,
+  parentRunId: nodeRunOptions.parentRunId,
+});
 type TakeInput = z.infer<typeof takeInput>;
-type Taken = { ending?: Ending; isCritical?: boolean; hasPods?: boolean };
+type Taken = { ending?: NodeEnding; isCritical?: boolean; hasPods?: boolean };
 
 /** Says so if the other nodes that runs have in drain, action or proof leave no room for this one. */
 async function describeCrowd(attempt: Attempt, cordoned: Node[], name: string, limit: number) {
@@ -145,6 +130,14 @@ async function tryToTake(
   return late ? busyWith(late) : { done: { isCritical, hasPods: !keepsPods && pods.length > 0 } };
 }
 
+/** The claim and the cordon of a node that the parent has held for its jobs become this run's. */
+async function takeOverFromParent(attempt: Attempt, input: TakeInput): Promise<void> {
+  const parent = input.parentRunId && runMark(input.parentRunId);
+  const node = parent && (await attempt.kube.find(Nodes, { name: input.node }));
+  if (node && isHeldBy(node, parent))
+    await claimNode(attempt, node, input, 'waiting', 0, new NodeClaims(attempt, parent));
+}
+
 export const takeNode = defineActivity(
   takeInput.transform((given) => ({
     ...given,
@@ -152,13 +145,16 @@ export const takeNode = defineActivity(
     timeout: `${toMs(given.jobs.timeout) + toMs(given.timeout)}ms`,
   })),
   async (attempt, input) => {
+    await takeOverFromParent(attempt, input);
     const queries = { ...queriesFor(input.node), cordoned: CORDONED };
     const taken = await waitUntil(
       attempt,
       queries,
       ({ nodes: [node], ...seen }): Verdict<Taken> | Promise<Verdict<Taken>> => {
-        const ending = node ? endingOf(attempt, node, input) : GONE;
-        return !node || ending ? { done: { ending } } : tryToTake(attempt, input, { ...seen, node });
+        const ending = node ? endingOf(node, input.series, attempt.run.mark) : GONE;
+        if (!node || ending) return { done: { ending } };
+        const isTakenBack = input.parentRunId && wasTakenBack(node, runMark(input.parentRunId));
+        return isTakenBack ? { done: { ending: UNCORDONED } } : tryToTake(attempt, input, { ...seen, node });
       },
     );
     if (!taken.isCritical && !taken.hasPods) await release(attempt);

@@ -44,7 +44,7 @@ export interface RunIdentity {
   isLinked: boolean;
 }
 
-export const markOf = (firstRunId: string | undefined) => digest(firstRunId);
+export const runMark = (firstRunId: string | undefined) => digest(firstRunId);
 
 /** The Temporal side of one attempt of an activity: its deadline, heartbeats, saved state and progress. */
 export class TemporalAttempt {
@@ -90,7 +90,7 @@ export class TemporalAttempt {
     this.run = {
       workflowId,
       rootId: link?.rootId ?? workflowId,
-      mark: markOf(link?.firstRunId ?? runId),
+      mark: runMark(link?.firstRunId ?? runId),
       isLinked: link !== undefined,
     };
     this.dryRun = input.dryRun ?? false;

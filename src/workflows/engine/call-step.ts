@@ -11,6 +11,8 @@ const { slipwayCancelIdleSteps } = proxyActivities<Activities>({
   summary: 'Cancel the step that waits',
 });
 
+export type CallOptions = Pick<ActivityOptions, 'summary' | 'cancellationType'>;
+
 const isHandover = (result: object): result is Handover => 'handover' in result;
 
 /** A quiet step would hear of a cancel only at its next heartbeat, so the workflow completes the cancel for it. */
@@ -32,7 +34,7 @@ export async function callStep<Result extends object>(
   activity: string,
   input: object,
   link: StepLink,
-  own: Pick<ActivityOptions, 'summary' | 'cancellationType'>,
+  own: CallOptions,
 ): Promise<Result> {
   for (let handovers = 0, carried: object | undefined; ; handovers++) {
     const isQuiet = handovers % 2 === 1;

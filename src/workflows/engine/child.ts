@@ -72,7 +72,7 @@ export function childOptions(workflowId: string, { input, summary, defaults }: O
     args: [input, undefined, { defaults } satisfies Inherited],
     memo: { [OWN_LOCK_MEMO]: true },
     staticSummary: toSummary(summary),
-    workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,
+    workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT as Duration,
     // It must outlive a history that continues as new, and a terminate must not cut its clean-up.
     parentClosePolicy: ParentClosePolicy.ABANDON,
   };

@@ -1,4 +1,5 @@
 import {
+  ActivityCancellationType,
   ApplicationFailure,
   CancellationScope,
   CancelledFailure,
@@ -33,7 +34,7 @@ import {
 import { emptyReport, mergeReports, type Report } from '../../contracts/report.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
 import { Announcer } from './announcer.js';
-import { callStep } from './call-step.js';
+import { type CallOptions, callStep } from './call-step.js';
 import type { ChildRun } from './child.js';
 import { toMarkdown } from './details.js';
 import { StepRecord, toSummary } from './step-record.js';
@@ -43,7 +44,7 @@ export const progressQuery = defineQuery<Progress>(PROGRESS_QUERY);
 export const retrySignal = defineSignal(RETRY_SIGNAL);
 const newsSignal = defineSignal<[StepNews & StepLink]>(STEP_NEWS_SIGNAL);
 
-type ActivityName = Exclude<
+export type ActivityName = Exclude<
   keyof Activities,
   'slipwayAwaitRun' | 'slipwayCancelIdleSteps' | 'slipwayReadService' | 'slipwayReadWindow'
 >;
@@ -90,6 +91,7 @@ export class Run {
   private pausedUntil: string | undefined;
   private target: string | undefined;
   private readonly records = new Map<string, StepRecord>();
+  private readonly background = new Set<StepRecord>();
 
   constructor(
     private readonly workflow: string,
@@ -145,7 +147,7 @@ export class Run {
       record.begin(token);
       this.publish();
       try {
-        const call = () => this.call(spec, options, token);
+        const call = () => this.call(spec, options, { token });
         const result = await (this.mustFinish ? CancellationScope.nonCancellable(call) : call());
         this.learn(result as StepResult);
         this.complete(spec, result);
@@ -174,11 +176,37 @@ export class Run {
     record.begin(token);
     this.publish();
     try {
-      this.complete(spec, await CancellationScope.nonCancellable(() => this.call(spec, options, token)));
+      this.complete(spec, await CancellationScope.nonCancellable(() => this.call(spec, options, { token })));
     } catch (error) {
       const { message } = toRunFailure(error);
       record.end('failed', message, detailsOf(error));
       record.add({ ...emptyReport(), warnings: [`Clean-up is not complete. ${spec.title}: ${message}`] });
+    }
+  }
+
+  /**
+   * Runs an activity beside others, for a parent that keeps the record of its work itself. It is a step only while it
+   * retries an error. With `onlyReads`, a cancel does not wait for it.
+   */
+  async inBackground<Name extends ActivityName>(
+    { target, onlyReads, ...spec }: StepSpec<Name> & { target?: string; onlyReads?: boolean },
+    options: OptionsOf<Name>,
+  ): Promise<ResultOf<Name>> {
+    const record = new StepRecord(stepIdOf(spec.activity), spec.title, target);
+    const token = uuid4();
+    record.begin(token);
+    this.background.add(record);
+    const own = {
+      summary: toSummary(target ? `${target}: ${spec.title}` : spec.title),
+      ...(onlyReads && { cancellationType: ActivityCancellationType.TRY_CANCEL }),
+    };
+    try {
+      const result = await this.call(spec, options, { token, tellsOnlyErrors: true }, own);
+      this.learn(result as StepResult);
+      return result;
+    } finally {
+      record.end('completed', undefined, {});
+      this.background.delete(record);
     }
   }
 
@@ -257,6 +285,7 @@ export class Run {
   progress(): Progress {
     const { workflow, state, failure, pausedUntil } = this;
     const steps = [...this.records.values()].map((record) => record.progress);
+    const retrying = [...this.background].flatMap(({ progress }) => (progress.waitingFor ? progress : []));
     const conditions = [...this.records.values()].findLast((record) => record.conditions)?.conditions;
     const { fleet, nodes, steps: ofChildren = [] } = this.children?.() ?? {};
     return {
@@ -264,7 +293,7 @@ export class Run {
       state: (pausedUntil ?? fleet?.awaits ?? nodes?.awaits) ? 'paused' : state,
       fleet,
       nodes,
-      steps: [...steps, ...ofChildren],
+      steps: [...steps, ...retrying, ...ofChildren],
       ...this.report(),
       failure,
       conditions,
@@ -280,20 +309,23 @@ export class Run {
     return progress;
   }
 
-  private call<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>, token: string) {
+  private call<Name extends ActivityName>(
+    spec: StepSpec<Name>,
+    options: OptionsOf<Name>,
+    step: StepLink,
+    own: CallOptions = { summary: toSummary(spec.title) },
+  ) {
     const { root, workflowId, firstExecutionRunId, memo } = workflowInfo();
     const rootId = root && !memo?.[OWN_LOCK_MEMO] ? root.workflowId : workflowId;
     const link = {
-      token,
+      ...step,
       rootId: this.lockHolder ?? rootId,
       firstRunId: firstExecutionRunId,
       takesHandover: this.version > 1,
       defaults: this.defaults,
     };
     const { cluster, dryRun } = this.options;
-    return callStep<ResultOf<Name>>(spec.activity, { cluster, dryRun, ...options }, link, {
-      summary: toSummary(spec.title),
-    });
+    return callStep<ResultOf<Name>>(spec.activity, { cluster, dryRun, ...options }, link, own);
   }
 
   private complete(
@@ -342,7 +374,9 @@ export class Run {
   }
 
   private hear(news: (StepNews & StepLink) | undefined): void {
-    const record = news?.token ? [...this.records.values()].find(({ token }) => token === news.token) : undefined;
+    const record = news?.token
+      ? [...this.records.values(), ...this.background].find(({ token }) => token === news.token)
+      : undefined;
     if (!news || !record) return;
     this.announcer.learn(news, { isLasting: true });
     record.hear(news);

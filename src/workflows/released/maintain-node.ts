@@ -10,9 +10,8 @@ import {
 import type { z } from 'zod';
 import { nodeRun } from '../../contracts/catalogue.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
-import { NODE_DONE_SIGNAL, NODE_WORKFLOW, type NodeRow, PERSON_STEP } from '../../contracts/maintenance.js';
+import { NODE_DONE_SIGNAL, type NodeRow, PERSON_STEP } from '../../contracts/maintenance.js';
 import { RELEASE_LOCK, REMOVE_TASK_PODS, removingHostPods } from '../engine/clean-up.js';
-import { defineRun } from '../engine/define.js';
 import type { OptionsOf, Run } from '../engine/run.js';
 import { VERIFY, verify } from '../gpu.js';
 import { ParentLink } from './parent-link.js';
@@ -178,10 +177,10 @@ class NodeMaintenance {
   };
 }
 
-export const slipwayMaintainNode = defineRun(NODE_WORKFLOW, nodeRun, async (run, input) => {
+export async function maintainNodeV2(run: Run, input: Input) {
   const { cluster, pauseOnFailure, node: name } = input;
   run.options = { cluster, pauseOnFailure };
   const { outcome, detail } = await new NodeMaintenance(run, input).toEnd();
   const summary = `${name} ${outcome}${detail ? `: ${detail}` : ''}`;
   return { summary, row: { name, outcome, detail }, attention: outcome === 'skipped' ? [summary] : [] };
-});
+}

@@ -1,14 +1,14 @@
 import { workflowInfo } from '@temporalio/workflow';
+import type { ParsedInput } from '../../contracts/catalogue.js';
 import { resolveShare } from '../../contracts/maintenance.js';
-import { defineEntry } from '../engine/define.js';
-import { toApplicationFailure } from '../engine/run.js';
+import { Run, toApplicationFailure } from '../engine/run.js';
 import { Maintenance } from './maintenance.js';
 import { emptyTally, summarise, type Tally, toFailure } from './tally.js';
 
 const SURVEY = { activity: 'slipwaySurveyNodes', title: 'Find the nodes and their jobs' } as const;
 
 /** maintenance.ts gives out the turns, and maintain-node.ts has each node's own steps. */
-export const maintainNodes = defineEntry('maintainNodes', async (run, input, carried) => {
+export async function maintainNodesV2(run: Run, input: ParsedInput<'maintainNodes'>, carried: unknown) {
   const { cluster, dryRun, pauseOnFailure, nodes, nodeSelector, skipMissing, action, jobs, drain, hostTask } = input;
   run.options = { cluster, dryRun, pauseOnFailure };
   let tally = carried as Tally;
@@ -27,4 +27,4 @@ export const maintainNodes = defineEntry('maintainNodes', async (run, input, car
   const failure = toFailure(tally, input.maxFailures);
   if (failure) throw toApplicationFailure(failure);
   return { summary: summarise(tally.rows), nodes: tally.rows, attention: tally.attention };
-});
+}

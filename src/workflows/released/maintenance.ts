@@ -20,7 +20,6 @@ import {
   NODE_WORKFLOW,
   type NodeNews,
   PERSON_STEP,
-  TURN_SIGNAL,
 } from '../../contracts/maintenance.js';
 import { stepIdOf, type StepProgress } from '../../contracts/progress.js';
 import { few, plural } from '../../contracts/text.js';
@@ -29,6 +28,7 @@ import { childId, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/chi
 import type { Run } from '../engine/run.js';
 import { WindowClock } from '../maintenance/window.js';
 import { TAKE } from './maintain-node.js';
+import { TURN_SIGNAL } from './protocol.js';
 import { type Moves, needsIdleNodes, planMoves, type QueuedNode } from './schedule.js';
 import { allRows, countEnding, type NodeInFlight, type Tally, toProgress, toSteps } from './tally.js';
 

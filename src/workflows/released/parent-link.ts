@@ -7,10 +7,11 @@ import {
   setHandler,
   workflowInfo,
 } from '@temporalio/workflow';
-import { NODE_NEWS_SIGNAL, type NodeNews, TURN_SIGNAL } from '../../contracts/maintenance.js';
+import { NODE_NEWS_SIGNAL, type NodeNews } from '../../contracts/maintenance.js';
 import type { Progress } from '../../contracts/progress.js';
 import { canonical } from '../../contracts/text.js';
 import type { Run } from '../engine/run.js';
+import { TURN_SIGNAL } from './protocol.js';
 
 const AWAIT_TURN = { activity: 'awaitTurn', title: 'Wait for its turn' };
 /** Asking again finds a parent that was reset or terminated. The pauses grow, so the history stays small. */

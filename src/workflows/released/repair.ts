@@ -1,12 +1,9 @@
-import { startChild, workflowInfo } from '@temporalio/workflow';
+import { workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
 import { type NodeRow, resolveShare } from '../../contracts/maintenance.js';
-import { OWN_NOTICES_MEMO } from '../../contracts/progress.js';
 import type { RepairRow } from '../../contracts/repair.js';
 import { MOST_LISTED, type Report } from '../../contracts/report.js';
 import { clip, few, plural } from '../../contracts/text.js';
-import { childId, childOptions } from '../engine/child.js';
-import { defineEntry } from '../engine/define.js';
 import { type OptionsOf, type Run, toApplicationFailure } from '../engine/run.js';
 import { Maintenance } from './maintenance.js';
 import { allRows, emptyTally, type Tally } from './tally.js';
@@ -69,7 +66,7 @@ async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally):
   }
 }
 
-export const repairGpu = defineEntry('repairGpu', async (run, input, carried) => {
+export async function repairGpuV2(run: Run, input: Input, carried: unknown) {
   const { cluster, dryRun, pauseOnFailure, maxAttempts } = input;
   run.options = { cluster, dryRun, pauseOnFailure };
   const state: Rounds = workflowInfo().continuedFromExecutionRunId
@@ -112,19 +109,4 @@ export const repairGpu = defineEntry('repairGpu', async (run, input, carried) =>
     nodes: rows.slice(0, MOST_LISTED),
     attention: attentionOf(rows),
   };
-});
-
-/** Upkeep's duty. A repair can wait a day for a job, so it is a run of its own. Its claims keep a later one off its nodes. */
-export async function startRepair(run: Run, settings: Settings, window: Input['window']) {
-  const { queue, rows, summary } = await find(run, settings, { onlyLooks: true });
-  const attention = attentionOf(rows);
-  if (queue.length === 0 || run.options.dryRun) return { summary, attention };
-  const workflowId = childId(`gpu-repair-${workflowInfo().runId.slice(-8)}`);
-  const names = few(queue.map(({ name }) => name));
-  const input = { ...settings, cluster: run.options.cluster, window };
-  const options = childOptions(workflowId, { input, summary: `Repair ${names}`, defaults: run.defaults });
-  const memo = { ...options.memo, [OWN_NOTICES_MEMO]: true };
-  await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' });
-  const started = `Started ${workflowId} for ${names}`;
-  return { summary: `${summary}. ${started}`, attention: [started, ...attention] };
 }

@@ -49,8 +49,13 @@ export class NodeClaims {
   /** The marks of runs that Temporal has shown to be closed. */
   private readonly closed = new Set<string>();
 
-  constructor(private readonly attempt: Attempt) {
+  /** `giver` is the mark of an open run that hands its nodes to this one. */
+  constructor(
+    private readonly attempt: Attempt,
+    giver?: string,
+  ) {
     this.run = attempt.run.mark;
+    if (giver) this.closed.add(giver);
   }
 
   /** Asks Temporal about the nodes' claims. Returns the first node that another open run holds, and says who. */

@@ -2,8 +2,8 @@
 import { z } from 'zod';
 import { target, timeout } from '../../../contracts/cluster.js';
 import { Failure } from '../../../contracts/failures.js';
-import { nodeRunOptions } from '../../../contracts/maintenance.js';
-import { isFinished, type Node, Nodes, type Pod } from '../../../kube/objects.js';
+import { nodeRunOptions, repairNeed } from '../../../contracts/maintenance.js';
+import { isCordoned, isFinished, type Node, Nodes, type Pod } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import type { DrainRules } from '../workloads/drain-plan.js';
 import { isDriverLoader, jobTest } from '../workloads/jobs.js';
@@ -11,20 +11,13 @@ import { NodeClaims } from './claims.js';
 import { whyUnproved } from './gate.js';
 import { isHeldBy, maintenanceOf, type MaintenanceRecord, unfinishedRecordOf, writeState } from './state.js';
 
-const { maxUnavailable, hasTurn, verify, ...ofEveryStep } = nodeRunOptions;
-
-const repair = z.strictObject({
-  /** How many GPUs the node must have, since it has lost some already. */
-  gpus: z.number(),
-  /** A restart of the plugin touches no other pod, so nothing is waited for or drained. */
-  keepsPods: z.boolean(),
-});
+const { maxUnavailable, hasTurn, parentRunId, afterWait, verify, ...ofEveryStep } = nodeRunOptions;
 
 export const stepOptions = {
   ...target,
   ...ofEveryStep,
   evictsJobs: z.boolean(),
-  repair: repair.optional(),
+  repair: repairNeed.optional(),
   timeout: timeout('30m'),
 };
 export const stepInput = z.strictObject(stepOptions);
@@ -55,6 +48,7 @@ export async function claimNode(
   { series, repair }: StepInput,
   state: 'waiting' | 'active',
   gpus: number,
+  claims = new NodeClaims(attempt),
 ): Promise<Node | undefined> {
   const { workflowId, mark: run } = attempt.run;
   function recordOf(live: Node) {
@@ -82,7 +76,6 @@ export async function claimNode(
   }
   await attempt.requestCleanUp();
   const predecessor = unfinishedRecordOf(node)?.run;
-  const claims = new NodeClaims(attempt);
   // So that the claim of a closed run is taken over.
   await claims.findHeld([node]);
   const [claimed] = await claims.take([node], MAINTENANCE, { recordOf, predecessor });
@@ -113,7 +106,9 @@ export async function amendRecord(attempt: Attempt, node: Node, change: Partial<
   await writeState(attempt, [node], (live) => ({ maintenance: { ...ownRecordOf(attempt, live), ...change } }));
 }
 
-/** Whether this run took the node, and someone has uncordoned it since. */
-export function wasTakenBack({ run }: Attempt, node: Node): boolean {
-  return maintenanceOf(node)?.run === run.mark && !isHeldBy(node, run.mark);
+/** Whether a run took the node, and someone has uncordoned it since. */
+export function wasTakenBack(node: Node, run: string | undefined): boolean {
+  const record = maintenanceOf(node);
+  const hasFailed = record?.state === 'failed' && isCordoned(node);
+  return run !== undefined && record?.run === run && !isHeldBy(node, run) && !hasFailed;
 }

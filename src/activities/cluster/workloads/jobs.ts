@@ -3,7 +3,9 @@ import type { JobRules } from '../../../contracts/maintenance.js';
 import { parseSelector, satisfies } from '../../../contracts/selectors.js';
 import { few, plural } from '../../../contracts/text.js';
 import { controllerOf, fullName, isFinished, isMirrorPod, type Pod } from '../../../kube/objects.js';
+import type { Query } from '../../../kube/reader.js';
 import { TASK_LABEL } from '../../ops/writer.js';
+import { podsOn } from './drain-plan.js';
 
 /** KMM's pod, which restarts until it has loaded or unloaded a driver. It belongs to its node, as a DaemonSet's does. */
 export const isDriverLoader = (pod: Pod) => controllerOf(pod)?.kind === 'NodeModulesConfig';
@@ -30,4 +32,9 @@ export function describeJobs(jobs: readonly Pod[]): string {
     return `${fullName(pod.metadata)}${owner ? ` (${owner.kind} ${owner.name})` : ''}`;
   });
   return `${plural(jobs.length, 'job')} to finish: ${few(names)}`;
+}
+
+export function jobsOn(names: readonly string[], rules: Pick<JobRules, 'podSelector'>): Query<Pod> {
+  const [query, isJob] = [podsOn(names), jobTest(rules)];
+  return { ...query, keep: (pod) => Boolean(query.keep?.(pod)) && isJob(pod) };
 }

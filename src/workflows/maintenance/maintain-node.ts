@@ -1,0 +1,167 @@
+import {
+  CancellationScope,
+  CancelledFailure,
+  condition,
+  defineSignal,
+  isCancellation,
+  setHandler,
+  workflowInfo,
+} from '@temporalio/workflow';
+import { nodeRun } from '../../contracts/catalogue.js';
+import { toRunFailure } from '../../contracts/failure-chain.js';
+import { Failure } from '../../contracts/failures.js';
+import { NODE_DONE_SIGNAL, NODE_WORKFLOW, type NodeEnding, PERSON_STEP } from '../../contracts/maintenance.js';
+import { RELEASE_LOCK, REMOVE_TASK_PODS, removingHostPods } from '../engine/clean-up.js';
+import { defineRun } from '../engine/define.js';
+import { Run } from '../engine/run.js';
+import { verify, VERIFY } from '../gpu.js';
+import { isNodeOfV2, maintainNodeV2 } from '../released/index.js';
+import { ParentLink } from './parent-link.js';
+import { checkNeed, GIVE_UP, type NodeInput, type StepOptions, TAKE, toStepOptions } from './steps.js';
+
+const DRAIN = { activity: 'slipwayEmptyNode', title: 'Drain' } as const;
+const CHECK = { activity: 'slipwayCheckNode', title: 'Check that the node is cordoned and empty' } as const;
+const CONFIRM_FAULT = { activity: 'slipwayConfirmFault', title: 'Confirm the fault' } as const;
+const RESTART_PLUGIN = { activity: 'slipwayRestartPlugin', title: 'Restart the plugin' } as const;
+const RUN_TASK = { activity: 'slipwayRunTask', title: 'Run the command' } as const;
+const REBOOT = { activity: 'slipwayReboot', title: 'Reboot' } as const;
+const LOAD_DRIVER = { activity: 'slipwayLoadDriver', title: 'Load the new driver' } as const;
+const HAND_OVER = { activity: 'slipwayHandOverNode', title: 'Hand the node to a person' } as const;
+const AWAIT_PERSON = { activity: PERSON_STEP, title: 'Wait for the manual work' };
+const PROVE = { activity: 'slipwayProveNode', title: 'Wait for the node and its GPUs' } as const;
+const REOPEN = { activity: 'slipwayReopenNode', title: 'Reopen' } as const;
+
+/** One node's turn: drain it, act, and bring it through the gate or leave it to a person. */
+class NodeMaintenance {
+  private readonly parent: ParentLink;
+  private readonly options: StepOptions;
+  /** How far it has come decides whether an early end reopens the node. */
+  private stage: 'untouched' | 'draining' | 'changed' = 'untouched';
+  private isManualWorkDone = false;
+
+  constructor(
+    private readonly run: Run,
+    private readonly input: NodeInput,
+  ) {
+    this.options = toStepOptions(input);
+    this.parent = new ParentLink(run, input.node);
+    // Other nodes drain side by side under the whole run's lock. A critical node shares it with none.
+    run.lockHolder = input.isCritical ? undefined : this.parent.id;
+    const onDone = (given?: { isForwarded?: boolean }) => {
+      this.isManualWorkDone = true;
+      if (given?.isForwarded) this.parent.noteCleared(PERSON_STEP);
+    };
+    const description = 'The manual work on this node is done';
+    setHandler(defineSignal<Parameters<typeof onDone>>(NODE_DONE_SIGNAL), onDone, { description });
+  }
+
+  async toEnd(): Promise<NodeEnding> {
+    const { run, options, input } = this;
+    try {
+      const removeProbe = input.faultRules ? undefined : removingHostPods(run, options);
+      const { need, repair } =
+        input.afterWait ?? (await checkNeed(input, (spec, own) => run.step(spec, own, removeProbe)));
+      if (need === 'none') return { outcome: 'notNeeded' };
+      Object.assign(options, { repair, evictsJobs: input.afterWait?.evictsJobs ?? false });
+      const early = await this.empty();
+      if (early) {
+        if (run.owesCleanUp) await run.cleanUp(GIVE_UP, { node: options.node });
+        return early;
+      }
+      // A step may end well although a cancel has come, and the action must then not begin.
+      if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('Cancelled');
+      return await run.finishing(async () => {
+        // It counts the attempt, so no cancel may come between it and the action.
+        const fault = options.repair && (await run.step(CONFIRM_FAULT, options, this.releaseLock));
+        this.stage = 'changed';
+        if (fault?.pod) await run.step(RESTART_PLUGIN, { ...options, pod: fault.pod }, this.releaseLock);
+        else if (need === 'action' && fault?.acts !== false) await this.act();
+        await this.prove();
+        const { detail } = await run.step(REOPEN, options, this.releaseLock);
+        return { outcome: fault?.acts === false ? 'notNeeded' : 'done', detail };
+      });
+    } catch (error) {
+      await this.giveUp(error);
+      throw error;
+    }
+  }
+
+  /** Returns an ending if the node cannot be taken. */
+  private async empty(): Promise<NodeEnding | undefined> {
+    const { run, options } = this;
+    const { maxUnavailable, parentRunId, afterWait } = this.input;
+    // A faulty node that cannot be drained must not take work again.
+    if (options.repair && afterWait) this.stage = 'draining';
+    const taken = await run.step(TAKE, { ...options, maxUnavailable, parentRunId }, this.releaseLock);
+    // A cordon has not kept it idle, so queueing it again might never end.
+    if (taken.ending?.outcome === 'pending' && afterWait) return { ...taken.ending, outcome: 'skipped' };
+    if (taken.ending) return taken.ending;
+    options.isCritical = taken.isCritical;
+    this.stage = 'draining';
+    if (taken.hasPods) await run.step(DRAIN, options, this.releaseLock);
+    if (!options.repair?.keepsPods) await run.step(CHECK, options, this.releaseLock);
+    return undefined;
+  }
+
+  private async act(): Promise<void> {
+    const { run, options } = this;
+    const { reboot, run: task, manual, driver } = options.action;
+    const { namespace } = options.hostTask;
+    if (task) await run.step(RUN_TASK, options, () => removingHostPods(run, options)().then(this.releaseLock));
+    if (reboot || task?.reboot)
+      await run.step(REBOOT, options, () => run.cleanUp(REMOVE_TASK_PODS, { namespace }).then(this.releaseLock));
+    if (driver) await run.step(LOAD_DRIVER, options, this.releaseLock);
+    if (manual) {
+      await run.step(HAND_OVER, options, this.releaseLock);
+      // One that came before the node was empty says nothing of the work.
+      this.isManualWorkDone = false;
+      const command = `slipway node-done ${this.parent.id ?? workflowInfo().workflowId} ${options.node}`;
+      const waitingFor = `the signal nodeDone: "${command}"`;
+      await run.wait(AWAIT_PERSON, { waitReason: 'Person', waitingFor }, () => condition(() => this.isManualWorkDone));
+    }
+  }
+
+  private async prove(): Promise<void> {
+    const { run, options, input } = this;
+    for (;;) {
+      const { gpus, taints } = await run.step(PROVE, options, this.releaseLock);
+      if (gpus === 0 || !input.verify) return;
+      const test = { ...input.verify, nodes: [options.node], tolerateTaints: taints, tellsCause: true };
+      const { passed, nodes } = await verify(run, test);
+      if (passed > 0) return;
+      const message = `The GPU test did not run on ${options.node}: ${nodes[0]?.detail}`;
+      await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestNotRun', message });
+    }
+  }
+
+  /** A node that was changed and not proved stays cordoned. So does one whose drain failed, as after `drain`. */
+  private async giveUp(error: unknown): Promise<void> {
+    const { node } = this.options;
+    const isCancelled = isCancellation(error);
+    const staysCordoned = this.stage === 'changed' || (this.stage === 'draining' && !isCancelled);
+    const { message, reason: code } = toRunFailure(error);
+    const reason = isCancelled ? 'The run was cancelled before the node was verified' : message;
+    const options = { node, reason: staysCordoned ? reason : undefined, hasFailedTest: code === 'GpuTestFailed' };
+    if (this.run.owesCleanUp) await this.run.cleanUp(GIVE_UP, options);
+  }
+
+  /** A failed step may wait for a person, and no such wait holds the lock. */
+  private readonly releaseLock = async () => {
+    if (this.input.pauseOnFailure && this.run.owesCleanUp) await this.run.cleanUp(RELEASE_LOCK, {});
+  };
+}
+
+export const slipwayMaintainNode = defineRun(NODE_WORKFLOW, nodeRun, async (run, input) => {
+  if (isNodeOfV2(run, input)) return maintainNodeV2(run, input);
+  const { cluster, pauseOnFailure, node: name } = input;
+  run.options = { cluster, pauseOnFailure };
+  const { outcome, detail } = await new NodeMaintenance(run, input).toEnd();
+  const summary = `${name} ${outcome}${detail ? `: ${detail}` : ''}`;
+  if (outcome === 'pending' && !workflowInfo().parent)
+    throw new Failure(
+      'Conflict',
+      'NodeBusy',
+      `Cannot maintain ${name} now: ${detail}. "slipway maintain-nodes" waits for that`,
+    );
+  return { summary, row: { name, outcome, detail }, attention: outcome === 'skipped' ? [summary] : [] };
+});

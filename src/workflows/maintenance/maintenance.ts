@@ -1,0 +1,291 @@
+import {
+  CancellationScope,
+  CancelledFailure,
+  defineQuery,
+  getExternalWorkflowHandle,
+  setHandler,
+  workflowInfo,
+} from '@temporalio/workflow';
+import type { ParsedInput } from '../../contracts/catalogue.js';
+import type { RunEnding } from '../../contracts/fleet.js';
+import {
+  CANCEL_NODE_SIGNAL,
+  NODE_DONE_SIGNAL,
+  NODE_NEWS_SIGNAL,
+  NODE_QUERY,
+  NODE_WORKFLOW,
+  type NodeNews,
+  type NodeProgress,
+  PERSON_STEP,
+  RETRY_NODE_SIGNAL,
+} from '../../contracts/maintenance.js';
+import { stepIdOf } from '../../contracts/progress.js';
+import { MOST_ATTENTION } from '../../contracts/report.js';
+import { ChildSet, type Supervisor } from '../engine/child-set.js';
+import { childId, type ChildLaunch, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
+import { Run } from '../engine/run.js';
+import { NodeWatch } from './node-watch.js';
+import { planMoves, type QueuedNode, type WaitingNode } from './plan.js';
+import { progressOfNode, type Setting, toProgress, toQueueStep, toSteps } from './progress.js';
+import { giveUp } from './release.js';
+import { type NodeInput, TAKE } from './steps.js';
+import { type Active, addReport, addRow, allRows, type Tally, toNodeEnding, type Waiting } from './tally.js';
+import { WaitingNodes } from './waiting-nodes.js';
+import { WindowClock } from './window.js';
+
+export type MaintenanceInput = Omit<ParsedInput<'maintainNodes'>, 'cluster' | 'maxUnavailable'> &
+  Pick<NodeInput, 'faultRules'>;
+
+const LONGEST_NAME = 75;
+
+function runIdOf(name: string): string {
+  return childId(name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME)}-${shortHash(name)}` : name);
+}
+
+/** It has its turn, and another run or a guard has kept it from beginning. */
+const isHeldUp = ({ step }: Active) => step?.id === stepIdOf(TAKE.activity);
+
+class NodeChild extends ChildRun {
+  constructor(
+    readonly node: Active,
+    launch: ChildLaunch,
+  ) {
+    super(node.runId, launch, node.hasStarted);
+  }
+}
+
+/** Takes nodes from the queue, through their wait for jobs, to their turn. Only then does a node get a run of its own. */
+export class Maintenance implements Supervisor {
+  private readonly children: ChildSet<NodeChild>;
+  private readonly waiting: WaitingNodes;
+  private readonly watch: NodeWatch;
+  private readonly window: WindowClock;
+  private readonly series: string;
+  /** Signals and clean-ups on their way. */
+  private errands = 0;
+
+  constructor(
+    private readonly run: Run,
+    private readonly input: MaintenanceInput,
+    private readonly tally: Tally,
+  ) {
+    this.series = input.series ?? workflowInfo().firstExecutionRunId;
+    this.children = new ChildSet(run, tally, 'nodes');
+    this.window = new WindowClock(input.window);
+    this.waiting = new WaitingNodes(run, tally, (node) => this.inputOf(node));
+    const rules = { series: this.series, jobs: input.jobs, isRepair: input.faultRules !== undefined };
+    this.watch = new NodeWatch(run, tally, this.waiting, rules);
+    run.children = () => {
+      const awaits = tally.isPaused && !this.isOver ? 'resume' : undefined;
+      const steps = [...toSteps(tally, this.setting), ...(this.isStopped ? [] : toQueueStep(tally, this.setting))];
+      return { nodes: { ...toProgress(tally), awaits }, steps, report: tally.report };
+    };
+  }
+
+  get isOver(): boolean {
+    const { queue, waiting, active } = this.tally;
+    return this.isStopped || queue.length + waiting.length + active.length === 0;
+  }
+
+  get isBusy(): boolean {
+    return this.errands + this.waiting.stepsUnderWay > 0 || (this.isStopped && this.tally.waiting.length > 0);
+  }
+
+  /** `handOn` continues as new, with the tally. */
+  async toEnd(handOn: () => Promise<never>): Promise<void> {
+    const { tally, run, children } = this;
+    const end = await children.supervise(this);
+    this.watch.stop();
+    if (end === 'historyFull') {
+      for (const { node, hasStarted } of children.running) node.hasStarted = hasStarted;
+      await handOn();
+    }
+    run.children = () => ({ nodes: { ...toProgress(tally), rows: allRows(tally) }, report: tally.report });
+    if (children.isCancelled) throw new CancelledFailure('Cancelled');
+  }
+
+  resume(): void {
+    const { run, tally } = this;
+    // The last history's own steps are not in this one's record.
+    run.owesCleanUp ||= tally.waiting.length > 0;
+    for (const node of tally.active) this.follow(node);
+    this.waiting.resume();
+    this.listen();
+    // It ends with the run.
+    void this.window.follow(() => run.publish());
+  }
+
+  nextMove(): (() => void) | undefined {
+    const { tally, children, waiting, watch } = this;
+    const toRecall = [...children.running].filter(({ node }) => node.isRecalled === undefined && this.mustRecall(node));
+    if (toRecall.length > 0) return () => toRecall.forEach((child) => this.recall(child));
+    if (this.isStopped) return tally.waiting.length > 0 ? () => this.runErrand(() => this.recallWaiting()) : undefined;
+    if (children.isHistoryFull) return undefined;
+
+    const room = this.window.isOpen ? children.room : 0;
+    const { turns, ahead } = room > 0 ? planMoves(tally, tally) : { turns: [], ahead: [] };
+    if (turns.length > 0) return () => turns.slice(0, room).forEach((node) => this.start(node));
+    if (ahead.length > 0) return () => ahead.forEach((node) => waiting.admit(node));
+    const toCordon = waiting.toCordon.slice(0, Math.max(0, MOST_STARTS_AT_ONCE - waiting.stepsUnderWay));
+    if (toCordon.length > 0) return () => toCordon.forEach((node) => waiting.cordon(node));
+    const mayStart = this.window.isOpen && !tally.isPaused;
+    return watch.isDue(mayStart) ? () => void watch.look(mayStart).then(() => this.noteChange()) : undefined;
+  }
+
+  private listen(): void {
+    const { tally, children } = this;
+    const onNode = (
+      signal: string,
+      description: string,
+      act: (active?: NodeChild, waiting?: Waiting, name?: string) => void,
+    ) =>
+      children.on<{ node?: string }>(signal, `With {"node": NAME}: ${description}`, (given) => {
+        const name = given?.node;
+        act(
+          this.childOf(name),
+          tally.waiting.find((node) => node.name === name),
+          name,
+        );
+      });
+    onNode(NODE_DONE_SIGNAL, 'the manual work on that node is done', (child) => {
+      if (child?.node.step?.id !== PERSON_STEP) return;
+      child.node.step = undefined;
+      this.runErrand(() => getExternalWorkflowHandle(child.runId).signal(NODE_DONE_SIGNAL, { isForwarded: true }));
+    });
+    onNode(CANCEL_NODE_SIGNAL, 'leaves that node out', (child, waiting, name) => {
+      if (child) this.runErrand(() => child.cancel());
+      else if (waiting) this.waiting.cancel(waiting);
+      else if (name && tally.queue.some((node) => node.name === name)) {
+        tally.queue = tally.queue.filter((node) => node.name !== name);
+        addRow(tally, name, { outcome: 'cancelled' });
+      }
+    });
+    onNode(
+      RETRY_NODE_SIGNAL,
+      'tries the failed wait of that node again',
+      (_, waiting) => waiting && this.waiting.retry(waiting),
+    );
+    children.on<NodeNews>(NODE_NEWS_SIGNAL, "Internal: a node's run says what holds it up", (news) => {
+      children.hasAdvanced = true;
+      // It is from before a reset or a terminate, and would wait for ever.
+      if (news?.wantsTurn) return this.runErrand(() => getExternalWorkflowHandle(runIdOf(news.node)).cancel());
+      const child = this.childOf(news?.node);
+      if (child) child.node.step = news?.step;
+    });
+    const describe = (name: string) => progressOfNode(tally, this.setting, name);
+    setHandler(defineQuery<NodeProgress, [string]>(NODE_QUERY), describe, { description: 'Where one node stands' });
+  }
+
+  private childOf(name: string | undefined): NodeChild | undefined {
+    return [...this.children.running].find(({ node }) => node.name === name);
+  }
+
+  private noteChange(): void {
+    this.children.hasAdvanced = true;
+    this.run.publish();
+  }
+
+  /** A signal fails only if its run has just ended. */
+  private runErrand(errand: () => Promise<unknown>): void {
+    this.errands++;
+    void CancellationScope.nonCancellable(errand)
+      .catch(() => {})
+      .finally(() => this.errands--);
+  }
+
+  private recall(child: NodeChild): void {
+    child.node.isRecalled = isHeldUp(child.node);
+    if (!this.children.isCancelled) this.runErrand(() => child.cancel());
+  }
+
+  private async recallWaiting(): Promise<void> {
+    this.watch.stop();
+    await this.waiting.recall();
+    // At once, since the nodes that have begun may take long to finish.
+    await giveUp(this.run, this.tally, {});
+  }
+
+  private start(next: Waiting | QueuedNode): void {
+    const { tally } = this;
+    const { name, isCritical } = next;
+    const afterWait =
+      'found' in next && next.found ? { ...next.found, evictsJobs: next.evictsJobs ?? false } : undefined;
+    const node = {
+      name,
+      isCritical,
+      afterWait,
+      runId: runIdOf(name),
+      startedAt: new Date().toISOString(),
+      hasStarted: false,
+    };
+    tally.queue = tally.queue.filter((other) => other !== next);
+    tally.waiting = tally.waiting.filter((other) => other !== next);
+    tally.active.push(node);
+    this.follow(node);
+  }
+
+  private follow(node: Active): void {
+    const input = { ...this.inputOf(node), afterWait: node.afterWait };
+    const child = new NodeChild(node, {
+      workflow: NODE_WORKFLOW,
+      input,
+      summary: node.name,
+      defaults: this.run.defaults,
+    });
+    this.children.add(child, (ending) => this.count(node, ending));
+  }
+
+  private count(node: Active, ending: RunEnding | undefined): void {
+    const { tally, run } = this;
+    const { name, isCritical, afterWait } = node;
+    const { outcome, detail } = toNodeEnding(ending);
+    tally.active = tally.active.filter((other) => other !== node);
+    if (ending && 'report' in ending) addReport(tally, ending.report);
+    if (ending && 'concern' in ending && ending.concern && tally.attention.length < MOST_ATTENTION)
+      tally.attention.push(ending.concern);
+    const isRecalled = outcome === 'cancelled' && node.isRecalled;
+    if (outcome === 'pending' || isRecalled) tally.queue.push({ name, isCritical, isBusy: outcome === 'pending' });
+    else addRow(tally, name, { outcome, detail });
+    // Its run may have ended before it took the cordon over.
+    if (afterWait && outcome !== 'done' && !isRecalled) this.runErrand(() => giveUp(run, tally, { node: name }));
+  }
+
+  private inputOf({ name: node, isCritical }: WaitingNode): NodeInput {
+    const { action, jobs, drain, verify, hostTask, timeout, pauseOnFailure, faultRules } = this.input;
+    return {
+      cluster: this.run.options.cluster,
+      pauseOnFailure,
+      node,
+      series: this.series,
+      action,
+      jobs,
+      drain,
+      verify,
+      hostTask,
+      timeout,
+      maxUnavailable: this.tally.maxUnavailable,
+      isCritical,
+      faultRules,
+      parentRunId: workflowInfo().firstExecutionRunId,
+    };
+  }
+
+  private get setting(): Setting {
+    return {
+      workflowId: workflowInfo().workflowId,
+      isRepair: this.input.faultRules !== undefined,
+      opensAt: this.window.opensAt,
+    };
+  }
+
+  private get isStopped(): boolean {
+    const { failures, obstacle } = this.tally;
+    return this.children.isCancelled || failures > this.input.maxFailures || obstacle !== undefined;
+  }
+
+  /** A cancelled node's run finishes an action that it has begun. Only a cancel of the whole run ends a person's turn. */
+  private mustRecall(node: Active): boolean {
+    if (this.isStopped) return node.step?.id !== PERSON_STEP;
+    return (this.tally.isPaused || this.window.opensAt !== undefined) && isHeldUp(node);
+  }
+}

@@ -1,0 +1,36 @@
+// The steps that both a maintenance and a node's own run take.
+import type { z } from 'zod';
+import { nodeRun } from '../../contracts/catalogue.js';
+import type { NodeNeed } from '../../contracts/maintenance.js';
+import type { ActivityName, OptionsOf, ResultOf, StepSpec } from '../engine/run.js';
+
+export const CHECK_NEED = { activity: 'slipwayCheckNeed', title: 'Check whether the node needs the action' } as const;
+export const CHECK_FAULT = { activity: 'slipwayCheckFault', title: 'Check which repair the GPUs need' } as const;
+export const TAKE = { activity: 'slipwayTakeNode', title: 'Take the node out of service' } as const;
+export const GIVE_UP = { activity: 'slipwayGiveUpNode', title: 'Release the node' } as const;
+
+export type NodeInput = z.output<typeof nodeRun.input>;
+
+/** What every step of a node gets. */
+export type StepOptions = OptionsOf<'slipwayReboot'> & Pick<NodeInput, 'action' | 'hostTask' | 'timeout'>;
+
+export function toStepOptions(input: NodeInput): StepOptions {
+  const { node, series, action, jobs, drain, hostTask, timeout, isCritical, faultRules } = input;
+  return { node, series, action, jobs, drain, hostTask, timeout, isCritical, faultRules, evictsJobs: false };
+}
+
+type TakeStep = <Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>) => Promise<ResultOf<Name>>;
+
+/** It comes before the cordon, so that a node that needs nothing gets none. */
+export async function checkNeed(input: NodeInput, step: TakeStep): Promise<NodeNeed> {
+  const options = toStepOptions(input);
+  if (input.faultRules) {
+    const { action, gpus, canTest } = await step(CHECK_FAULT, options);
+    // Where pods hold every GPU, the node is emptied for its test.
+    const repair = { gpus, keepsPods: action !== 'reboot' && (canTest || !input.verify) };
+    return { need: action === 'none' ? 'none' : 'action', repair };
+  }
+  const { reboot, driver } = input.action;
+  if (!driver && !(reboot && reboot.onlyIfRequired)) return { need: 'action' };
+  return { need: (await step(CHECK_NEED, options)).need };
+}

@@ -1,0 +1,85 @@
+import { startChild, workflowInfo } from '@temporalio/workflow';
+import type { ParsedInput } from '../../contracts/catalogue.js';
+import { FORMAT_VERSION } from '../../contracts/defaults.js';
+import { resolveShare } from '../../contracts/maintenance.js';
+import { OWN_NOTICES_MEMO } from '../../contracts/progress.js';
+import type { Report } from '../../contracts/report.js';
+import { few } from '../../contracts/text.js';
+import { childId, childOptions } from '../engine/child.js';
+import { defineEntry } from '../engine/define.js';
+import { type OptionsOf, Run } from '../engine/run.js';
+import { Maintenance } from '../maintenance/maintenance.js';
+import { releasingWaitingNodes } from '../maintenance/release.js';
+import { allRows, emptyTally, type Tally } from '../maintenance/tally.js';
+import { isParentOfV2, repairGpuV2 } from '../released/index.js';
+import { attentionOf, concludeRepair, planRound, type Rounds, withEndings } from './plan.js';
+
+const FIND = { activity: 'slipwayFindGpuFaults', title: 'Find the failed GPUs' } as const;
+
+type Input = ParsedInput<'repairGpu'>;
+type Settings = Exclude<ParsedInput<'maintainCluster'>['gpuRepair'], false | undefined>;
+
+function find(run: Run, settings: Settings, more: Partial<OptionsOf<'slipwayFindGpuFaults'>> = {}) {
+  const { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts } = settings;
+  return run.step(FIND, { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, ...more });
+}
+
+async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally): Promise<void> {
+  const { reboot = {}, gpusPerNode, xidActions } = input;
+  const settings = {
+    ...input,
+    action: reboot.run || reboot.manual ? reboot : { reboot: {} },
+    faultRules: { gpusPerNode, xidActions },
+    // One node's failure says nothing of the next, and the brake has counted them all.
+    maxFailures: Infinity,
+    series: `${workflowInfo().firstExecutionRunId}-${state.round}`,
+  };
+  const handOn = () => run.continueAsNew({ ...input, cluster: run.options.cluster }, { ...state, tally });
+  await new Maintenance(run, settings, tally).toEnd(handOn);
+  state.rows = withEndings(state, allRows(tally));
+}
+
+async function repair(run: Run, input: Input, state: Rounds) {
+  for (let report: Report | undefined; ; state.round++) {
+    if (!state.tally) {
+      const round = planRound(state, input.maxAttempts);
+      if (!round) break;
+      const { queue, rows, gpuNodes } = await find(run, input, round);
+      state.gpuNodes = gpuNodes;
+      for (const row of rows) if (round.failed?.includes(row.name) ?? true) state.rows[row.name] = row;
+      if (input.dryRun || queue.length === 0) break;
+      const maxUnavailable = resolveShare(input.maxUnavailable, gpuNodes);
+      state.tally = emptyTally(queue, { maxUnavailable, maxWaiting: input.jobs.maxWaiting ?? queue.length });
+      state.tally.report = report ?? state.tally.report;
+    }
+    await repairQueue(run, input, state, state.tally);
+    ({ report } = state.tally);
+    state.tally = undefined;
+  }
+  return concludeRepair(state, input.dryRun);
+}
+
+export const repairGpu = defineEntry('repairGpu', (run, input, carried) => {
+  if (isParentOfV2(run, carried)) return repairGpuV2(run, input, carried);
+  const { cluster, dryRun, pauseOnFailure } = input;
+  run.options = { cluster, dryRun, pauseOnFailure };
+  const state: Rounds = workflowInfo().continuedFromExecutionRunId
+    ? (carried as Rounds)
+    : { version: FORMAT_VERSION, round: 1, gpuNodes: 0, rows: {} };
+  return releasingWaitingNodes(run, () => repair(run, input, state));
+});
+
+/** Upkeep's duty. A repair can wait a day for a job, so it is a run of its own. Its claims keep a later one off its nodes. */
+export async function startRepair(run: Run, settings: Settings, window: Input['window']) {
+  const { queue, rows, summary } = await find(run, settings, { onlyLooks: true });
+  const attention = attentionOf(rows);
+  if (queue.length === 0 || run.options.dryRun) return { summary, attention };
+  const workflowId = childId(`gpu-repair-${workflowInfo().runId.slice(-8)}`);
+  const names = few(queue.map(({ name }) => name));
+  const input = { ...settings, cluster: run.options.cluster, window };
+  const options = childOptions(workflowId, { input, summary: `Repair ${names}`, defaults: run.defaults });
+  const memo = { ...options.memo, [OWN_NOTICES_MEMO]: true };
+  await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' });
+  const started = `Started ${workflowId} for ${names}`;
+  return { summary: `${summary}. ${started}`, attention: [started, ...attention] };
+}
