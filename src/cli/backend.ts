@@ -3,6 +3,7 @@ import { digest } from '../common/digest.js';
 import { localSettings, type TemporalSettings, temporalSettings } from '../connection.js';
 import type { AccessPolicy } from '../credentials/policy.js';
 import { joinEmbedded } from '../embedded/embedded.js';
+import { doing } from './output.js';
 import { movedKubeconfigs, policyFor } from './own-files.js';
 
 const LOCAL_QUEUE = 'slipway-local-';
@@ -36,6 +37,11 @@ async function startLocalWorker(settings: TemporalSettings, policy: AccessPolicy
 
 export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Promise<T> {
   const configured = temporalSettings();
+  doing(
+    configured.isConfigured
+      ? `Asking Temporal at ${configured.connection.address}`
+      : 'Starting the embedded Temporal server',
+  );
   const [embedded, { Slipway }] = await Promise.all([
     configured.isConfigured ? undefined : joinEmbedded(),
     import('../client.js'),

@@ -2,9 +2,13 @@ import { Failure } from '../contracts/failures.js';
 import { isRecord } from '../contracts/text.js';
 import { parseDocument, readAll, readSmallFile } from '../credentials/documents.js';
 import { badInput } from './exit.js';
+import { doing } from './output.js';
 
 export async function readArgumentFile(path: string): Promise<Buffer> {
-  if (path === '-') return readAll(process.stdin, 'Standard input');
+  if (path === '-') {
+    doing('Reading standard input');
+    return readAll(process.stdin, 'Standard input');
+  }
   return readSmallFile(path, `The file ${path}`, { pipes: true }).catch((error: unknown) => {
     throw error instanceof Failure ? badInput(error.message) : error;
   });

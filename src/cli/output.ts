@@ -10,12 +10,35 @@ export function paint(colour: Colour, text: string): string {
   return isTerminal() && process.stdout.isTTY && !process.env.NO_COLOR ? styleText(colour, text) : text;
 }
 
+/** From the start of the process. */
+const LONGEST_SILENCE_MS = 1000;
+let isSilent = true;
+let silenceTimer: NodeJS.Timeout | undefined;
+
+function breakSilence(): void {
+  isSilent = false;
+  clearTimeout(silenceTimer);
+}
+
+/** Names what the command does now. That is said only if the command has had nothing else to say for a second. */
+export function doing(work: string): void {
+  if (!isSilent) return;
+  clearTimeout(silenceTimer);
+  const tell = () => process.stderr.write(`${work}…\n`);
+  const leftMs = LONGEST_SILENCE_MS - performance.now();
+  // Loading a library blocks every timer.
+  if (leftMs <= 0) tell();
+  else silenceTimer = setTimeout(tell, leftMs).unref();
+}
+
 /** For people. Standard output carries results alone. */
 export function say(line: string): void {
+  breakSilence();
   process.stderr.write(`${line}\n`);
 }
 
 export function print(text: string): void {
+  breakSilence();
   process.stdout.write(`${text}\n`);
 }
 

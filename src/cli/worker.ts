@@ -44,6 +44,7 @@ export async function runWorker(): Promise<void> {
   const service = new WorkerService(settings, { policy, workerDeploymentOptions: deploymentOptions() });
 
   const { logger } = installRuntime({ logLevel, metricsAddress: metrics?.text });
+  logger.info('Worker starting');
   if (!policy.allowedDirs) {
     logger.warn(
       'SLIPWAY_ALLOWED_DIRS is not set, so whoever can start a workflow can use any kubeconfig on this machine',

@@ -1,4 +1,8 @@
-import { WorkflowExecutionAlreadyStartedError, type WorkflowOptions } from '@temporalio/client';
+import {
+  WorkflowExecutionAlreadyStartedError,
+  type WorkflowExecutionInfo,
+  type WorkflowOptions,
+} from '@temporalio/client';
 import { decodeFirst } from '../common/payloads.js';
 import { isWorkflowName } from '../contracts/catalogue.js';
 import { FORMAT_VERSION, LAST_UNSTATED_VERSION } from '../contracts/defaults.js';
@@ -33,7 +37,7 @@ export type Launched = Launch & {
   runId: string;
   firstRunId: string;
   fingerprintVersion: number;
-  parent?: { workflowId: string; runId: string } | undefined;
+  parent: WorkflowExecutionInfo['parentExecution'];
 };
 
 /** How a run was started, whether by Slipway, by Temporal's CLI or from its UI. */
@@ -113,7 +117,9 @@ export function narrowedToNode(parent: Launched, id: string, node: string): Laun
 
 /** @internal How to run a node again. Only a parent waits for jobs, so the node gets one of its own. */
 export async function launchOfNode(temporal: Temporal, { id, input, parent }: Launched): Promise<Launch | undefined> {
-  const launch = parent && (await launchOf(temporal, parent.workflowId, parent.runId));
+  const launch = parent?.workflowId
+    ? await launchOf(temporal, parent.workflowId, parent.runId ?? undefined)
+    : undefined;
   return launch && narrowedToNode(launch, id, (input as { node: string }).node);
 }
 

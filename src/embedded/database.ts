@@ -1,6 +1,6 @@
 // The embedded server's database, which holds a user's runs.
 import { existsSync } from 'node:fs';
-import { rm, statfs, writeFile } from 'node:fs/promises';
+import { appendFile, rm, statfs, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { codeOf, messageOf } from '../contracts/failures.js';
 
@@ -8,15 +8,21 @@ export const DATABASE = 'temporal.db';
 /** A start needs about a megabyte. */
 const LEAST_FREE_BYTES = 4 * 2 ** 20;
 
-/** Starts the server. A database whose first start failed has no run and lacks some tables, so it is made again. */
-export async function withSoundDatabase<T>(dir: string, start: () => Promise<T>): Promise<T> {
+/**
+ * Makes the database unless it is there. One whose making failed has no run and lacks some tables, so it is made again.
+ * `makeTables` need not sync: the server would do that after each of a hundred statements, which takes most of a minute
+ * on a busy disk.
+ */
+export async function ensureDatabase(dir: string, makeTables: () => Promise<void>): Promise<void> {
   const file = join(dir, DATABASE);
   const unfinished = `${file}.unfinished`;
-  if (existsSync(unfinished)) for (const end of ['', '-wal', '-shm', '-journal']) await rm(file + end, { force: true });
-  if (!existsSync(file)) await writeFile(unfinished, '');
-  const started = await start();
-  await rm(unfinished, { force: true });
-  return started;
+  const parts = ['', '-wal', '-shm', '-journal'].map((end) => file + end);
+  if (existsSync(file) && !existsSync(unfinished)) return;
+  await writeFile(unfinished, '', { flush: true });
+  for (const part of parts) await rm(part, { force: true });
+  await makeTables();
+  for (const part of parts.filter(existsSync)) await appendFile(part, '', { flush: true });
+  await rm(unfinished);
 }
 
 /** On a full disk the server's log is cut short, so the log alone cannot tell. */

@@ -7,7 +7,7 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { codeOf } from '../contracts/failures.js';
 import { takeLock } from '../programs/lock.js';
-import { explainFailure, withSoundDatabase } from './database.js';
+import { ensureDatabase, explainFailure } from './database.js';
 import { KEEPER_FILE, type KeeperNote } from './embedded.js';
 import { startTemporal } from './temporal-server.js';
 
@@ -17,8 +17,7 @@ const UNCLAIMED_MS = 5000;
 /** The ports of the last start, so that the links that runs printed work again. */
 async function startOnLastPorts(dir: string) {
   const file = join(dir, 'ports.json');
-  const start = (ports?: [number, number]) =>
-    withSoundDatabase(dir, () => startTemporal({ dir, persistent: true, ports }));
+  const start = (ports?: [number, number]) => startTemporal({ dir, persistent: true, ports });
   const server = await readFile(file, 'utf8')
     .then(async (saved) => {
       const ports = JSON.parse(saved) as [number, number];
@@ -37,6 +36,9 @@ async function startOnLastPorts(dir: string) {
 async function keep(dir: string): Promise<void> {
   const unlock = await takeLock(join(dir, 'keeper.lock'), { stale: 4000 });
   await rm(join(dir, 'temporal.log'), { force: true });
+  await ensureDatabase(dir, async () =>
+    (await startTemporal({ dir, persistent: true, isUnsynced: true })).daemon.stop(),
+  );
   const { daemon, address, uiUrl } = await startOnLastPorts(dir);
   const token = randomUUID();
   const note = join(dir, KEEPER_FILE);

@@ -20,6 +20,8 @@ export interface TemporalServerOptions {
   /** For its log and, if `persistent`, its database. */
   dir: string;
   persistent?: boolean;
+  /** Never waits for the disk, so a loss of power can damage the database. */
+  isUnsynced?: boolean;
   /** Leaves the server's pacing at its defaults. */
   paced?: boolean;
   /** More of its dynamic settings, as key=value. */
@@ -48,6 +50,7 @@ export async function startTemporal(
     ...Object.entries(flags).flatMap(([name, value]) => [`--${name}`, String(value)]),
   ];
   if (persistent) args.push('--db-filename', join(dir, DATABASE), '--sqlite-pragma', 'journal_mode=WAL');
+  if (options.isUnsynced) args.push('--sqlite-pragma', 'synchronous=OFF');
   for (const setting of [paced ? [] : UNPACED, options.settings ?? []].flat())
     args.push('--dynamic-config-value', setting);
   for (const name of options.bare ? [] : Object.values(SEARCH_ATTRIBUTES))
@@ -55,7 +58,10 @@ export async function startTemporal(
   const uiUrl = `http://127.0.0.1:${uiPort}`;
   const daemon = new Daemon(await findProgram('temporal'), args, join(dir, 'temporal.log'));
   await daemon.until(async () => {
-    const response = await fetch(`${uiUrl}/api/v1/namespaces/default`, { signal: AbortSignal.timeout(2000) });
+    // The namespace's own page comes from the database, and responds before the server knows the namespace.
+    const response = await fetch(`${uiUrl}/api/v1/namespaces/default/workflow-count`, {
+      signal: AbortSignal.timeout(2000),
+    });
     await response.body?.cancel();
     return response.ok;
   });

@@ -14,7 +14,8 @@ const handedOut = new Set<number>();
 /** A free loopback port from below the range that the kernel gives to outgoing connections, which could take it. */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const port = randomInt(10_000, 32_000);
+    // Browsers and fetch refuse port 10080.
+    const port = randomInt(10_081, 32_000);
     if (handedOut.has(port)) continue;
     handedOut.add(port);
     const server = createServer().listen(port, '127.0.0.1');
