@@ -1,22 +1,37 @@
+import { basename } from 'node:path';
 import { defineConfig } from 'vitest/config';
 import { BaseSequencer } from 'vitest/node';
 
-/** With no timings cached, Vitest goes by a file's size, and the slowest files would start last. */
+/** The longest first. With no timings cached, Vitest goes by a file's size, and the slowest files would start last. */
+const SLOWEST = [
+  ...['sweep-kubeadm', 'kubeadm', 'sweep-ceph', 'ceph', 'purge'],
+  ...['package', 'sweep', 'interference', 'gpu-upgrade', 'upgrade', 'outages', 'upgrade-maintenance', 'quiet'],
+  ...['crashes', 'diagnosis', 'overlap', 'maintain-nodes', 'stack', 'roll-out', 'bring-up'],
+];
+
 class SlowFirst extends BaseSequencer {
   async sort(files) {
-    const isSlow = ({ moduleId }) =>
-      Number(
-        /(crashes|stack|device-plugin|diagnosis|package|purge|kubeadm|ceph|karpenter|sweep|interference|upkeep|upgrade|roll-out)\.test/.test(
-          moduleId,
-        ),
-      );
-    return (await super.sort(files)).toSorted((a, b) => isSlow(b) - isSlow(a));
+    const rank = ({ moduleId }) => [...SLOWEST, basename(moduleId, '.test.ts')].indexOf(basename(moduleId, '.test.ts'));
+    return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));
   }
 }
+
+/** Vitest passes when a name filter matches no test. */
+const someTestRan = {
+  onTestRunEnd(modules) {
+    const tests = modules.flatMap((module) => [...module.children.allTests()]);
+    if (tests.some((test) => test.result().state !== 'skipped')) return;
+    console.error('No test ran');
+    process.exitCode = 1;
+  },
+};
 
 const project = (name, include, exclude, testTimeout) => ({
   test: {
     name,
+    // A test worker keeps its modules and its control plane from file to file. Real nodes need neither.
+    isolate: name === 'nodes',
+    unstubEnvs: true,
     include: [include],
     exclude,
     testTimeout,
@@ -28,8 +43,10 @@ const project = (name, include, exclude, testTimeout) => ({
 
 export default defineConfig({
   test: {
-    // Most files run a control plane of their own, and spend their time waiting for it.
-    maxWorkers: 3,
+    globalSetup: 'test/support/global-setup.ts',
+    reporters: ['default', someTestRan],
+    // Tests spend much of their time waiting.
+    maxWorkers: 4,
     sequence: { sequencer: SlowFirst },
     projects: [
       project('default', 'test/**/*.test.ts', ['test/system/**'], 120_000),

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
-import { KUBELET_TURN_MS } from '../src/activities/cluster/gpus/inventory.js';
+import { TIMINGS } from '../src/activities/runtime/timings.js';
 import { Nodes } from '../src/kube/objects.js';
 import { foreignPlugin } from '../test/support/plugins.js';
 import { until } from '../test/support/processes.js';
@@ -37,7 +37,7 @@ export async function gpuRepair(stack, report) {
   const working = () => stack.kube.list({ kind: Nodes, keep: ({ status }) => status.allocatable['nvidia.com/gpu'] });
   await until(async () => (await working()).length === nodes.length, 'the GPUs', 300_000, 3000);
   // The first pass records the counts, once the plugins are no longer new.
-  await sleep(KUBELET_TURN_MS + 1000);
+  await sleep(TIMINGS.kubeletTurnMs + 1000);
   await stack.run('repairGpu');
 
   const peer = await repeat(3, () =>

@@ -45,7 +45,7 @@ const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(GRO
 const unknown = chosen.filter((name) => !(name in GROUPS));
 if (unknown.length > 0) throw new Error(`No group ${unknown}. They are ${Object.keys(GROUPS).join(', ')}`);
 
-const release = process.env.SLIPWAY_BENCH_RELEASE === 'no' ? undefined : await buildRelease();
+const release = process.env.SLIPWAY_BENCH_RELEASE === 'no' ? undefined : await buildRelease('0.1.0');
 const rows = [];
 
 async function measure(name, build) {

@@ -17,7 +17,7 @@ import {
   verifyLater,
 } from '../support/certificates.js';
 import { until } from '../support/processes.js';
-import { answer, before, writeTo } from '../support/proxy.js';
+import { before, writeTo } from '../support/proxy.js';
 import { blocked, failureOf, textOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
@@ -163,14 +163,7 @@ it('skips absent targets unless they are named, and rotates the others past a fa
   await expect(stack.begin('rotateCerts', { renewBefore: '365d' })).rejects.toThrow('renewBefore: must be below 365d');
 });
 
-/** The first release asked for no list of the nodes' Leases. */
-function denyNewPermissions() {
-  const refusal = JSON.stringify({ kind: 'Status', reason: 'Forbidden', code: 403, message: 'leases is forbidden' });
-  stack.proxy.inject(({ url }) => url.includes('/kube-node-lease/leases?'), answer(403, refusal));
-}
-
-it("on RKE2 with the release's permissions, reports what the API shows, and names the command", async () => {
-  denyNewPermissions();
+it('on RKE2, reports what the API shows of nodes that it cannot read, and names the command', async () => {
   await stack.kubelet.addNode({ name: 'server', kubeletVersion: 'v1.34.3+rke2r1', machine: { gpus: 0 } });
   await stack.kube.create(Events, {
     metadata: { namespace: 'default', name: 'expiry' },
@@ -186,7 +179,7 @@ it("on RKE2 with the release's permissions, reports what the API shows, and name
       { name: 'ca', due: false },
       { name: 'node certificates', where: 'Node server', due: true },
     ],
-    [expect.stringContaining('"slipway rbac" now prints'), 'server: client.crt expires soon'],
+    [expect.stringContaining('The certificates on server were not read'), 'server: client.crt expires soon'],
   ]);
   expect(await stack.failureOf('rotateCerts', { targets: ['controlPlane'] })).toMatchObject({
     type: 'Unsupported',
@@ -196,7 +189,8 @@ it("on RKE2 with the release's permissions, reports what the API shows, and name
   expect((await stack.failureOf('setKubeconfigServer', { nodes: ['server'], server: 'https://a' })).type).toBe(
     'Unsupported',
   );
-  expect(stack.proxy.writes()).toEqual([]);
+  // Only the pods that try to read the node.
+  expect(stack.proxy.writes().filter((write) => !write.includes('/kube-system/pods'))).toEqual([]);
 });
 
 it("on K3s, names that distribution's command if no node can be read", async () => {
@@ -208,7 +202,6 @@ it("on K3s, names that distribution's command if no node can be read", async () 
 });
 
 it("takes K3s's own warnings for due certificates, which upkeep never stamps", async () => {
-  denyNewPermissions();
   await stack.kubelet.addNode({ name: 'server', kubeletVersion: 'v1.34.3+k3s1', machine: { gpus: 0 } });
   const report = (reason, minute, message = '') =>
     stack.kube.create(Events, {
@@ -227,7 +220,7 @@ it("takes K3s's own warnings for due certificates, which upkeep never stamps", a
   const cluster = stack.fleet(1, 'checkCerts')[0];
   expect(await stack.run('checkCerts', { cluster })).toMatchObject({
     dueCount: 1,
-    attention: [expect.stringContaining('node certificates')],
+    attention: [expect.stringContaining('node certificates'), expect.stringContaining('on server were not read')],
     certificates: [{ note: expect.stringContaining('Rancher') }, {}, { where: 'Node server', daysLeft: 1, due: true }],
   });
   const stamp = () => stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'rotate-certs' });
@@ -245,7 +238,6 @@ it("takes K3s's own warnings for due certificates, which upkeep never stamps", a
 });
 
 it('needs attention also when the nodes give more warnings than a result holds', async () => {
-  denyNewPermissions();
   await stack.kubelet.addNode({ name: 'server', kubeletVersion: 'v1.34.3+k3s1', machine: { gpus: 0 } });
   for (let index = 0; index < 25; index++)
     await stack.kube.create(Events, {

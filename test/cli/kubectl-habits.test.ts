@@ -33,15 +33,12 @@ it.each([
   ['-n gpu verify-gpu --command --dry-run=server', { namespace: 'gpu', command: ['--dry-run=server'] }],
   ['--kubeconfig /a --context=b cordon c', { nodes: ['c'], cluster: { kubeconfig: '/a', context: 'b' } }],
   ['maintain-cluster --gpu-stack-name a', { gpu: { gpuStack: { name: 'a' } } }],
-  ['maintain-cluster --gpu-gpu-stack-name a', { gpu: { gpuStack: { name: 'a' } } }],
 ])('reads %s', async (line, input) => {
   expect(await inputOf(line)).toEqual({ cluster: { kubeconfig: '/k' }, ...input });
 });
 
-it.each([
-  '--no-node-class-private-ip --node-class-subnet-id 7',
-  '--no-node-class-private-i-p --node-class-subnet-i-d 7',
-])('reads the acronyms of %s', async (flags) => {
+it('reads the acronyms of flags', async () => {
+  const flags = '--no-node-class-private-ip --node-class-subnet-id 7';
   const file = save('karpenter.json', JSON.stringify(karpenterInput({ file: (name) => name })));
   expect((await inputOf(`install-karpenter ${flags}`, { file })).nodeClass).toMatchObject({
     privateIP: false,
@@ -69,7 +66,7 @@ it.each([
   ['drain -l a --selector b', /--node-selector and --selector set the same field/],
   ['drain', /^--nodes: is required.*--node-selector$/],
   ['drain -l "a b"', /^-l: "a b" is not a label selector/],
-  ['drain a --grace-period-seconds -5', /^--grace-period-seconds: must be at least 0$/],
+  ['drain a --grace-period -5', /^--grace-period: must be at least 0$/],
   ['drain a B', /^The argument "B": must be a Kubernetes name/],
   ['untaint cp-1 dedicated', /write dedicated-/],
   ['untaint nodes', /Give the names of nodes/],
@@ -89,3 +86,10 @@ it("names the flags of the fields in a run's message", () => {
     'jobs.timeout is --jobs-timeout',
   ]);
 });
+
+it.each(['maintain-cluster --gpu-gpu-stack-name a', 'drain a --ignore-daemon-sets'])(
+  'has no second spelling for %s',
+  async (line) => {
+    await expect(inputOf(line)).rejects.toThrow(/has no flag .* Did you mean/);
+  },
+);

@@ -4,6 +4,7 @@ import { describe, expect, it } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { parseHostPki } from '../../src/activities/certs/host-pki.js';
 import { statusEntry } from '../../src/activities/cluster/control-plane/kubeadm-config.js';
+import { configMapFor } from '../../src/activities/cluster/gpus/sharing.js';
 import { parseClaims } from '../../src/activities/cluster/gpus/stack/claims.js';
 import { parseRecord } from '../../src/activities/cluster/gpus/stack/record.js';
 import { HOLDERS } from '../../src/activities/endpoint/config-maps.js';
@@ -160,4 +161,8 @@ it('NO_PROXY exempts a domain with its subdomains, and no name that only ends li
     fc.pre(URL.canParse(`https://${label}.${domain}`) && URL.canParse(`https://${label}${domain}`));
     expect([domain, `${label}.${domain}`, label + domain].map(proxyOf)).toEqual([undefined, undefined, 'http://p']);
   });
+});
+
+it("names a plugin's ConfigMap as the releases did, since another name would upgrade every plugin", () => {
+  expect(configMapFor({ replicas: 4 }, { name: 'plugin' }).metadata.name).toBe('plugin-fa35fd95');
 });

@@ -1,11 +1,11 @@
 import { describe, expect, it } from 'vitest';
-import { KUBELET_TURN_MS } from '../../src/activities/cluster/gpus/inventory.js';
 import { sharingOf } from '../../src/activities/cluster/gpus/sharing.js';
 import { decideGpus } from '../../src/activities/gpu/plugin/decide.js';
 import { pluginDaemonSet } from '../../src/activities/gpu/plugin/manifest.js';
 import { CONFIRM_MS } from '../../src/activities/gpu/plugin/verdict.js';
 import { nodeMark } from '../../src/activities/ops/node-by-node.js';
 import { Held } from '../../src/activities/runtime/held.js';
+import { TIMINGS } from '../../src/activities/runtime/timings.js';
 import { aNode, aPod, CREATING, namesOf, NO_IMAGE, NOW, stored } from '../support/objects.js';
 
 const identity = { name: 'nvidia-device-plugin-daemonset', namespace: 'kube-system' };
@@ -77,7 +77,7 @@ function decide(
 
 const endOf = ({ verdict }) => ('done' in verdict ? 'done' : (verdict.failure?.reason ?? 'waits'));
 const CONFIRMED = [0, CONFIRM_MS];
-const TURN = [0, KUBELET_TURN_MS];
+const TURN = [0, TIMINGS.kubeletTurnMs];
 
 describe('a wait for GPUs', () => {
   it.each([
@@ -123,7 +123,7 @@ describe('an upgrade', () => {
     [
       'takes no other until the kubelet has had its turn',
       { a: 'serving', b: 'old' },
-      { owed, times: [0, KUBELET_TURN_MS - 1] },
+      { owed, times: [0, TIMINGS.kubeletTurnMs - 1] },
       [],
       [],
     ],

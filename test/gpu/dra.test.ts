@@ -68,7 +68,7 @@ describe('the usable devices of a node', () => {
             aDevice('c', { type: 'mig', consumesCounters: [{}] }),
           ]),
         ],
-        deviceClasses: undefined,
+        deviceClasses: [aDeviceClass(), aDeviceClass('mig.nvidia.com', 'mig')],
       },
       1,
     ],
@@ -79,10 +79,10 @@ describe('the usable devices of a node', () => {
 
   it('are claimed by the class of their type', () => {
     const resourceSlices = [aSlice('a', [aDevice('m', { type: 'mig' })])];
-    expect([draOn({}).deviceClass, draOn({ resourceSlices, deviceClasses: undefined }).deviceClass]).toEqual([
-      DRIVER,
-      'mig.nvidia.com',
-    ]);
+    expect([
+      draOn({}).deviceClass,
+      draOn({ resourceSlices, deviceClasses: [aDeviceClass('mig.nvidia.com', 'mig')] }).deviceClass,
+    ]).toEqual([DRIVER, 'mig.nvidia.com']);
   });
 });
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { chooseRke2Version } from '../../src/activities/karpenter/install.js';
-import { chooseJoinUrl, serverFromNodes } from '../../src/activities/karpenter/join.js';
+import { chooseJoinUrl, readSecretText, serverFromNodes } from '../../src/activities/karpenter/join.js';
 import { redact } from '../../src/activities/karpenter/redact.js';
 import { mergeRke2Config, textSetting } from '../../src/activities/karpenter/rke2-config.js';
 import { planExclusion } from '../../src/activities/karpenter/upgrader.js';
@@ -126,4 +126,10 @@ it("joins through a control-plane machine of Rancher's, and first through a Read
     'https://e:9345',
     'https://d:9345',
   ]);
+});
+
+it('refuses a secret whose file is not Unicode, and reads one in UTF-16', async () => {
+  const read = (bytes) => readSecretText({ readSecret: async () => bytes, signal: {} }, 'rootPassword', {});
+  expect(await read(Buffer.from('\uFEFFpässword\r\n', 'utf16le'))).toBe('pässword');
+  await expect(read(Buffer.from('pässword', 'latin1'))).rejects.toThrow('rootPassword: must be saved as UTF-8');
 });

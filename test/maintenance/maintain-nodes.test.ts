@@ -1,12 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { Budgets, Nodes } from '../../src/kube/objects.js';
-import { recordHistory } from '../support/histories.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
 import { slipway } from '../support/processes.js';
 import { blocked, failureOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
-import { addWorkload, podsOn, ReplicaSets } from '../support/workloads.js';
+import { addWorkload, podsOn, ReplicaSets, setBudget } from '../support/workloads.js';
 
 const stack = useStack({ kinds: [ReplicaSets, Budgets] });
 const addNodes = (names, machine) => Promise.all([...names].map((name) => stack.addNode(name, machine)));
@@ -49,8 +48,6 @@ describe('jobs', () => {
     ]);
     expect(await podsOn(stack, 'c')).not.toContain(web);
     expect([await podsOn(stack, 'd'), await podsOn(stack, 'a')]).toEqual([[], ['train-a']]);
-    await recordHistory(stack, run, 'maintainNodes-jobs');
-    await recordHistory(stack, { id: `${run.id}/a` }, 'slipwayMaintainNode-jobs');
   });
 
   it.each([
@@ -192,6 +189,35 @@ describe('a person', () => {
     ]);
   });
 
+  it('looks at a node before its turn, and cancels it in the queue or while it waits', async () => {
+    const machines = await addNodes('ab');
+    await Promise.all([addJob(stack, 'train-a', 'a'), addJob(stack, 'train-b', 'b')]);
+    const run = await begin('ab');
+    await blocked(run, 'Jobs', 'default/train-a');
+    const command = (verb, node) => slipway([verb, `${run.id}/${node}`], { env: stack.env }).done;
+    expect((await command('status', 'a')).stdout).toMatch(/running[^]*Waiting: 1 job to finish: default\/train-a/);
+    expect((await command('status', 'c')).code).toBe(1);
+    expect([(await command('cancel', 'b')).code, await cordons('ab')]).toEqual([0, [true, false]]);
+    expect([(await command('cancel', 'a')).code, await cordons('ab')]).toEqual([0, [false, false]]);
+    await failureOf(run);
+    expect([outcomesOf((await run.status()).nodes.rows), rebootsOf(machines)]).toEqual([
+      ['b cancelled', 'a cancelled'],
+      [0, 0],
+    ]);
+  });
+
+  it('retries a node whose jobs outlasted their time, and follows it into its turn', async () => {
+    const machines = await addNodes('a');
+    await addJob(stack, 'train', 'a');
+    const run = await begin('a', { jobs: { timeout: '1s', onTimeout: 'fail' }, pauseOnFailure: '1h' });
+    await blocked(run, 'Person', `slipway retry ${run.id}/a`);
+    const own = await stack.slipway.attach(`${run.id}/a`);
+    expect((await own.status()).state).toBe('paused');
+    await finishJob(stack, 'train');
+    expect((await (await own.retry()).result()).summary).toBe('a done');
+    expect([outcomesOf((await run.result()).nodes), rebootsOf(machines)]).toEqual([['a done'], [1]]);
+  });
+
   it('uncordons a node that waits, and it is left alone', async () => {
     const machines = await addNodes('a');
     await addJob(stack, 'train', 'a');
@@ -204,6 +230,57 @@ describe('a person', () => {
       expect.not.objectContaining({ 'slipway.dev/claim': expect.anything() }),
     ]);
   });
+});
+
+describe("the parent's timeline", () => {
+  const WAITS = {
+    async 'a job'() {
+      await addJob(stack, 'train', 'a');
+      const run = await begin('a');
+      await blocked(run, 'Jobs', 'default/train');
+      return [run, 'Jobs', () => finishJob(stack, 'train')];
+    },
+    async 'a budget'() {
+      await addWorkload(stack, 'db', 1);
+      await setBudget(stack, 'db', 1);
+      return [await begin('a'), 'DisruptionBudget', () => setBudget(stack, 'db', 0)];
+    },
+    async 'a person'() {
+      const run = await begin('a', { action: { manual: {} } });
+      return [run, 'Person', () => run.nodeDone('a')];
+    },
+  };
+  const isSignal = ({
+    workflowExecutionSignaledEventAttributes: received,
+    signalExternalWorkflowExecutionInitiatedEventAttributes: sent,
+  }) => received ?? sent;
+
+  it.each(Object.keys(WAITS))(
+    'has at most three signals for a node that waits for %s, and a summary for each bar',
+    async (what) => {
+      await stack.addNode('a', { bootMs: 1000 });
+      const [run, waitReason, end] = await WAITS[what]();
+      const query = () => stack.client.workflow.getHandle(run.id).query('progress');
+      await expect
+        .poll(async () => (await query()).steps)
+        .toContainEqual(expect.objectContaining({ target: 'a', waitReason }));
+      await end();
+      await run.result();
+
+      const { events } = await stack.history(run);
+      // The survey of all nodes comes first.
+      const ofNode = events.slice(events.findIndex((event) => event.activityTaskCompletedEventAttributes));
+      expect(ofNode.filter(isSignal).length).toBeLessThanOrEqual(what === 'a job' ? 0 : 3);
+      const bars = [...events, ...(await stack.history({ id: `${run.id}/a` })).events].filter(
+        (event) =>
+          event.activityTaskScheduledEventAttributes ??
+          event.timerStartedEventAttributes ??
+          event.startChildWorkflowExecutionInitiatedEventAttributes,
+      );
+      expect(bars.length).toBeGreaterThan(5);
+      expect(bars.filter(({ userMetadata }) => !userMetadata?.summary)).toEqual([]);
+    },
+  );
 });
 
 it('starts no node outside its window', async () => {

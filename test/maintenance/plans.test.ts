@@ -12,7 +12,8 @@ import { Held } from '../../src/activities/runtime/held.js';
 import { catalogue } from '../../src/contracts/catalogue.js';
 import { resolveShare } from '../../src/contracts/maintenance.js';
 import { validate } from '../../src/contracts/validate.js';
-import { needsIdleNodes, planMoves } from '../../src/workflows/released/schedule.js';
+import { needsIdleNodes, planMoves, planWait } from '../../src/workflows/maintenance/plan.js';
+import { planRound } from '../../src/workflows/repair/plan.js';
 
 describe('the schedule', () => {
   const node = fc.record({ isBusy: fc.boolean(), isCritical: fc.constantFrom(false, false, false, true) });
@@ -24,34 +25,32 @@ describe('the schedule', () => {
   it('never exceeds a limit, holds up no idle node, and ends, in whatever order things happen', () => {
     const property = (nodes, limit, dice) => {
       let queue = nodes.map((one, index) => ({ ...one, name: `n${index}` }));
-      let started = [];
+      let [waiting, active] = [[], []];
       const done = [];
-      const remove = (one) => (started = started.filter((other) => other !== one));
-      for (let round = 0; queue.length + started.length > 0; round++) {
-        const { turns, idle, busy } = planMoves(queue, started, limit);
-        for (const one of turns) one.stage = 'active';
-        started.push(...idle.map((one) => ({ ...one, stage: 'active' })));
-        started.push(...busy.map((one) => ({ ...one, stage: 'waiting' })));
-        queue = queue.filter((one) => !idle.includes(one) && !busy.includes(one));
-
-        const active = started.filter(({ stage }) => stage === 'active');
+      const without = (all, ...gone) => all.filter((one) => !gone.includes(one));
+      for (let round = 0; queue.length + waiting.length + active.length > 0; round++) {
+        for (let moves; (moves = planMoves({ queue, waiting, active }, limit)).turns.length + moves.ahead.length > 0;) {
+          queue = without(queue, ...moves.turns, ...moves.ahead);
+          waiting = [...without(waiting, ...moves.turns), ...moves.ahead];
+          active = [...active, ...moves.turns];
+        }
         expect(active.length).toBeLessThanOrEqual(limit.maxUnavailable);
-        expect(started.length - active.length).toBeLessThanOrEqual(limit.maxWaiting);
+        expect(waiting.length).toBeLessThanOrEqual(limit.maxWaiting);
         if (active.some(({ isCritical }) => isCritical)) expect(active).toHaveLength(1);
         else if (active.length < limit.maxUnavailable) {
-          const able = [...queue.filter(({ isBusy }) => !isBusy), ...started.filter(({ stage }) => stage === 'ready')];
+          const able = [...queue.filter(({ isBusy }) => !isBusy), ...waiting.filter(({ isReady }) => isReady)];
           expect(able.filter(({ isCritical }) => !isCritical || active.length === 0)).toEqual([]);
         }
 
         const events = [
-          ...active.map((one) => () => (remove(one), done.push(one.name))),
-          ...started.filter(({ stage }) => stage === 'waiting').map((one) => () => (one.stage = 'ready')),
+          ...active.map((one) => () => ((active = without(active, one)), done.push(one.name))),
+          ...waiting.filter(({ isReady }) => !isReady).map((one) => () => (one.isReady = true)),
           ...(needsIdleNodes(queue) ? queue : [])
             .filter(({ isBusy }) => isBusy)
             .map((one) => () => (one.isBusy = false)),
           // A job lands just before the cordon.
           ...(round < dice.length ? active : []).map(
-            (one) => () => (remove(one), queue.push({ ...one, isBusy: true })),
+            (one) => () => ((active = without(active, one)), queue.push({ ...one, isBusy: true, isReady: false })),
           ),
         ];
         expect(events, 'something to wait for').not.toEqual([]);
@@ -72,6 +71,36 @@ describe('the schedule', () => {
     ['100%', 5000, 500],
     [3, 2, 3],
   ])('takes %s of %i nodes for %i', (share, count, limit) => expect(resolveShare(share, count)).toBe(limit));
+});
+
+const JOBS = { waitReason: 'Jobs', waitingFor: '1 job' };
+const KURED = { waitReason: 'OtherTool', waitingFor: 'kured' };
+const skipped = (what) => ({
+  do: 'end',
+  ending: { outcome: 'skipped', detail: `Gave up after 1h of waiting for ${what}` },
+});
+
+it.each([
+  [{}, 'skip', { do: 'cordon' }],
+  [{ isHeld: true }, 'skip', { do: 'awaitTurn', evictsJobs: false }],
+  [{ isHeld: true, wait: JOBS }, 'evict', { do: 'wait', wait: JOBS }],
+  [{ isHeld: true, wait: JOBS, isOverdue: true }, 'skip', skipped('1 job')],
+  [{ isHeld: true, wait: JOBS, isOverdue: true }, 'evict', { do: 'awaitTurn', evictsJobs: true }],
+  [{ isHeld: true, wait: JOBS, isOverdue: true }, 'fail', { do: 'fail', failure: { reason: 'JobsStillRun' } }],
+  [{ wait: KURED, isOverdue: true }, 'evict', skipped('kured')],
+  [{ ending: { outcome: 'gone' } }, 'fail', { do: 'end', ending: { outcome: 'gone' } }],
+])('moves a waiting node that stands as %j, with onTimeout %s', (standing, onTimeout, move) => {
+  expect(planWait(standing, { timeout: '1h', onTimeout })).toMatchObject(move);
+});
+
+it.each([
+  [1, {}, { isLastRound: false }],
+  [2, { a: 'repaired', b: 'failed' }, { failed: ['b'], isLastRound: false }],
+  [3, { b: 'failed' }, { failed: ['b'], isLastRound: true }],
+  [2, { a: 'repaired', b: 'leftAlone' }, undefined],
+])('plans round %i of a repair after %j', (round, outcomes, plan) => {
+  const rows = Object.fromEntries(Object.entries(outcomes).map(([name, outcome]) => [name, { name, outcome }]));
+  expect(planRound({ round, rows }, 2)).toEqual(plan);
 });
 
 const owned = (kind) => ({ ownerReferences: [{ kind, controller: true }] });

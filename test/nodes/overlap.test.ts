@@ -1,7 +1,6 @@
 // Drains that meet people, controllers and other runs.
 import { describe, expect, it } from 'vitest';
 import { Budgets, Deployments, nameOf, Nodes } from '../../src/kube/objects.js';
-import { recordHistory } from '../support/histories.js';
 import { before, writeTo } from '../support/proxy.js';
 import { blocked, failureOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
@@ -55,7 +54,6 @@ describe('a drain', () => {
       [],
       [],
     ]);
-    await recordHistory(stack, run, 'drain-uncordoned');
   });
 
   it('and a GPU test on a node that it has emptied both succeed', async () => {
@@ -183,7 +181,6 @@ describe('a node claim', () => {
     const run = await stack.begin('purgeNode', { node: 'a', drain: {} });
     expect(await failureOf(run)).toMatchObject({ type: 'Conflict', reason: 'Uncordoned' });
     expect(await marksOn('a')).toEqual([]);
-    await recordHistory(stack, run, 'purgeNode-uncordoned');
   });
 });
 

@@ -16,7 +16,8 @@ import { BUG_LOG_MESSAGE, Failure } from '../../src/contracts/failures.js';
 import { generateKey, seal } from '../../src/credentials/sealing.js';
 import { ConfigMaps, Nodes } from '../../src/kube/objects.js';
 import { aNode, namesOf } from '../support/objects.js';
-import { asOwnWorkflow, logged, withOwnWorker } from '../support/own-worker.js';
+import { asOwnWorkflow, withOwnWorker } from '../support/own-worker.js';
+import { logged } from '../support/runtime.js';
 import { useStack } from '../support/use-stack.js';
 
 const stack = useStack({ worker: false });

@@ -2,7 +2,6 @@
 import { describe, expect, it } from 'vitest';
 import { Budgets, Events, Nodes } from '../../src/kube/objects.js';
 import { findProgram } from '../../src/programs/find.js';
-import { recordHistory } from '../support/histories.js';
 import { launch, slipway } from '../support/processes.js';
 import { answer, isChangeEvent } from '../support/proxy.js';
 import { blocked, failureOf, GPU_LABEL } from '../support/stack.js';
@@ -89,7 +88,6 @@ describe('finding runs', () => {
     await found('SlipwayCluster = "prod-3" AND SlipwayState = "completed" AND SlipwayReason IS NULL').toEqual([
       'from-ui',
     ]);
-    await recordHistory(stack, rollOut, 'rollOut-listed');
   });
 
   it('fails an unknown workflow type at once, with the right name', async () => {
@@ -135,7 +133,6 @@ describe("a cluster's status", () => {
       headers.authorization.endsWith(stack.tokens.clusterStatus),
     );
     expect(new Set(own.map(({ method }) => method))).toEqual(new Set(['GET']));
-    await recordHistory(stack, run, 'clusterStatus');
 
     const { stdout } = await cli('cluster-status', '--kubeconfig', stack.kubeconfigOf('clusterStatus'));
     expect(stdout).toContain('GPUs          9 total, 3 used, 5 free, 1 faulty');

@@ -1,11 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { bundleWorkflowCode, DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
+import { bundleWorkflowCode, DefaultLogger, NativeConnection, Worker } from '@temporalio/worker';
 import { TASK_QUEUE } from '../../src/contracts/progress.js';
 import { ROOT } from './processes.js';
-
-/** What the workers in this process have logged. */
-export const logged = [];
-Runtime.install({ logger: new DefaultLogger('INFO', (entry) => logged.push(entry)), shutdownSignals: [] });
+import './runtime.js';
 
 let bundling;
 

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { Agent, createServer, request } from 'node:https';
 import { buffer } from 'node:stream/consumers';
 import { connect } from 'node:tls';
+import { recordWrite } from './recording.js';
 
 /** The Event that tells of a change. It is sent in the background, and is no write of the run's own. */
 export const isChangeEvent = ({ url, body }) => url.includes('/events') && body.includes('"reason":"Slipway');
@@ -93,6 +94,7 @@ export async function startProxy(plane) {
 
   async function handle(exchange) {
     proxy.requests.push(exchange.seen);
+    recordWrite(exchange.seen);
     const rule = proxy.rules.find(({ matches, hits, times }) => hits < times && matches(exchange.seen));
     if (!rule) return exchange.pass();
     rule.hits++;

@@ -9,4 +9,6 @@ for (const name of Object.keys(process.env)) {
   )
     delete process.env[name];
 }
+// Temporal and Kubernetes then take more memory, and far less of the processor.
+process.env.GOGC = '400';
 process.env.TEMPORAL_CONFIG_FILE = '/dev/null';

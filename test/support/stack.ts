@@ -3,6 +3,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { ApplicationFailure, Client, Connection } from '@temporalio/client';
+import { optionalTsToMs } from '@temporalio/common';
 import { RoleBindings, Roles, ServiceAccounts, Services } from '../../src/activities/cluster/gpus/stack/components.js';
 import { ClusterRoleBindings, ClusterRoles } from '../../src/activities/gpu/stack/node-access.js';
 import { rbacObjects } from '../../src/cli/rbac.js';
@@ -10,14 +11,16 @@ import { Slipway } from '../../src/client.js';
 import { localSettings } from '../../src/connection.js';
 import { WORKFLOW_NAMES } from '../../src/contracts/catalogue.js';
 import { kebabCase } from '../../src/contracts/text.js';
-import { ControlPlane } from '../../src/demo/control-plane.js';
 import { SimulatedKubelet } from '../../src/demo/simulated-kubelet.js';
 import { startTemporal } from '../../src/embedded/temporal-server.js';
 import * as k from '../../src/kube/objects.js';
 import { Observer } from './observer.js';
 import { killLaunched, launch, MAIN, ROOT, until } from './processes.js';
 import { startProxy } from './proxy.js';
+import { recordingEnv, recordTemporal } from './recording.js';
 import { buildRelease } from './release.js';
+import { newTokens, preparePlane, SharedPlane } from './shared-plane.js';
+import { QUICK } from './timings.js';
 
 export const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
 export const PLUGIN = { namespace: 'kube-system', name: 'nvidia-device-plugin-daemonset' };
@@ -27,7 +30,7 @@ export const AMD_LABEL = { 'feature.node.kubernetes.io/amd-gpu': 'true' };
 
 /** Real Temporal and Kubernetes behind a fault proxy. Each workflow runs as a user with exactly its listed permissions. */
 export class Stack {
-  tokens = Object.fromEntries(['admin', 'nobody', ...WORKFLOW_NAMES].map((user) => [user, `token-${randomUUID()}`]));
+  tokens = newTokens();
   runs = [];
   namespaces = [];
   /** The simulated nodes' machines. */
@@ -40,30 +43,20 @@ export class Stack {
     paced = false,
     persistent = false,
     simulated = true,
-    Plane = ControlPlane,
+    shared = false,
+    realSpeed = true,
     settings = [],
     confined = false,
     bare = false,
-    rbac = { workflows: WORKFLOW_NAMES, rbacObjects },
     ...planeOptions
   } = {}) {
-    this.rbac = rbac;
-    // To see that a test finds a fault which the release has.
-    if (process.env.SLIPWAY_TEST_WORKER === 'release') this.main = (await buildRelease()).main;
+    this.timings = realSpeed ? {} : { SLIPWAY_TEST_TIMINGS: JSON.stringify(QUICK) };
+    // To see that a test finds a fault which a release has.
+    if (process.env.SLIPWAY_TEST_WORKER) this.main = (await buildRelease(process.env.SLIPWAY_TEST_WORKER)).main;
     this.dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
-    const users = Object.entries(this.tokens).map(
-      ([user, token]) => `${token},${user},${user}${user === 'admin' ? ',system:masters' : ''}`,
-    );
-    this.plane = await Plane.prepare({
-      ...planeOptions,
-      dir: join(this.dir, 'cluster'),
-      apiServerFlags: { 'token-auth-file': this.file('tokens.csv', users.join('\n')), ...planeOptions.apiServerFlags },
-      controllerFlags: { 'node-monitor-grace-period': '1h', ...planeOptions.controllerFlags },
-    });
-    this.kube = new Observer(this.plane.kubeconfig);
     [this.temporal] = await Promise.all([
       startTemporal({ dir: this.dir, paced, persistent, settings, bare }),
-      this.plane.start(this),
+      this.#startPlane(shared, planeOptions),
     ]);
     this.proxy = await startProxy(this.plane);
     this.kubelet = simulated ? await SimulatedKubelet.start(this.plane) : undefined;
@@ -72,14 +65,24 @@ export class Stack {
     this.client = new Client({ connection: await Connection.connect({ address: this.temporal.address }) });
     this.env = { TEMPORAL_ADDRESS: this.temporal.address, SLIPWAY_UI_URL: this.temporal.uiUrl };
     if (confined) this.env.SLIPWAY_ALLOWED_DIRS = `${this.dir}:${ROOT}test/support`;
-    await this.grant('kube-system');
+    if (this.shared?.isGranted) this.namespaces.push('kube-system');
+    else await this.grant('kube-system');
+    if (this.shared) this.shared.isGranted = true;
     return this;
+  }
+
+  async #startPlane(shared, options) {
+    if (shared) this.shared = await SharedPlane.take();
+    this.tokens = this.shared?.tokens ?? this.tokens;
+    this.plane = this.shared?.plane ?? (await preparePlane(this.dir, this.tokens, options));
+    this.kube = new Observer(this.plane.kubeconfig);
+    if (!shared) await this.plane.start(this);
   }
 
   async grant(namespace) {
     this.namespaces.push(namespace);
-    const roles = this.rbac.workflows.flatMap((workflow) =>
-      this.rbac.rbacObjects([workflow], {
+    const roles = WORKFLOW_NAMES.flatMap((workflow) =>
+      rbacObjects([workflow], {
         name: kebabCase(workflow),
         namespaces: this.namespaces,
         subjects: [{ kind: 'User', name: workflow }],
@@ -137,7 +140,9 @@ export class Stack {
   }
 
   async startWorker(env = {}, main = this.main) {
-    const worker = launch(process.execPath, [main, 'worker'], { env: { ...this.env, ...env } });
+    const worker = launch(process.execPath, [main, 'worker'], {
+      env: { ...recordingEnv, ...this.timings, ...this.env, ...env },
+    });
     await worker.says('Worker ready');
     return worker;
   }
@@ -184,7 +189,8 @@ export class Stack {
   async pendingStep({ id }) {
     const [step] = (await this.client.workflow.getHandle(id).describe()).raw.pendingActivities;
     const payload = step?.heartbeatDetails?.payloads[0];
-    return { attempt: step?.attempt, ...(payload && JSON.parse(Buffer.from(payload.data))) };
+    const hasHeartbeat = optionalTsToMs(step?.lastHeartbeatTime) > optionalTsToMs(step?.lastStartedTime);
+    return { attempt: step?.attempt, hasHeartbeat, ...(payload && JSON.parse(Buffer.from(payload.data))) };
   }
 
   terminate({ id }) {
@@ -330,10 +336,11 @@ export class Stack {
 
   async stop() {
     await killLaunched();
+    await recordTemporal(this);
     this.proxy?.stop();
     this.kube?.close();
     await Promise.all([this.kubelet?.stop(), this.slipway?.close(), this.client?.connection.close()]);
-    await Promise.all([this.plane?.stop(), this.temporal?.daemon.stop()]);
+    await Promise.all([this.shared ? this.shared.giveBack() : this.plane?.stop(), this.temporal?.daemon.stop()]);
     rmSync(this.dir, { recursive: true, force: true });
   }
 }

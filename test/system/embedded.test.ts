@@ -26,6 +26,24 @@ it('names a full disk at its first start, and works once there is room', async (
   });
 });
 
+it('says what it does at once, and makes its database quickly, on a disk that takes long to sync', async () => {
+  const slowDisk = [
+    '-f',
+    '--seccomp-bpf',
+    '-o',
+    '/dev/null',
+    '-e',
+    'trace=fsync',
+    '-e',
+    'inject=fsync:delay_enter=500000',
+  ];
+  const job = launch('strace', [...slowDisk, process.execPath, MAIN, 'list'], { env: { SLIPWAY_STATE_DIR: newDir() } });
+  await job.says('Starting the embedded Temporal server');
+  // The server syncs 121 times if it makes its tables itself, which would take longer than this waits.
+  await job.says('WORKFLOW');
+  expect((await job.done).code).toBe(0);
+});
+
 it('names a damaged database, and leaves it as it is', async () => {
   const dir = newDir();
   const content = 'not a database, but perhaps what is left of some runs'.repeat(100);
@@ -82,7 +100,7 @@ it.each([
 });
 
 it("joins the release's run from another path, and its roll-out from the same", async () => {
-  const { main } = await buildRelease();
+  const { main } = await buildRelease('0.1.0');
   expect(await rerunElsewhere(ONE_RUN, main)).toMatchObject(JOINED);
   await stack.reset();
   const dir = newDir();

@@ -91,13 +91,20 @@ describe('a bring-up', () => {
 });
 
 describe('in a mixed cluster,', () => {
-  it('a role that may not claim tests only the nodes of the plugin, and says so', async () => {
+  it('a role that may not claim fails the test, and names the permissions', async () => {
     await Promise.all([addDraNode(stack, 'dra', { labels: DRA_POOL }), stack.addNode('plugin', { labels: GPU_LABEL })]);
-    stack.proxy.inject(({ url }) => url.includes('/resourceclaim'), answer(403, 'forbidden'));
-    expect(await stack.run('bringUp', { devicePlugin: { minNodes: 2 }, verify: {} })).toMatchObject({
-      verify: { nodes: [{ name: 'plugin', outcome: 'passed' }] },
-      warnings: expect.arrayContaining([expect.stringContaining('test the GPUs that a DRA driver serves')]),
+    await stack.run('deployDevicePlugin', { minNodes: 2 });
+    stack.proxy.reset();
+    const message = 'User "verifyGpu" cannot list resource "resourceclaimtemplates"';
+    stack.proxy.inject(
+      ({ url }) => url.includes('/resourceclaim'),
+      answer(403, JSON.stringify({ kind: 'Status', message })),
+    );
+    expect(await stack.failureOf('verifyGpu')).toMatchObject({
+      reason: 'Forbidden',
+      message: expect.stringContaining('slipway rbac'),
     });
+    expect(stack.proxy.writes()).toEqual([]);
   });
 
   it("the plugin stays on a node that later gets the GPU label of the driver's selector", async () => {

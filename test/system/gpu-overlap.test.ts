@@ -2,13 +2,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { Budgets, ConfigMaps, Nodes } from '../../src/kube/objects.js';
-import { recordHistory } from '../support/histories.js';
 import { before, writeTo } from '../support/proxy.js';
 import { blocked, failureOf, GPU_LABEL, says } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 import { addHeldNode, ReplicaSets, setBudget } from '../support/workloads.js';
 
-const stack = useStack({ kinds: [ReplicaSets, Budgets] });
+const stack = useStack({ realSpeed: true, kinds: [ReplicaSets, Budgets] });
 const SLICED = { timeSlicing: { replicas: 4 } };
 const TOOLKIT = { name: 'gpu', toolkit: { settle: '1s' }, dcgm: false, dcgmExporter: false };
 const PLUGIN_ONLY = { ...TOOLKIT, toolkit: false };
@@ -139,7 +138,6 @@ describe("the toolkit's restart of containerd", () => {
     await run.cancel();
     await Promise.all([failureOf(run), purge.result()]);
     expect([await stack.node('dead'), await stack.lock()]).toEqual([undefined, undefined]);
-    await recordHistory(stack, run, 'deployGpuStack-locked');
   });
 
   it('holds the lock before a new image starts to roll', async () => {

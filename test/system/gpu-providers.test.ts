@@ -6,7 +6,7 @@ import { foreignPlugin } from '../support/plugins.js';
 import { blocked, GPU_LABEL } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
-const stack = useStack({ kinds: [ClusterPolicies] });
+const stack = useStack({ realSpeed: true, kinds: [ClusterPolicies] });
 const BY_HOST = { 'nvidia.com/gpu': [4, 4] };
 const gpuNode = (name, machine) => stack.addNode(name, { labels: GPU_LABEL, ...machine });
 

@@ -7,7 +7,7 @@ import { useStack } from '../support/use-stack.js';
 
 const STATUS_PERIOD_MS = 10_000;
 
-const stack = useStack();
+const stack = useStack({ realSpeed: true });
 const deploy = (input = {}) => stack.run('deployDevicePlugin', input);
 const imagesByNode = async () =>
   Object.fromEntries((await stack.pods()).map(({ spec }) => [spec.nodeName, spec.containers[0].image.split(':')[1]]));

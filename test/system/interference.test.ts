@@ -1,6 +1,7 @@
-import { expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { COMPANY, WITH_WAITS } from '../support/sweep/company.js';
-import { interferenceSweep } from '../support/sweep/interference.js';
+import { expectInvariants, findPoints, interferenceSweep } from '../support/sweep/interference.js';
+import { plantBug } from '../support/sweep/plant.js';
 import { useSweepStack, WRITING_WORKFLOWS } from '../support/sweep/use-sweep-stack.js';
 
 const stack = useSweepStack();
@@ -10,3 +11,26 @@ it('knows what a success means for every workflow that may write', () => {
 });
 
 interferenceSweep(stack, WITH_WAITS, { every: 2 });
+
+describe('a planted bug, which an undisturbed run does not show,', () => {
+  it.each([
+    [
+      'a drain does not read the node before an eviction',
+      ['cluster/workloads/evictions', 'node !== undefined && isHeldBy(node, run.mark)', 'true'],
+      [/^before .*eviction/, 'a person uncordons a node'],
+      'evictions from an uncordoned node',
+    ],
+    [
+      "a cancel takes a person's cordon for the run's own",
+      ['cluster/nodes/claims', '&& !wasCordonedAgain(node)'],
+      [/^before .*eviction/, 'a person sets their own cordons'],
+      'lifted cordons that another actor holds',
+    ],
+  ])('is caught when %s', async (_, bug, [point, fault], complaint) => {
+    await plantBug(stack, ...bug);
+    const scenario = { workflow: 'drain', ...WITH_WAITS.drain };
+    const undisturbed = await findPoints(stack, scenario, {});
+    const one = undisturbed.cases.find((each) => point.test(each.label) && each.fault.startsWith(fault));
+    await expect(expectInvariants(stack, scenario, undisturbed, one)).rejects.toThrow(complaint);
+  });
+});

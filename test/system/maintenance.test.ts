@@ -4,7 +4,6 @@ import { Modules } from '../../src/activities/cluster/gpus/stack/components.js';
 import { createActivities } from '../../src/activities/index.js';
 import { Budgets, nameOf, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
-import { recordHistory } from '../support/histories.js';
 import { playKmm } from '../support/kmm.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
 import { withOwnWorker } from '../support/own-worker.js';
@@ -124,7 +123,6 @@ describe('maxUnavailable', () => {
     expect([most, nodes.length, rebootsOf(machines)]).toEqual([2, 8, Array(12).fill(1)]);
     const [start] = (await stack.history(runs[0])).events;
     expect(start.workflowExecutionStartedEventAttributes.continuedExecutionRunId).not.toBe('');
-    await recordHistory(stack, runs[0], 'maintainNodes-continued');
   });
 });
 
@@ -169,14 +167,43 @@ it('reboots no node twice in the retry of a terminated run', async () => {
   await addJob(stack, 'train', 'b');
   const run = await begin('ab');
   await expect.poll(async () => (await run.status()).nodes?.succeeded).toBe(1);
+  await blocked(run, 'Jobs', 'default/train');
   await stack.terminate(run);
-  await stack.terminate({ id: `${run.id}/b` });
   await finishJob(stack, 'train');
   await (await run.retry()).result();
   expect([rebootsOf(machines), await cordons('ab')]).toEqual([
     [1, 1],
     [false, false],
   ]);
+});
+
+it('leaves no node waiting after a reset, whether the run goes on or is cancelled', async () => {
+  const machines = await addNodes('ab');
+  await Promise.all([addJob(stack, 'train-a', 'a'), addJob(stack, 'train-b', 'b')]);
+  const run = await begin('ab', { jobs: { maxWaiting: 2 } });
+  await Promise.all(['a', 'b'].map((name) => blocked(run, 'Jobs', `default/train-${name}`)));
+  await run.pause();
+  await finishJob(stack, 'train-a');
+  await blocked(run, 'Turn');
+  await stack.resetToStart(run);
+  await run.resume();
+  await expect.poll(async () => (await run.status()).nodes?.succeeded).toBe(1);
+  await run.cancel();
+  await failureOf(run);
+  expect([rebootsOf(machines), await cordons('ab'), await recordOf(stack, 'b')]).toEqual([
+    [1, 0],
+    [false, false],
+    null,
+  ]);
+});
+
+it('tells its parent of a routine wait that lasts', async () => {
+  await stack.addNode('a', { bootMs: 60_000 });
+  const run = await begin('a');
+  const query = () => stack.client.workflow.getHandle(run.id).query('progress');
+  await expect
+    .poll(async () => (await query()).steps.at(-1), { interval: 500, timeout: 45_000 })
+    .toMatchObject({ target: 'a', waitReason: 'Boot' });
 });
 
 it('takes back a task that is still pulling its image when a job arrives', async () => {
@@ -242,7 +269,7 @@ describe('a new driver version', () => {
   it("moves the nodes of the release's Module over one at a time, after their jobs", async () => {
     await addNodes('ab', { labels: GPU_LABEL });
     await stack.worker.kill();
-    const released = await stack.startWorker({}, (await buildRelease()).main);
+    const released = await stack.startWorker({}, (await buildRelease('0.1.0')).main);
     await stack.run('deployGpuStack', withDriver('580.1'));
     await released.kill();
     stack.worker = await stack.startWorker();
@@ -266,7 +293,6 @@ describe('a new driver version', () => {
       [],
       '4',
     ]);
-    await recordHistory(stack, run, 'deployGpuStack-driver-upgrade');
 
     await stack.addNode('c', { labels: GPU_LABEL });
     await expect.poll(() => kmm.log.at(-1)).toBe('c: load 590.1');
@@ -295,15 +321,21 @@ describe('a new driver version', () => {
     ]);
   });
 
-  it("goes to all nodes at once, as released, on a user's worker that lacks the maintenance workflows", async () => {
+  it("is refused on a user's worker that lacks the maintenance workflows, which can still install one", async () => {
     await addNodes('a', { labels: GPU_LABEL });
     Object.assign(kmm, { log: [], brokenVersion: undefined });
-    const withoutPlugin = (version) => withDriver(version, { devicePlugin: false });
-    await stack.run('deployGpuStack', withoutPlugin('580.1'));
-    const { warnings } = await withOwnWorker(stack, { activities: createActivities({}) }, async (taskQueue) =>
-      (await stack.begin('deployGpuStack', withoutPlugin('590.1'), { taskQueue })).result(),
-    );
-    expect([warnings, kmm.log.at(-1)]).toEqual([[expect.stringContaining('slipwayMaintainNode')], 'a: load 590.1']);
+    const failure = await withOwnWorker(stack, { activities: createActivities({}) }, async (taskQueue) => {
+      const deploy = (version) =>
+        stack.begin('deployGpuStack', withDriver(version, { devicePlugin: false }), { taskQueue });
+      await (await deploy('580.1')).result();
+      stack.proxy.reset();
+      return failureOf(await deploy('590.1'));
+    });
+    expect(failure).toMatchObject({
+      reason: 'NoMaintenanceWorkflow',
+      message: expect.stringContaining('slipwayMaintainNode'),
+    });
+    expect([stack.proxy.writes(), kmm.log]).toEqual([[], ['a: load 580.1']]);
   });
 
   it('reaches no further node while the one that failed its test is unproved', async () => {

@@ -8,7 +8,7 @@ import { answer, isWrite } from '../support/proxy.js';
 import { blocked } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
-const stack = useStack({ persistent: true });
+const stack = useStack({ realSpeed: true, persistent: true });
 const JSON_TYPE = { 'Content-Type': 'application/json' };
 const isWatch = ({ url }) => url.includes('watch=true');
 

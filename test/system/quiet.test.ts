@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
 import { Budgets, DaemonSets, nameOf, Pods } from '../../src/kube/objects.js';
-import { recordHistory } from '../support/histories.js';
 import { addJob, finishJob, REBOOT } from '../support/maintenance.js';
 import { slipway, until } from '../support/processes.js';
 import { answer, isWrite } from '../support/proxy.js';
@@ -16,7 +15,7 @@ const stack = useStack({ worker: QUIET, kinds: [ReplicaSets, Budgets] });
 const becomesIdle = (run) => until(async () => (await stack.pendingStep(run)).isIdle, 'a quiet wait', 20_000, 200);
 const describe = ({ id }) => stack.client.workflow.getHandle(id).describe();
 const timeoutOf = async (run) =>
-  Number((await describe(run)).raw.pendingActivities[0].activityOptions.heartbeatTimeout.seconds);
+  Number((await describe(run)).raw.pendingActivities[0]?.activityOptions.heartbeatTimeout.seconds);
 
 async function quietDrain(input = {}) {
   await addHeldNode(stack, 'a');
@@ -64,18 +63,22 @@ it('cancels a quiet step without its worker, reports its changes, and evicts not
   await setBudget(stack, 'a', 0);
   await sleep(2000);
   expect(await podsOn(stack, 'a')).toEqual(pods);
-  await recordHistory(stack, run, 'drain-quiet-cancelled');
 });
 
-it('takes the short heartbeat timeout back at a change, and becomes quiet again in the same attempt', async () => {
+it('takes the short heartbeat timeout back at a change, and becomes quiet again, with its first deadline', async () => {
   const run = await stack.begin('waitForApi', { minReadyNodes: 2 });
   await becomesIdle(run);
-  const { attempt } = await stack.pendingStep(run);
+  const { deadline } = (await stack.pendingStep(run)).carried;
   expect(await timeoutOf(run)).toBe(80);
   const shortened = until(async () => (await timeoutOf(run)) === 5);
   await Promise.all([stack.addNode('a'), shortened, says(run, '1 so far')]);
   await becomesIdle(run);
-  expect([(await stack.pendingStep(run)).attempt, await timeoutOf(run)]).toEqual([attempt, 80]);
+  expect(await stack.pendingStep(run)).toMatchObject({ attempt: 1, carried: { deadline } });
+  // Each timeout is the one that its activity was scheduled with, so no server can refuse it.
+  const scheduled = (await stack.history(run)).events.flatMap(
+    (event) => event.activityTaskScheduledEventAttributes ?? [],
+  );
+  expect(scheduled.map(({ heartbeatTimeout }) => Number(heartbeatTimeout.seconds))).toEqual([5, 80, 5, 80]);
 });
 
 it('keeps probing an API server that is down, and keeps its deadline', async () => {
@@ -106,7 +109,7 @@ it("waits quietly for a job, and hands the wait on at a worker's shutdown", asyn
   await addJob(stack, 'training', 'a');
   const run = await stack.begin('maintainNodes', { nodes: ['a'], action: REBOOT, verify: false });
   await blocked(run, 'Jobs', 'training');
-  await becomesIdle({ id: `${run.id}/a` });
+  await becomesIdle(run);
   await stack.worker.kill('SIGTERM');
   stack.worker = await stack.startWorker(QUIET);
   await finishJob(stack, 'training');

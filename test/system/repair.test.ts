@@ -1,13 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
-import { KUBELET_TURN_MS } from '../../src/activities/cluster/gpus/inventory.js';
 import { nameOf, Nodes, Pods } from '../../src/kube/objects.js';
 import { dcgmReport } from '../support/dcgm.js';
-import { recordHistory } from '../support/histories.js';
 import { addJob, finishJob, outcomesOf, rebootsOf, recordOf } from '../support/maintenance.js';
 import { answer } from '../support/proxy.js';
 import { addGpuNodes, raiseXid, repairRecordOf, reportCondition } from '../support/repair.js';
 import { blocked, GPU_LABEL } from '../support/stack.js';
+import { QUICK } from '../support/timings.js';
 import { useStack } from '../support/use-stack.js';
 import { addWorkload, podsOn, ReplicaSets } from '../support/workloads.js';
 
@@ -50,8 +49,6 @@ describe('a repair', () => {
       [false, false, false],
       expect.arrayContaining(['train-a']),
     ]);
-    await recordHistory(stack, run, 'repairGpu-two-faults');
-    await recordHistory(stack, { id: `${run.id}/a` }, 'slipwayMaintainNode-restarting-a-plugin');
   });
 
   it('does not believe a restarted plugin, and hands over a GPU that fails its proof twice', async () => {
@@ -67,7 +64,6 @@ describe('a repair', () => {
       ['restartPlugin', 'reboot'],
       expect.stringContaining('ECC'),
     ]);
-    await recordHistory(stack, run, 'repairGpu-handing-over');
 
     expect([await recordOf(stack, 'a'), (await repair()).attention, rebootsOf([machine])]).toEqual([
       null,
@@ -97,7 +93,7 @@ describe('a repair', () => {
   it('writes to a healthy cluster only once, and then knows a GPU that has vanished', async () => {
     const [machine] = await addGpuNodes(stack, 'a');
     expect(await writesOf(repair), 'while the plugin is new').toEqual([]);
-    await sleep(KUBELET_TURN_MS + 1000);
+    await sleep(QUICK.kubeletTurnMs + 1000);
     expect([(await writesOf(repair)).length, await writesOf(repair)]).toEqual([1, []]);
     Object.assign(machine, { gpus: 3, afterBoot: { gpus: 4 } });
     await stack.kube.delete(Pods, await pluginOn('a'), { gracePeriodSeconds: 0 });
@@ -226,7 +222,6 @@ it("as upkeep's duty, it holds up no pass and is started once", async () => {
   await finishJob(stack, 'train');
   await stack.client.workflow.getHandle(id).result();
   expect([rebootsOf(machines), await cordons('a')]).toEqual([[1], [false]]);
-  await recordHistory(stack, first, 'maintainCluster-starting-a-repair');
 });
 
 describe('the deeper proof', () => {

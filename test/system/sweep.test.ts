@@ -1,7 +1,6 @@
-import { cpSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
-import { MAIN, ROOT } from '../support/processes.js';
 import { ON_KUBEADM, onCeph } from '../support/sweep/host-scenarios.js';
+import { plantBug } from '../support/sweep/plant.js';
 import { SIMULATED } from '../support/sweep/scenarios.js';
 import { expectSameEnd, playUndisturbed, sweep } from '../support/sweep/sweep.js';
 import { useSweepStack, WRITING_WORKFLOWS } from '../support/sweep/use-sweep-stack.js';
@@ -18,18 +17,6 @@ it('has a scenario for every workflow that may write', () => {
 sweep(stack, SIMULATED);
 
 describe('a planted bug, which an undisturbed run does not show,', () => {
-  async function plant(module, right) {
-    const copy = `${stack.dir}/planted`;
-    for (const path of ['dist', 'package.json']) cpSync(ROOT + path, `${copy}/${path}`, { recursive: true });
-    if (stack.main === MAIN) symlinkSync(`${ROOT}node_modules`, `${copy}/node_modules`);
-    const file = `${copy}/dist/activities/${module}.js`;
-    const code = readFileSync(file, 'utf8');
-    expect(code, 'the place for the bug').toContain(right);
-    writeFileSync(file, code.replace(right, ''));
-    await stack.worker.kill();
-    stack.worker = await stack.startWorker({}, (stack.main = `${copy}/dist/cli/main.js`));
-  }
-
   it.each([
     [
       'a write is not noted before it is sent',
@@ -50,7 +37,7 @@ describe('a planted bug, which an undisturbed run does not show,', () => {
       'the final state',
     ],
   ])('is caught when %s', async (_, module, right, workflow, write, fault, complaint) => {
-    await plant(module, right);
+    await plantBug(stack, module, right);
     const scenario = { workflow, ...SIMULATED[workflow] };
     const undisturbed = await playUndisturbed(stack, scenario);
     const one = undisturbed.cases.find((each) => `${each.label} (${each.nth})`.includes(write) && each.fault === fault);

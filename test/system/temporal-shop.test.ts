@@ -6,8 +6,8 @@ import { Slipway } from '../../src/client.js';
 import { findProgram } from '../../src/programs/find.js';
 import { createWorker, slipwayPlugin } from '../../src/worker.js';
 import { encryptingCodec } from '../support/encrypting-codec.js';
-import { logged } from '../support/own-worker.js';
 import { launch, ROOT, slipway, until } from '../support/processes.js';
+import { logged } from '../support/runtime.js';
 import { blocked, failureOf, textOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 

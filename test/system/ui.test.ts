@@ -2,6 +2,7 @@ import { mkdirSync } from 'node:fs';
 import { chromium } from 'playwright-core';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import which from 'which';
+import { addJob, REBOOT } from '../support/maintenance.js';
 import { ROOT } from '../support/processes.js';
 import { blocked, failureOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
@@ -146,7 +147,19 @@ it('filters runs by cluster and state, and names the nodes of a maintenance', as
   expect(await page.getByText('waitForApi').count()).toBe(0);
   await page.goto(run.url);
   await sees(/(^|\s)gpu-7$/);
+});
+
+it("shows a maintenance's cordons, waits and turns, and no signal between them", async () => {
+  await Promise.all(['gpu-1', 'gpu-2', 'gpu-3'].map((name) => stack.addNode(name, { bootMs: 1500 })));
+  await Promise.all([addJob(stack, 'train', 'gpu-2', { seconds: 5 }), addJob(stack, 'tune', 'gpu-3')]);
+  const input = { nodes: ['gpu-1', 'gpu-2', 'gpu-3'], action: REBOOT, jobs: { maxWaiting: 2 } };
+  const run = await stack.begin('maintainNodes', input, { id: 'reboot-pool' });
+  await expect.poll(async () => (await run.status()).nodes?.succeeded).toBe(2);
+  await page.goto(run.url);
+  await sees('gpu-3: Cordon, so that no new job lands there');
+  await sees('Waiting: gpu-3 to become free');
   await shoot('maintenance');
+  expect(await page.getByText('slipwayNodeNews').count()).toBe(0);
 });
 
 it('shows the right name for an unknown workflow type', async () => {

@@ -20,7 +20,7 @@ export const ROTATION_WORK = 'certificate rotation';
 export class NotRotatable extends Failure {}
 
 /** Apart from the warnings, whose cap could drop one. */
-const LEFT_DUE_STATE = defineState('leftDue', z.array(z.string()));
+export const LEFT_DUE_STATE = defineState('leftDue', z.array(z.string()));
 
 const attentionOf = (attempt: Attempt) => attempt.state.get(LEFT_DUE_STATE, []);
 

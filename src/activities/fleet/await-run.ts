@@ -3,11 +3,10 @@ import { unlessAborted } from '../../common/async.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type RunEnding, toEnding } from '../../contracts/fleet.js';
 import { quietAfterMs } from '../runtime/quiet.js';
+import { TIMINGS } from '../runtime/timings.js';
 
 /** Slower than a step's, since hundreds of these may wait at once. */
 const HEARTBEAT_MS = 5000;
-/** Then it queues again, or the waiters could take every slot that the runs themselves need. */
-const TURN_MS = 30_000;
 /** It ends before the quiet heartbeat timeout, and so needs no heartbeat. */
 const QUIET_TURN_MS = 60_000;
 
@@ -32,7 +31,7 @@ async function endingOf({ client }: Context, workflowId: string): Promise<RunEnd
  */
 export async function awaitRun(workflowId: string, pace?: 'prompt' | 'quiet'): Promise<RunEnding | undefined> {
   const context = Context.current();
-  if (pace === 'prompt' && context.info.attempt > Math.ceil(quietAfterMs() / TURN_MS)) return undefined;
+  if (pace === 'prompt' && context.info.attempt > Math.ceil(quietAfterMs() / TIMINGS.awaitTurnMs)) return undefined;
   const turn = new AbortController();
   const endTurn = () =>
     turn.abort(
@@ -41,7 +40,7 @@ export async function awaitRun(workflowId: string, pace?: 'prompt' | 'quiet'): P
   const timers =
     pace === 'quiet'
       ? [setTimeout(endTurn, QUIET_TURN_MS)]
-      : [setInterval(() => context.heartbeat(), HEARTBEAT_MS), setTimeout(endTurn, TURN_MS)];
+      : [setInterval(() => context.heartbeat(), HEARTBEAT_MS), setTimeout(endTurn, TIMINGS.awaitTurnMs)];
   context.cancellationSignal.addEventListener('abort', () => turn.abort(context.cancellationSignal.reason));
   try {
     const ending = context.client.withAbortSignal(turn.signal, () => endingOf(context, workflowId));

@@ -6,7 +6,6 @@ import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
-import { KUBELET_TURN_MS } from '../cluster/gpus/inventory.js';
 import { keepLock } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
@@ -17,6 +16,7 @@ import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf } from '../c
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { release } from '../ops/lock.js';
 import { Held } from '../runtime/held.js';
+import { TIMINGS } from '../runtime/timings.js';
 import { waitUntil } from '../runtime/wait.js';
 
 const STAYS = 'The node stays cordoned';
@@ -58,7 +58,7 @@ export const proveNode = defineActivity(stepInput, async (attempt, input) => {
   const { gpus = 0 } = ownRecordOf(attempt, first);
   // A plugin offers all its devices first, and the kubelet reports the unhealthy ones up to a turn later.
   const isBack = gpus === 0 && isNodeReady(first);
-  const { node } = isBack ? { node: first } : await awaitGate(attempt, name, gpus > 0, gpus && KUBELET_TURN_MS);
+  const { node } = isBack ? { node: first } : await awaitGate(attempt, name, gpus > 0, gpus && TIMINGS.kubeletTurnMs);
   const taints = [...new Set(node.spec?.taints?.map(({ key }) => key))].map((key) => ({ key }));
   const summary = `${name} is Ready${gpus > 0 ? `, with its ${plural(gpus, 'GPU')}` : ''}`;
   return { summary, gpus, taints: taints.length > 0 ? taints : undefined };

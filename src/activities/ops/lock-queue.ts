@@ -9,7 +9,7 @@ const RENEW_AFTER_MS = 20_000;
 const MOST_PLACES = 100;
 
 const place = z.object({ workflowId: z.string(), temporal: z.string(), until: z.number() });
-const queueRecord = new AnnotationRecord('slipway.dev/lock-queue', { waiting: z.array(place) });
+export const queueRecord = new AnnotationRecord('slipway.dev/lock-queue', { waiting: z.array(place) });
 
 export type Waiter = Pick<z.infer<typeof place>, 'workflowId' | 'temporal'>;
 

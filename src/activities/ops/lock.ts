@@ -23,7 +23,7 @@ const RENEW_MS = 60_000;
 const EXPIRY_SECONDS = 3600;
 const POLL_MS = 500;
 
-const lockRecord = new AnnotationRecord('slipway.dev/lock', {
+export const lockRecord = new AnnotationRecord('slipway.dev/lock', {
   /** The id of the holder's Temporal namespace. */
   temporal: z.string(),
   /** The holder's workflows that use the lock now, each with its kind of work. */

@@ -12,7 +12,7 @@ const lines = z.codec(z.string(), z.array(z.string()), {
   decode: (text) => text.split('\n'),
   encode: (names) => names.join('\n'),
 });
-const purgedRecord = new ConfigMapRecord({ nodes: lines });
+export const purgedRecord = new ConfigMapRecord({ nodes: lines });
 
 export function rememberPurge(attempt: Attempt, name: string): Promise<void> {
   return purgedRecord.update(attempt, PURGED, 'patch', (record) => {

@@ -8,8 +8,8 @@ import { clip } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
 import { Held } from './held.js';
 import type { Carried } from './saved-state.js';
+import { TIMINGS } from './timings.js';
 
-const BRIEF_MS = 10_000;
 /** Enough for a file that is being written. */
 const BRIEF_FOR_BAD_INPUT_MS = 2000;
 
@@ -56,7 +56,7 @@ export class AttemptProgress {
     const held = new Held(new Map(trouble && [[trouble.reason, trouble.since]])).observe([reason], this.clock.now());
     this.saved.trouble = { reason, since: held.since.get(reason) ?? 0 };
     this.error = error;
-    const briefMs = type === 'InvalidInput' ? BRIEF_FOR_BAD_INPUT_MS : BRIEF_MS;
+    const briefMs = type === 'InvalidInput' ? BRIEF_FOR_BAD_INPUT_MS : TIMINGS.briefRetryMs;
     if (error.retry === 'briefly' && held.hasHeld(reason, briefMs)) throw error;
     return error;
   }

@@ -135,7 +135,7 @@ export const WITH_WAITS = {
   'deployDevicePlugin, on a slow node': {
     workflow: 'deployDevicePlugin',
     async arrange(stack) {
-      await stack.addNode('a', { labels: GPU_LABEL, reportDelayMs: 3000 });
+      await stack.addNode('a', { labels: GPU_LABEL, reportDelayMs: 2000 });
       // An input without this field would keep what an earlier run has set.
       return { timeSlicing: { replicas: 3 } };
     },

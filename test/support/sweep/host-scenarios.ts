@@ -18,7 +18,7 @@ export const ON_KUBEADM = {
   'rotateCerts, of the registry': {
     workflow: 'rotateCerts',
     clear: keepCluster,
-    isSlow: true,
+    slowTurn: 1,
     ignore: /^Deployment kurl/,
     async arrange(stack) {
       const { cp1 } = stack.plane.nodes;
@@ -84,7 +84,7 @@ export const ON_KUBEADM = {
   'rotateCerts, of the control plane': {
     workflow: 'rotateCerts',
     clear: keepCluster,
-    isSlow: true,
+    slowTurn: 2,
     async arrange(stack) {
       const { cp2 } = stack.plane.nodes;
       if (!this.hasRotated) await stack.run('rotateCerts', { targets: ['controlPlane'] });
@@ -122,7 +122,7 @@ export function onCeph(ceph) {
       workflow: 'purgeNode',
       kinds: ROOK_KINDS,
       clear: keepCluster,
-      isSlow: true,
+      slowTurn: 3,
       async arrange(stack) {
         await ceph.ceph('osd pool set device_health_metrics size 2');
         const record = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'slipway-purged-nodes' });

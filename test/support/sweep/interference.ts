@@ -6,7 +6,7 @@ import { startDistantWorker } from '../faulty-workers.js';
 import { until } from '../processes.js';
 import { isWrite } from '../proxy.js';
 import { ReplicaSets } from '../workloads.js';
-import { describeSweep } from './cases.js';
+import { describeSweep, MISSED } from './cases.js';
 import { COMPANY } from './company.js';
 import { Gate, isRival } from './gate.js';
 import { BY_PEOPLE, OF_WORKERS, ON_CORDONS, secondRun } from './interferences.js';
@@ -53,7 +53,7 @@ const outcomeOf = (stack, { finish = (run) => run.result() }, run) =>
     (error) => ({ error }),
   );
 
-async function findPoints(stack, scenario, options) {
+export async function findPoints(stack, scenario, options) {
   const run = await stack.begin(scenario.workflow, await arrange(stack, scenario));
   expect(await outcomeOf(stack, scenario, run)).not.toHaveProperty('error');
   const sent = stack.proxy.requests.filter((seen) => labelOf(seen) && seen.status < 300);
@@ -111,12 +111,11 @@ async function play(stack, scenario, interfere, point) {
     taintedByHand: [],
   };
 
-  // How often a write repeats may depend on timing.
   const isReached = await Promise.race([gate.reached.then(() => true), outcome.then(() => false)]);
   expect(isReached || point.nth > 1 || point.label.includes('wait'), 'the point was reached').toBe(true);
   if (isReached) {
     await look();
-    await interfere(scene).finally(() => gate.open());
+    scene.hasStruck = (await interfere(scene).finally(() => gate.open())) !== MISSED;
     // Either run may undo the other's work as soon as that is done.
     if (scene.rival) gate.beforeWrite = look;
   }
@@ -165,7 +164,7 @@ function wasTrue({ scenario, states, result, changedNodes, deleted }, wanted) {
   return verdicts[0].every((_, fact) => verdicts.some((verdict) => verdict[fact]));
 }
 
-async function expectInvariants(stack, scenario, undisturbed, { fault, ...point }) {
+export async function expectInvariants(stack, scenario, undisturbed, { fault, ...point }) {
   const played = await play(stack, scenario, undisturbed.interferences[fault], point);
   const { gate, result, error, rival, mustSucceed } = played;
   expect(gate.harmToOpenNodes, 'evictions from an uncordoned node, or actions on one').toEqual([]);
@@ -181,6 +180,7 @@ async function expectInvariants(stack, scenario, undisturbed, { fault, ...point 
     if (mustSucceed) expect(failure?.message, 'a needless failure').toBeUndefined();
     expect(failure?.reason, 'a bug').not.toBe('InternalError');
   }
+  return played.hasStruck ? undefined : MISSED;
 }
 
 export function interferenceSweep(stack, scenarios, options = {}) {

@@ -5,6 +5,7 @@ import { Nodes } from '../../../src/kube/objects.js';
 import { ABSENCES, withSkew } from '../faulty-workers.js';
 import { until } from '../processes.js';
 import { addWorkload } from '../workloads.js';
+import { MISSED } from './cases.js';
 import { RIVAL_PATH } from './gate.js';
 
 const TEN_MINUTES = 600_000;
@@ -36,7 +37,7 @@ function editOf({ kind, spec }) {
 export const BY_PEOPLE = {
   async 'a person relabels a node'(scene) {
     const [node] = await scene.stack.kube.list({ kind: Nodes });
-    if (!node) return;
+    if (!node) return MISSED;
     const { name, labels } = node.metadata;
     const removed = Object.keys(labels).filter((key) => !key.includes('kubernetes.io/'));
     const patch = { metadata: { labels: Object.fromEntries(removed.map((key) => [key, null])) } };
@@ -45,13 +46,13 @@ export const BY_PEOPLE = {
   },
   async 'a person edits the object'(scene) {
     const { kind, object } = await targetOf(scene);
-    if (!object) return;
+    if (!object) return MISSED;
     await scene.stack.kube.patch(kind, { ...object.metadata, resourceVersion: undefined }, editOf(object));
     if (object.kind === 'Node') scene.taintedByHand.push(object.metadata.name);
   },
   async 'a person deletes the object'(scene) {
     const { kind, object } = await targetOf(scene);
-    if (!object) return;
+    if (!object) return MISSED;
     await scene.stack.kube.delete(kind, object);
     scene.deleted = `${object.kind} ${object.metadata.namespace ?? ''}/${object.metadata.name}`;
     if (object.kind === 'Node') scene.changedNodes.push(object.metadata.name);
@@ -62,7 +63,7 @@ export const BY_PEOPLE = {
 export const ON_CORDONS = {
   async 'a person uncordons a node, and a job lands there'({ stack }) {
     const [node] = await cordonedNodes(stack);
-    if (!node) return;
+    if (!node) return MISSED;
     await stack.setCordon(node.metadata.name, false);
     await addWorkload(stack, 'training', 1, {
       tolerations: [{ key: 'starting', operator: 'Exists' }],
@@ -70,11 +71,13 @@ export const ON_CORDONS = {
     });
   },
   async 'a person sets their own cordons, and the run is cancelled'({ stack, run, scenario, heldNodes }) {
-    for (const { metadata } of await cordonedNodes(stack)) {
+    const cordoned = await cordonedNodes(stack);
+    for (const { metadata } of cordoned) {
       for (const isCordoned of [false, true]) await stack.setCordon(metadata.name, isCordoned);
       if (scenario.workflow !== 'uncordon') heldNodes.push(metadata.name);
     }
     await run.cancel().catch(() => {});
+    return cordoned.length > 0 ? undefined : MISSED;
   },
 };
 

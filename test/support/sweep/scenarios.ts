@@ -187,7 +187,7 @@ export const SIMULATED = {
   'deployGpuStack, upgrading the driver': {
     workflow: 'deployGpuStack',
     kinds: [Modules],
-    isSlow: true,
+    slowTurn: 0,
     async arrange(stack) {
       const withDriver = (version) => ({ ...LEAN_STACK, driver: { image: 'registry.example.com/kmod', version } });
       await stack.addNode('a', { labels: GPU_LABEL });

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { recordHistory } from '../histories.js';
 import { answer, drop, loseAnswer, swallowAnswer } from '../proxy.js';
-import { describeSweep } from './cases.js';
+import { describeSweep, MISSED } from './cases.js';
 import { settledState, stateOf } from './state.js';
 import { beyondDryRun, irreversible, labelOf, unguarded, unlogged, writesOf } from './writes.js';
 
@@ -56,8 +55,6 @@ async function play(stack, scenario, { label, nth, fault } = {}) {
   await faulting?.catch((error) => {
     if (error.code !== 'ECONNRESET') throw error;
   });
-  if (!fault || !result)
-    await recordHistory(stack, await starting, `${scenario.name ?? workflow}${result ? '' : '-cancelled'}`);
   let cancelled;
   if (!result) {
     cancelled = Object.keys(await stateOf(stack, scenario)).filter((key) => !(key in first));
@@ -81,7 +78,6 @@ export async function playUndisturbed(stack, scenario) {
 
 export async function expectSameEnd(stack, scenario, undisturbed, disturbance) {
   const { look, counts, cancelled, wasHit, requests } = await play(stack, scenario, disturbance);
-  // How often a write repeats may depend on timing.
   expect(wasHit || disturbance.nth > 1, 'the write was sent').toBe(true);
   await expect.poll(look, { timeout: 5000, interval: 300, message: 'the final state' }).toEqual(undisturbed.state);
   expect(unguarded(requests), 'unguarded writes').toEqual([]);
@@ -100,10 +96,12 @@ export async function expectSameEnd(stack, scenario, undisturbed, disturbance) {
   ];
   const extra = steps(requests).filter((step) => !allowed.includes(step) || !allowed.splice(allowed.indexOf(step), 1));
   expect(extra, 'repeated irreversible steps').toEqual([]);
+  return wasHit ? undefined : MISSED;
 }
 
 export function sweep(stack, scenarios) {
   describeSweep('the crash sweep', scenarios, {
+    takesSlow: true,
     prepare: (scenario) => playUndisturbed(stack, scenario),
     check: (scenario, undisturbed, one) => expectSameEnd(stack, scenario, undisturbed, one),
   });

@@ -1,7 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/cluster/ceph/rook.js';
 import { Deployments, nameOf, Nodes } from '../../../src/kube/objects.js';
-import { recordHistory } from '../../support/histories.js';
 import { asOwnWorkflow } from '../../support/own-worker.js';
 import { until } from '../../support/processes.js';
 import { before, isWrite, swallowAnswer, writeTo } from '../../support/proxy.js';
@@ -156,7 +155,6 @@ it('waits for a filesystem until its one daemon is active', async () => {
     expect((await run.result()).activeRanks).toBe(1);
     expect(await call('cephFilesystemOk')).toMatchObject({ healthy: true, activeRanks: 1 });
   });
-  await recordHistory(stack, run, 'waitForCephFilesystem');
   expect((await stack.failureOf('waitForCephFilesystem', { name: 'rook-shared', timeout: '4s' })).message).toContain(
     'only: rook-shared-fs',
   );
@@ -286,7 +284,6 @@ describe('purgeNode', () => {
     await run.cancel();
     await failureOf(run);
     expect([wasCordoned, await stack.isCordoned('node-e')]).toEqual([true, false]);
-    await recordHistory(stack, run, 'purgeNode, cordoned for its OSDs');
   });
 
   it("refuses a monitor's host unless the other monitors in quorum are a majority", async () => {

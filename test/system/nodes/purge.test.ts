@@ -4,11 +4,10 @@ import { readFileSync, statSync } from 'node:fs';
 import { afterAll, beforeAll, expect, it } from 'vitest';
 import { isPodReady, Leases, Nodes } from '../../../src/kube/objects.js';
 import { findProgram } from '../../../src/programs/find.js';
-import { baseArchive, buildArchive, BUSYBOX } from '../../support/real-node/images.js';
-import { BRIDGE, RealNode } from '../../support/real-node/real-node.js';
-import { recordHistory } from '../../support/histories.js';
 import { until } from '../../support/processes.js';
 import { swallowAnswer, writeTo } from '../../support/proxy.js';
+import { baseArchive, buildArchive, BUSYBOX } from '../../support/real-node/images.js';
+import { BRIDGE, RealNode } from '../../support/real-node/real-node.js';
 import { CONTROL_PLANE, Stack, textOf } from '../../support/stack.js';
 import { addWorkload, podsOn } from '../../support/workloads.js';
 
@@ -186,7 +185,6 @@ it('removes a dead member, with the worker killed after each write', async () =>
     worker = await stack.startWorker();
   }
   const { etcdMember, snapshot, counts } = await run.result();
-  await recordHistory(stack, run, 'purgeNode, with an etcd member');
   expect([etcdMember, members(), await stack.node('cp3'), counts]).toEqual([
     id,
     survivors,

@@ -4,9 +4,6 @@ import { isNodeReady, type Node } from '../../../kube/objects.js';
 import { type Vendor, VENDORS } from './vendors/index.js';
 import { GPU } from './vendors/nvidia.js';
 
-/** A kubelet reports its node's status every ten seconds, give or take a little. */
-export const KUBELET_TURN_MS = 12_000;
-
 /** The GPU Operator hands such a node's GPUs to virtual machines, so it has no device plugin. */
 export function isForVirtualMachines({ metadata }: Node): boolean {
   return metadata.labels?.[`${GPU}.workload.config`]?.startsWith('vm-') ?? false;

@@ -5,10 +5,11 @@ import { selectsNode } from '../../../kube/scheduling.js';
 import type { Attempt } from '../../ops/activity.js';
 import { ownerOf } from '../../ops/ownership.js';
 import { Held } from '../../runtime/held.js';
+import { TIMINGS } from '../../runtime/timings.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { podSpecOf } from '../workloads/daemon-sets.js';
 import { isDraDriver } from './dra.js';
-import { hasAllocatableGpus, KUBELET_TURN_MS } from './inventory.js';
+import { hasAllocatableGpus } from './inventory.js';
 import { describePlugin, isPlugin, isPluginOf, mountsPluginDirectory, pluginContainer } from './plugins.js';
 import type { Vendor } from './vendors/index.js';
 
@@ -56,7 +57,7 @@ function withLastingGpus(attempt: Attempt, vendor: Vendor, candidates: readonly 
     const serving = seen.nodes.filter((node) => hasAllocatableGpus(node, vendor));
     const stopping = new Set(seen.pods.map(({ spec }) => spec?.nodeName));
     podless = podless.observe(serving.map(nameOf).filter((name) => !stopping.has(name)));
-    const unsure = serving.map(nameOf).filter((name) => !podless.hasHeld(name, KUBELET_TURN_MS));
+    const unsure = serving.map(nameOf).filter((name) => !podless.hasHeld(name, TIMINGS.kubeletTurnMs));
     if (unsure.length === 0) return { done: serving };
     return {
       waitReason: 'Confirmation',

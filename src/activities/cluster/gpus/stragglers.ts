@@ -2,8 +2,8 @@ import { few } from '../../../contracts/text.js';
 import { nameOf, type Node } from '../../../kube/objects.js';
 import type { Deadline } from '../../runtime/deadline.js';
 import { Held } from '../../runtime/held.js';
+import { TIMINGS } from '../../runtime/timings.js';
 import type { Waiting } from '../../runtime/wait.js';
-import { KUBELET_TURN_MS } from './inventory.js';
 
 const MARGIN_MS = 1000;
 
@@ -20,7 +20,7 @@ export class Stragglers {
     const count = String(this.arrived);
     this.unchanged = this.unchanged.observe([count]);
     const recheckMs = Math.min(
-      this.unchanged.remainingMs(count, KUBELET_TURN_MS),
+      this.unchanged.remainingMs(count, TIMINGS.kubeletTurnMs),
       this.deadline.remainingMs - MARGIN_MS,
     );
     if (late.length > 0 && recheckMs > 0)

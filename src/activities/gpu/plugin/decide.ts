@@ -17,17 +17,18 @@ import { helpersOf } from '../../cluster/gpus/diagnose/helpers.js';
 import { pluginStatus, registeredResources } from '../../cluster/gpus/diagnose/plugin-logs.js';
 import { isIdle } from '../../cluster/gpus/diagnose/signs.js';
 import { knownGpuNodes } from '../../cluster/gpus/gpu-nodes.js';
-import { gpusOf, isForVirtualMachines, KUBELET_TURN_MS } from '../../cluster/gpus/inventory.js';
+import { gpusOf, isForVirtualMachines } from '../../cluster/gpus/inventory.js';
 import { otherPciLabel } from '../../cluster/gpus/plugins.js';
 import type { Sharing } from '../../cluster/gpus/sharing.js';
 import { podsByNode, podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { isObserved } from '../../cluster/workloads/revisions.js';
 import { nodeMark } from '../../ops/node-by-node.js';
 import type { Held } from '../../runtime/held.js';
+import { TIMINGS } from '../../runtime/timings.js';
 import type { Verdict } from '../../runtime/wait.js';
 import { surveyDraNodes } from './dra-nodes.js';
 import { hasRestartsLeft, type IdlePod, planRestarts, type Restarts } from './idle-restarts.js';
-import { devicesOwed, type OldCounts, servedGpus, SETTLE_MS, trackOldCounts } from './served-gpus.js';
+import { devicesOwed, type OldCounts, servedGpus, trackOldCounts } from './served-gpus.js';
 import { maxUnavailableOf, planUpgrade, type UpgradeNode, withLatecomers } from './upgrade-plan.js';
 import type { UpgradeRecord } from './upgrade-record.js';
 import { explainWait } from './verdict.js';
@@ -131,8 +132,8 @@ function surveyNodes({ sharing, within }: GpuGoal, snapshot: GpuSnapshot, state:
     const isLeaving = found && (found.metadata.deletionTimestamp !== undefined || state.deleted.has(uidOf(found)));
     const before = state.record?.[nodeMark(node)];
     // By our own observation, since the node's clock may differ.
-    const isSettled = pod !== undefined && state.running.hasHeld(runOf(pod), SETTLE_MS);
-    const hasHadTurn = pod !== undefined && state.running.hasHeld(registrationOf(pod), KUBELET_TURN_MS);
+    const isSettled = pod !== undefined && state.running.hasHeld(runOf(pod), TIMINGS.pluginSettleMs);
+    const hasHadTurn = pod !== undefined && state.running.hasHeld(registrationOf(pod), TIMINGS.kubeletTurnMs);
     const hasReported = state.oldCounts.get(nameOf(node)) === null;
     const { shares, devices } = servedGpus({
       node,

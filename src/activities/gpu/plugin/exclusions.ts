@@ -13,7 +13,7 @@ const NAME = 'metadata.name';
 const OPPOSITES: Record<string, string> = { In: 'NotIn', NotIn: 'In', Exists: 'DoesNotExist', DoesNotExist: 'Exists' };
 
 /** On the pod template: what Slipway added to the node affinity, so that a later run can tell it from the user's own. */
-const record = new AnnotationRecord(ANNOTATION, {
+export const exclusionRecord = new AnnotationRecord(ANNOTATION, {
   added: z.array(z.object({ key: z.string(), operator: z.string(), values: z.array(z.string()).optional() })),
 });
 
@@ -26,7 +26,7 @@ const orNothing = <T>(items: T[]) => (items.length > 0 ? items : undefined);
 
 export function exclusionsOf(daemonSet: DaemonSet | undefined): Requirement[] {
   const annotations = daemonSet?.spec.template.metadata?.annotations;
-  return record.read(daemonSet && { metadata: { ...daemonSet.metadata, annotations } })?.added ?? [];
+  return exclusionRecord.read(daemonSet && { metadata: { ...daemonSet.metadata, annotations } })?.added ?? [];
 }
 
 /** `edit` changes the requirements of each term of the node affinity. */
@@ -46,7 +46,7 @@ function rewrite(daemonSet: DaemonSet, added: Requirement[], edit: (own: Require
   const { [ANNOTATION]: earlier, ...annotations } = template.metadata?.annotations ?? {};
   template.metadata = {
     ...template.metadata,
-    annotations: unlessEmpty({ ...annotations, ...(added.length > 0 && record.toAnnotations({ added })) }),
+    annotations: unlessEmpty({ ...annotations, ...(added.length > 0 && exclusionRecord.toAnnotations({ added })) }),
   };
   return copy;
 }

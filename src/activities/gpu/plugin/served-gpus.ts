@@ -5,15 +5,12 @@ import { advertisedResources, countOf, gpusOf } from '../../cluster/gpus/invento
 import { implies, type Sharing, tally } from '../../cluster/gpus/sharing.js';
 import type { Before } from './upgrade-record.js';
 
-/** Twice the kubelet's status period: by then a count cannot be the old pod's. */
-export const SETTLE_MS = 20_000;
-
 export interface NodeFacts {
   node: Node;
   /** The node's pod of the current revision. */
   pod: Pod | undefined;
   log: PluginLog;
-  /** Whether the pod has run for `SETTLE_MS`. */
+  /** Whether the pod has run for `TIMINGS.pluginSettleMs`. */
   isSettled: boolean;
   /** Whether the kubelet has had its turn to report since the pod logged its registration. */
   hasHadTurn: boolean;

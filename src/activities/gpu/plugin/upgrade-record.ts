@@ -8,7 +8,7 @@ export const UPGRADE_ANNOTATION = 'slipway.dev/upgrade';
 
 /** What a node advertised before: its devices and shares, and the replicas and MIG strategy behind them. */
 const before = z.tuple([z.number(), z.number(), z.number(), z.string()]);
-const annotation = new AnnotationRecord(UPGRADE_ANNOTATION, {
+export const upgradeRecord = new AnnotationRecord(UPGRADE_ANNOTATION, {
   nodes: z.record(z.string(), before),
   /** The nodes whose pods were deleted last. One that is then not Ready stops the upgrade, in any later run too. */
   inFlight: z.array(z.string()).optional(),
@@ -23,11 +23,11 @@ export type Before = z.infer<typeof before>;
 export type UpgradeRecord = Record<string, Before>;
 
 export function readUpgrade(daemonSet: DaemonSet | undefined): UpgradeRecord | undefined {
-  return annotation.read(daemonSet)?.nodes;
+  return upgradeRecord.read(daemonSet)?.nodes;
 }
 
 export function readInFlight(daemonSet: DaemonSet | undefined): string[] | undefined {
-  return annotation.read(daemonSet)?.inFlight;
+  return upgradeRecord.read(daemonSet)?.inFlight;
 }
 
 export function addToRecord(
@@ -49,7 +49,7 @@ export function addToRecord(
  */
 export function withRecord(daemonSet: DaemonSet, nodes: UpgradeRecord, inFlight?: string[]): DaemonSet {
   const { metadata, spec } = daemonSet;
-  const annotations = { ...metadata.annotations, ...annotation.toAnnotations({ nodes, inFlight }) };
+  const annotations = { ...metadata.annotations, ...upgradeRecord.toAnnotations({ nodes, inFlight }) };
   const updateStrategy = { ...spec.updateStrategy, type: 'OnDelete' };
   return { metadata: { ...metadata, annotations }, spec: { ...spec, updateStrategy } };
 }

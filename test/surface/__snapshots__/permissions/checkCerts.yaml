@@ -4,26 +4,26 @@ metadata:
   name: slipway
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - secrets
     verbs:
@@ -50,7 +50,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -63,14 +63,14 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -79,7 +79,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:

@@ -10,7 +10,7 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -22,26 +22,26 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
       - get
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/proxy
     verbs:
@@ -79,7 +79,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -98,7 +98,7 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:

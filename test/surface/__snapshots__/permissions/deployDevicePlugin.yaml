@@ -17,14 +17,14 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
@@ -40,7 +40,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -59,14 +59,14 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
@@ -113,7 +113,7 @@ rules:
       - patch
       - update
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -123,13 +123,13 @@ rules:
       - list
       - patch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - create
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:

@@ -23,7 +23,7 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -37,7 +37,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
@@ -53,7 +53,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -74,13 +74,13 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - persistentvolumeclaims
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -88,13 +88,13 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/eviction
     verbs:
       - create
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
@@ -166,7 +166,7 @@ metadata:
   namespace: default
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -193,7 +193,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -214,7 +214,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
@@ -246,7 +246,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -258,7 +258,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -290,7 +290,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -299,14 +299,14 @@ rules:
       - get
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
       - create
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
@@ -351,7 +351,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - serviceaccounts
     verbs:
@@ -363,7 +363,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - services
     verbs:

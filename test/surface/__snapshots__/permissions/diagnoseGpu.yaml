@@ -10,7 +10,7 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -22,25 +22,25 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/proxy
     verbs:

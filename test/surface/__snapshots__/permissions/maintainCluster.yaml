@@ -41,7 +41,7 @@ rules:
       - list
       - patch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -70,7 +70,7 @@ rules:
       - list
       - patch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
@@ -86,7 +86,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -108,13 +108,13 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - persistentvolumeclaims
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -122,19 +122,19 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/eviction
     verbs:
       - create
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/proxy
     verbs:
@@ -198,7 +198,7 @@ rules:
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - secrets
     verbs:
@@ -227,7 +227,7 @@ metadata:
   namespace: default
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -255,7 +255,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -277,7 +277,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -285,7 +285,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
@@ -346,7 +346,7 @@ rules:
       - list
       - patch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -358,7 +358,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -390,7 +390,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -400,14 +400,14 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
       - create
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
@@ -452,7 +452,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - serviceaccounts
     verbs:
@@ -464,7 +464,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - services
     verbs:

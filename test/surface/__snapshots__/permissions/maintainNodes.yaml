@@ -17,13 +17,13 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -32,13 +32,13 @@ rules:
       - patch
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - persistentvolumeclaims
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -46,7 +46,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/eviction
     verbs:
@@ -98,7 +98,7 @@ metadata:
   namespace: default
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -125,7 +125,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -142,7 +142,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
@@ -156,20 +156,20 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -179,14 +179,14 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
       - create
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:

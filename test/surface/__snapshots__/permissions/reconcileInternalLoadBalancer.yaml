@@ -4,13 +4,13 @@ metadata:
   name: slipway
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -19,7 +19,7 @@ rules:
       - patch
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -32,7 +32,7 @@ metadata:
   namespace: default
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -56,14 +56,14 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
@@ -77,14 +77,14 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:

@@ -17,13 +17,13 @@ rules:
       - list
       - patch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -88,14 +88,14 @@ rules:
       - list
       - patch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:

@@ -18,14 +18,14 @@ rules:
       - delete
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -51,7 +51,7 @@ rules:
     verbs:
       - delete
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -59,7 +59,7 @@ rules:
       - delete
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:

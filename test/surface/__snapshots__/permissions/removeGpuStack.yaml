@@ -19,7 +19,7 @@ rules:
       - delete
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -28,7 +28,7 @@ rules:
       - patch
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -62,7 +62,7 @@ metadata:
   namespace: default
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -75,7 +75,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -108,7 +108,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -118,7 +118,7 @@ rules:
       - patch
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -156,7 +156,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - serviceaccounts
     verbs:
@@ -164,7 +164,7 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - services
     verbs:

@@ -17,13 +17,13 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
@@ -35,7 +35,7 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -44,13 +44,13 @@ rules:
       - patch
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - persistentvolumeclaims
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -58,19 +58,19 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/eviction
     verbs:
       - create
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/proxy
     verbs:
@@ -122,7 +122,7 @@ metadata:
   namespace: default
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
@@ -149,7 +149,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -166,7 +166,7 @@ rules:
       - update
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
@@ -180,20 +180,20 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -203,14 +203,14 @@ rules:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:
       - create
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:

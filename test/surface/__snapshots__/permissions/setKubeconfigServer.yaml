@@ -4,20 +4,20 @@ metadata:
   name: slipway
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - namespaces
     verbs:
       - get
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -44,7 +44,7 @@ metadata:
   namespace: kube-public
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -58,7 +58,7 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - configmaps
     verbs:
@@ -83,14 +83,14 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:

@@ -10,7 +10,7 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:

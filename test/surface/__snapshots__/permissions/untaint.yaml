@@ -4,7 +4,7 @@ metadata:
   name: slipway
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
@@ -39,7 +39,7 @@ metadata:
   namespace: default
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:

@@ -10,14 +10,14 @@ rules:
     verbs:
       - list
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -55,14 +55,14 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - events
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
@@ -71,7 +71,7 @@ rules:
       - get
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/log
     verbs:

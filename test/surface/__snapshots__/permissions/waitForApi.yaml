@@ -4,7 +4,7 @@ metadata:
   name: slipway
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - nodes
     verbs:

@@ -17,14 +17,14 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods
     verbs:
       - list
       - watch
   - apiGroups:
-      - ""
+      - ''
     resources:
       - pods/exec
     verbs:

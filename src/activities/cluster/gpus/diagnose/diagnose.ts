@@ -16,6 +16,7 @@ import { isControlledTaint, selectorsOf, selectsNode, taintsBlockingDaemon } fro
 import { podTime } from '../../../ops/cluster-time.js';
 import { indexEvents, isFresh } from '../../../ops/events.js';
 import { findLine } from '../../../ops/evidence.js';
+import { TIMINGS } from '../../../runtime/timings.js';
 import { podsByNode, podSpecOf, runsOn } from '../../workloads/daemon-sets.js';
 import type { DraIndex, DraNode } from '../dra.js';
 import { expectedGpus } from '../gpu-nodes.js';
@@ -30,9 +31,6 @@ import { diagnosePod } from './diagnose-pod.js';
 import { helpersOf, INSTALL_MS } from './helpers.js';
 import { type PluginLog, pluginStatus, registeredResources } from './plugin-logs.js';
 import { findDeviceFault, fixForPlugin, REGISTRATIONS } from './signs.js';
-
-/** A kubelet reports new devices within ten seconds. */
-const REPORT_DELAY_MS = 30_000;
 
 /** What the API shows. */
 export interface Evidence {
@@ -185,7 +183,7 @@ class Examiner {
     const { shares, devices } = tally(node, sharing);
     const capacity = countOf(node.status?.capacity, (name) => implies(sharing, name) && advertises(node, name, log));
     const isNew =
-      pod !== undefined && now - podTime(pod, pluginStatus(pod)?.state?.running?.startedAt) < REPORT_DELAY_MS;
+      pod !== undefined && now - podTime(pod, pluginStatus(pod)?.state?.running?.startedAt) < TIMINGS.reportDelayMs;
     const names = advertisedResources(node).filter(vendor.isResource);
 
     const fault = findDeviceFault(log);

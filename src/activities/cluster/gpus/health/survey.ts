@@ -16,6 +16,7 @@ import {
 } from '../../../../kube/objects.js';
 import { nodeNameOf } from '../../../../kube/scheduling.js';
 import type { Attempt } from '../../../ops/activity.js';
+import { TIMINGS } from '../../../runtime/timings.js';
 import { chooseNodes } from '../../nodes/choose-nodes.js';
 import { podQuery, podsByNode, podSpecOf } from '../../workloads/daemon-sets.js';
 import { type Census, takeCensus } from '../census.js';
@@ -23,14 +24,7 @@ import { diagnose, type NodeDiagnosis } from '../diagnose/diagnose.js';
 import { PluginLogs, pluginStatus } from '../diagnose/plugin-logs.js';
 import { isDraDriver } from '../dra.js';
 import { expectedGpus, knownGpuNodes } from '../gpu-nodes.js';
-import {
-  advertisedResources,
-  countOf,
-  gpusOf,
-  isForVirtualMachines,
-  KUBELET_TURN_MS,
-  labelledNumber,
-} from '../inventory.js';
+import { advertisedResources, countOf, gpusOf, isForVirtualMachines, labelledNumber } from '../inventory.js';
 import { isPlugin } from '../plugins.js';
 import { sharingOf, tally } from '../sharing.js';
 import { NVIDIA } from '../vendors/index.js';
@@ -82,7 +76,7 @@ function suspects(nodes: Node[], pods: Pod[], { gpusOf }: Census): Pod[] {
 
 /** A new pod's settings may not be those of the node's count. Another tool's config or MIG shows only in labels. */
 function isCountSure(node: Node, pod: Pod | undefined, now: number): boolean {
-  if (!pod || now - Date.parse(pod.metadata.creationTimestamp ?? '') < KUBELET_TURN_MS) return false;
+  if (!pod || now - Date.parse(pod.metadata.creationTimestamp ?? '') < TIMINGS.kubeletTurnMs) return false;
   const { resource, mig } = sharingOf(pod);
   const servesWholeGpus = gpusOf(node) > 0 && resource !== undefined && mig === 'none';
   return servesWholeGpus || labelledNumber(node, 'count') > 0;

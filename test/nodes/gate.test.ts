@@ -1,0 +1,40 @@
+import { expect, it } from 'vitest';
+import { whyNotInService } from '../../src/activities/cluster/nodes/gate.js';
+import { stateOf, toAnnotations } from '../../src/activities/cluster/nodes/state.js';
+
+const RECORD = { workflowId: 'patch/a', series: 's', state: 'active', gpus: 8 };
+
+function nodeWith({ ready = 'True', maintenance = RECORD, annotations }) {
+  return {
+    metadata: { name: 'a', annotations: { ...toAnnotations({ maintenance }), ...annotations } },
+    spec: { unschedulable: true },
+    status: { conditions: [{ type: 'Ready', status: ready }] },
+  };
+}
+
+const KURED = { annotations: { 'weave.works/kured-reboot-in-progress': 'now' } };
+const BEGUN = { maintenance: { ...RECORD, hasBegun: true } };
+
+it.each([
+  ['verified', BEGUN, { usable: 8 }, undefined],
+  ['verified', BEGUN, { usable: 7 }, 'Gpus'],
+  ['verified', { ready: 'False' }, { usable: 8 }, 'NodeReady'],
+  ['verified', KURED, { usable: 8 }, 'OtherTool'],
+  ['unchanged', {}, { usable: 0 }, undefined],
+  ['unchanged', BEGUN, { usable: 8 }, 'Unverified'],
+  ['unchanged', { maintenance: { ...RECORD, reason: 'an earlier run failed' } }, { usable: 8 }, 'Unverified'],
+  ['unchanged', KURED, { usable: 8 }, 'OtherTool'],
+  ['gpusReady', {}, { usable: 1 }, undefined],
+  ['gpusReady', { maintenance: null }, { usable: 0 }, 'Gpus'],
+  ['gpusReady', {}, { usable: 8, lacksTest: true }, 'GpuTest'],
+  ['override', { ...BEGUN, ...KURED, ready: 'False' }, { usable: 0 }, undefined],
+])('judges a node that is to return as %s: %j, with the GPUs %j', (grounds, facts, gpus, code) => {
+  const node = nodeWith(facts);
+  expect(whyNotInService(stateOf(node), node, gpus, grounds)?.code).toBe(code);
+});
+
+it('fails on an unreadable record only for a caller that needs that record', () => {
+  const node = nodeWith({ annotations: { 'slipway.dev/claim': '{"version":9}' } });
+  expect(stateOf(node, 'maintenance')).toMatchObject({ claim: undefined, maintenance: RECORD });
+  expect(() => stateOf(node, 'claim')).toThrow('slipway.dev/claim of a is not a record');
+});
