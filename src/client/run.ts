@@ -43,6 +43,7 @@ export class Run<Result = unknown> {
 
   /** @internal */
   constructor(
+    /** @internal */
     protected readonly temporal: Temporal,
     readonly id: string,
     private runId: string,

@@ -1,5 +1,6 @@
 // records.jsonl holds what 0.2.0 wrote to clusters while its own tests ran: enough records to show every field.
 import { expect, it } from 'vitest';
+import { TIME_SLICING_ANNOTATION, timeSlicingOf } from '../../src/activities/cluster/gpus/sharing.js';
 import { parseClaims } from '../../src/activities/cluster/gpus/stack/claims.js';
 import { parseRecord } from '../../src/activities/cluster/gpus/stack/record.js';
 import { stateOf, toAnnotations } from '../../src/activities/cluster/nodes/state.js';
@@ -22,6 +23,7 @@ const ROUND_TRIPS = {
   'slipway.dev/claim': inState('claim'),
   'slipway.dev/maintenance': inState('maintenance'),
   'slipway.dev/gpu-repair': inState('repair'),
+  [TIME_SLICING_ANNOTATION]: (template) => ({ [TIME_SLICING_ANNOTATION]: JSON.stringify(timeSlicingOf(template)) }),
   [lockRecord.key]: through(lockRecord),
   [queueRecord.key]: through(queueRecord),
   [exclusionRecord.key]: through(exclusionRecord),

@@ -16,7 +16,5 @@ const timings = z.strictObject({
   awaitTurnMs: ms(30_000),
 });
 
-export type Timings = z.infer<typeof timings>;
-
 /** Only the tests inject others, for a simulated kubelet that is as much quicker. */
-export const TIMINGS: Timings = timings.parse(JSON.parse(process.env.SLIPWAY_TEST_TIMINGS ?? '{}'));
+export const TIMINGS = timings.parse(JSON.parse(process.env.SLIPWAY_TEST_TIMINGS ?? '{}'));
