@@ -3,6 +3,7 @@ import type { Client, WorkflowExecutionDescription } from '@temporalio/client';
 import { Failure } from '../contracts/failures.js';
 import {
   CANCEL_NODE_SIGNAL,
+  isUndone,
   MAINTENANCES,
   NODE_QUERY,
   NODE_WORKFLOW,
@@ -30,6 +31,17 @@ function toEndState({ outcome, detail = outcome }: NodeRow): Pick<RunStatus, 'st
   if (outcome === 'failed')
     return { state: 'failed', failure: { type: 'Unhealthy', reason: 'NodesFailed', message: detail } };
   return { state: outcome === 'cancelled' || outcome === 'pending' ? 'cancelled' : 'completed' };
+}
+
+/** A closed run may be from an earlier run with the parent's id, or from a turn that the node gave back. */
+function hasLastWord(
+  own: WorkflowExecutionDescription,
+  parent: WorkflowExecutionDescription,
+  row: NodeRow | undefined,
+): boolean {
+  if (own.startTime < parent.startTime) return false;
+  const isRetry = own.type !== NODE_WORKFLOW;
+  return isRetry || !row || !isUndone(row) || own.status.name !== 'COMPLETED';
 }
 
 /** What the parent knows of the node, or the node's own run if that says more. */
@@ -119,7 +131,10 @@ class NodeRun<Result> extends Run<Result> {
     const look = await this.look();
     if (look.own) return look.own.retry() as Promise<Run<Result>>;
     if (look.row) {
-      const again = narrowedToNode(await launchOf(this.temporal, this.parent.id), this.id, this.node);
+      const again = narrowedToNode(await launchOf(this.temporal, this.parent.id), this.id, {
+        node: this.node,
+        maxUnavailable: look.parent.nodes?.maxUnavailable,
+      });
       const { runId, joined } = await startOrJoin(this.temporal, again);
       return new Run(this.temporal, this.id, runId, joined);
     }
@@ -144,9 +159,7 @@ class NodeRun<Result> extends Run<Result> {
       describe(temporal, step?.runId ?? this.id),
       describe(temporal, this.parent.id),
     ]);
-    // One that has closed may be from an earlier turn, or from an earlier run with the parent's id.
-    const isStale = step !== undefined || (row !== undefined && own && whole && own.startTime < whole.startTime);
-    if (own && (own.status.name === 'RUNNING' || !isStale))
+    if (own && (own.status.name === 'RUNNING' || (!step && whole && hasLastWord(own, whole, row))))
       return { own: new Run(temporal, own.workflowId, own.runId, true) };
     return { step, row, parent };
   }
@@ -171,5 +184,6 @@ export async function attachToNode<Result>(temporal: Temporal, id: string): Prom
   const run = new NodeRun<Result>(temporal, parent, node);
   const look = await run.look();
   if (look.own) return look.own as Run<Result>;
-  return (look.step ?? look.row ?? look.parent.stalled) ? run : undefined;
+  const isSurveying = look.parent.state === 'running' && !look.parent.nodes;
+  return (look.step ?? look.row ?? look.parent.stalled) || isSurveying ? run : undefined;
 }

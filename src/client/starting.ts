@@ -108,10 +108,20 @@ export function inSameSeries({ firstRunId: series, ...launch }: Launched): Launc
   return { ...launch, input, fingerprint: fingerprintOf(launch.workflow, input) };
 }
 
+interface OneNode {
+  node: string;
+  maxUnavailable: number | undefined;
+}
+
 /** @internal A maintenance's or a repair's launch for one of its nodes alone, which need not wait for a window. */
-export function narrowedToNode(parent: Launched, id: string, node: string): Launch {
+export function narrowedToNode(parent: Launched, id: string, { node, maxUnavailable }: OneNode): Launch {
   const { nodeSelector, window, ...rest } = inSameSeries(parent).input as NodeChoice & { window?: unknown };
-  const input = { ...rest, nodes: [node], ...(parent.workflow === 'maintainNodes' && { skipMissing: true }) };
+  const input = {
+    ...rest,
+    nodes: [node],
+    ...(maxUnavailable && { maxUnavailable }),
+    ...(parent.workflow === 'maintainNodes' && { skipMissing: true }),
+  };
   return { ...parent, id, input, fingerprint: fingerprintOf(parent.workflow, input), summary: `Retry on ${node}` };
 }
 
@@ -120,7 +130,7 @@ export async function launchOfNode(temporal: Temporal, { id, input, parent }: La
   const launch = parent?.workflowId
     ? await launchOf(temporal, parent.workflowId, parent.runId ?? undefined)
     : undefined;
-  return launch && narrowedToNode(launch, id, (input as { node: string }).node);
+  return launch && narrowedToNode(launch, id, input as OneNode);
 }
 
 async function isSameLaunch(running: Launched, { fingerprint, storedFingerprints }: Launch): Promise<boolean> {

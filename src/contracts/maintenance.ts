@@ -234,6 +234,8 @@ export interface NodesProgress {
   rows: NodeRow[];
   /** The signal that it waits for. */
   awaits?: 'resume' | undefined;
+  /** @internal As a number. A retry of a few nodes must not take a percentage of those few. */
+  maxUnavailable?: number;
 }
 
 /** A line for each of the first nodes that ended undone. */

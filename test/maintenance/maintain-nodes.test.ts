@@ -3,6 +3,7 @@ import { describe, expect, it } from 'vitest';
 import { Budgets, Nodes } from '../../src/kube/objects.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
 import { slipway } from '../support/processes.js';
+import { hang } from '../support/proxy.js';
 import { blocked, failureOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 import { addWorkload, podsOn, ReplicaSets, setBudget } from '../support/workloads.js';
@@ -128,6 +129,29 @@ it('reboots only the nodes that require it, and cordons no other', async () => {
   expect(stack.proxy.writes().filter((write) => write.includes('/nodes/a'))).toEqual([]);
 });
 
+it('probes several busy nodes at once, and no probe removes another', async () => {
+  const machines = await addNodes('abc', { requiresReboot: true });
+  await Promise.all([...'abc'].map((name) => addJob(stack, `train-${name}`, name)));
+  const run = await begin('abc', { action: { reboot: { onlyIfRequired: true } }, jobs: { maxWaiting: 3 } });
+  await Promise.all([...'abc'].map((name) => blocked(run, 'Jobs', `default/train-${name}`)));
+  await Promise.all([...'abc'].map((name) => finishJob(stack, `train-${name}`)));
+  await run.result();
+  expect(rebootsOf(machines)).toEqual([1, 1, 1]);
+});
+
+it('takes over the cordon of a terminated run, for a node that has become idle since', async () => {
+  const machines = await addNodes('a');
+  await addJob(stack, 'train', 'a');
+  const run = await begin('a');
+  await blocked(run, 'Jobs', 'default/train');
+  await stack.terminate(run);
+  await finishJob(stack, 'train');
+  const { cluster } = (await run.launch()).input;
+  const again = { cluster, nodes: ['a'], action: REBOOT, jobs: { maxWaiting: 0 } };
+  await (await stack.begin('maintainNodes', again, { id: run.id })).result();
+  expect([rebootsOf(machines), await cordons('a')]).toEqual([[1], [false]]);
+});
+
 it('stands back from a node that kured has taken', async () => {
   const machines = await addNodes('ab');
   await annotate('a', { 'weave.works/kured-reboot-in-progress': 'now' });
@@ -216,6 +240,27 @@ describe('a person', () => {
     await finishJob(stack, 'train');
     expect((await (await own.retry()).result()).summary).toBe('a done');
     expect([outcomesOf((await run.result()).nodes), rebootsOf(machines)]).toEqual([['a done'], [1]]);
+  });
+
+  it('sees no outcome of an earlier run under the id of a node', async () => {
+    await addNodes('a');
+    const { id } = await begin('a');
+    await stack.runs[0].result();
+    const survey = stack.proxy.inject(({ url }) => url.includes('/pods'), hang);
+    await stack.begin('maintainNodes', { nodes: ['a'], action: REBOOT }, { id });
+    await expect.poll(() => survey.hits).toBeGreaterThan(0);
+    expect((await (await stack.slipway.attach(`${id}/a`)).status()).state).toBe('running');
+  });
+
+  it('ends the manual work on a node after another has failed, and that node is still verified', async () => {
+    await addNodes('ab');
+    const run = await begin('ab', { action: { manual: {} }, maxUnavailable: 2 });
+    await Promise.all([...'ab'].map((name) => blocked(run, 'Person', `node-done ${run.id} ${name}`)));
+    await stack.terminate({ id: `${run.id}/a` });
+    await expect.poll(async () => (await run.status()).nodes.failed).toBe(1);
+    await run.nodeDone('b');
+    await failureOf(run);
+    expect(outcomesOf((await run.status()).nodes.rows)).toEqual(['a failed', 'b done']);
   });
 
   it('uncordons a node that waits, and it is left alone', async () => {

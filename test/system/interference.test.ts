@@ -15,20 +15,20 @@ interferenceSweep(stack, WITH_WAITS, { every: 2 });
 describe('a planted bug, which an undisturbed run does not show,', () => {
   it.each([
     [
-      'a drain does not read the node before an eviction',
-      ['cluster/workloads/evictions', 'node !== undefined && isHeldBy(node, run.mark)', 'true'],
-      [/^before .*eviction/, 'a person uncordons a node'],
-      'evictions from an uncordoned node',
+      'a reboot does not read its node first',
+      ['ops/hand-over', 'await task.precondition()', 'await Promise.resolve()'],
+      ['maintainNodes', /^before POST pods\/slipway-reboot/, 'a person uncordons a node'],
+      'or actions on one',
     ],
     [
       "a cancel takes a person's cordon for the run's own",
       ['cluster/nodes/claims', '&& !wasCordonedAgain(node)'],
-      [/^before .*eviction/, 'a person sets their own cordons'],
+      ['drain', /^before .*eviction/, 'a person sets their own cordons'],
       'lifted cordons that another actor holds',
     ],
-  ])('is caught when %s', async (_, bug, [point, fault], complaint) => {
+  ])('is caught when %s', async (_, bug, [workflow, point, fault], complaint) => {
     await plantBug(stack, ...bug);
-    const scenario = { workflow: 'drain', ...WITH_WAITS.drain };
+    const scenario = { workflow, ...WITH_WAITS[workflow] };
     const undisturbed = await findPoints(stack, scenario, {});
     const one = undisturbed.cases.find((each) => point.test(each.label) && each.fault.startsWith(fault));
     await expect(expectInvariants(stack, scenario, undisturbed, one)).rejects.toThrow(complaint);

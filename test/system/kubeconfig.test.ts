@@ -18,7 +18,7 @@ import { blocked } from '../support/stack.js';
 import { startTlsFront } from '../support/tls-front.js';
 import { useStack } from '../support/use-stack.js';
 
-const stack = useStack({ realSpeed: true });
+const stack = useStack({ realSpeed: true, shared: false });
 const WHO_AM_I = '/apis/authentication.k8s.io/v1/selfsubjectreviews';
 const REVIEW = { apiVersion: 'authentication.k8s.io/v1', kind: 'SelfSubjectReview' };
 const EXEC_API = 'client.authentication.k8s.io/v1';

@@ -143,7 +143,7 @@ describe.each(Object.keys(RELEASES))('from %s, the new worker', async (version) 
   });
 
   it("opens a kubeconfig that the release sealed, with the release's key file", async () => {
-    const keyFile = `${stack.dir}/workers.key`;
+    const keyFile = `${stack.dir}/${version}.key`;
     const publicKey = (await releasedCommand(['keygen', '--out', keyFile]).done).stdout.trim();
     const sealing = releasedCommand(['seal', '--kubeconfig', stack.kubeconfigOf('waitForApi'), '--to', publicKey]);
     const sealed = (await sealing.done).stdout.trim();

@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { toMs } from '../../contracts/duration.js';
 import { type NodeEnding, nodeRunOptions } from '../../contracts/maintenance.js';
 import { few, plural } from '../../contracts/text.js';
-import { isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
+import { isCordoned, isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
 import { takeCensus } from '../cluster/gpus/census.js';
@@ -26,6 +26,7 @@ import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
 import { surveyDrain } from '../cluster/workloads/survey-drain.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readUnderLock, release, tryAcquire } from '../ops/lock.js';
+import { temporalOf } from '../ops/other-runs.js';
 import { defineState } from '../runtime/saved-state.js';
 import { runMark } from '../runtime/temporal-attempt.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
@@ -44,6 +45,7 @@ export const gpusOn = async (attempt: Attempt, node: Node) => (await takeCensus(
 const takeInput = z.strictObject({
   ...stepOptions,
   maxUnavailable: nodeRunOptions.maxUnavailable,
+  parentId: z.string().optional(),
   parentRunId: nodeRunOptions.parentRunId,
 });
 type TakeInput = z.infer<typeof takeInput>;
@@ -130,12 +132,12 @@ async function tryToTake(
   return late ? busyWith(late) : { done: { isCritical, hasPods: !keepsPods && pods.length > 0 } };
 }
 
-/** The claim and the cordon of a node that the parent has held for its jobs become this run's. */
+/** The claim and the cordon of a node that has waited become this run's. A terminated run of the parent's id may have set them. */
 async function takeOverFromParent(attempt: Attempt, input: TakeInput): Promise<void> {
-  const parent = input.parentRunId && runMark(input.parentRunId);
-  const node = parent && (await attempt.kube.find(Nodes, { name: input.node }));
-  if (node && isHeldBy(node, parent))
-    await claimNode(attempt, node, input, 'waiting', 0, new NodeClaims(attempt, parent));
+  const node = input.parentId && (await attempt.kube.find(Nodes, { name: input.node }));
+  const claim = node && isCordoned(node) && stateOf(node).claim;
+  if (claim && claim.workflowId === input.parentId && claim.temporal === (await temporalOf(attempt)))
+    await claimNode(attempt, node, input, 'waiting', 0, new NodeClaims(attempt, claim.run));
 }
 
 export const takeNode = defineActivity(

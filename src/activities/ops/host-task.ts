@@ -69,12 +69,13 @@ async function runOnce<Result>(
   attempt: Attempt,
   task: HostTask<Result>,
   options: HostTaskOptions,
-  create: (pod: Pod) => Promise<unknown>,
+  { create, onlyLooks = false }: { create: (pod: Pod) => Promise<unknown>; onlyLooks?: boolean },
 ): Promise<Result> {
   const host = await HostPod.of(attempt, task, options);
   const state = attempt.state.get(hostTaskState(task), {});
   await attempt.requestCleanUp();
-  await host.pods.removeLeftovers();
+  // Other steps of the run may be probing other nodes.
+  await host.pods.removeLeftovers(onlyLooks ? task.node : undefined);
   if (!state.wasSeen) {
     await task.precondition?.();
     await host.start(await host.commandFor(task), create, { mustFinish: true });
@@ -114,12 +115,14 @@ export function runHostTask<Result>(
   task: HostTask<Result>,
   options: HostTaskOptions,
 ): Promise<Result> {
-  return runOnce(attempt, task, options, (pod) => client.create(Pods, pod, { isHarmful: Boolean(task.precondition) }));
+  return runOnce(attempt, task, options, {
+    create: (pod) => client.create(Pods, pod, { isHarmful: Boolean(task.precondition) }),
+  });
 }
 
 /** Runs a task that only looks at its host, in a dry run too. */
 export function probeHost<Result>(attempt: Attempt, task: HostTask<Result>, options: HostTaskOptions): Promise<Result> {
-  return runOnce(attempt, task, options, (pod) => attempt.writer.createReadOnlyPod(pod));
+  return runOnce(attempt, task, options, { create: (pod) => attempt.writer.createReadOnlyPod(pod), onlyLooks: true });
 }
 
 /** Drops a task's stored result, once something else shows that it ran. A heartbeat must stay small at 5,000 nodes. */

@@ -86,11 +86,11 @@ export class TaskPods {
     await removePods(this.attempt, pods);
   }
 
-  /** Removes what earlier runs of this workflow id left: a terminate or a reset runs no clean-up. */
-  async removeLeftovers(): Promise<void> {
+  /** Removes what earlier runs of this workflow id left: a terminate or a reset runs no clean-up. `node` narrows that. */
+  async removeLeftovers(node?: string): Promise<void> {
     const labelSelector = `${taskPodSelector(this.attempt.run.workflowId)},${TASK_LABEL},${TASK_LABEL}!=${marks(this.attempt)[TASK_LABEL]}`;
     const keep = ({ metadata }: Pod) => Date.parse(metadata.creationTimestamp ?? '') < this.attempt.startedAtInCluster;
-    const query = { ...this.query, labelSelector, keep };
+    const query = { ...this.query, labelSelector, fieldSelector: node && `spec.nodeName=${node}`, keep };
     const pods = await this.attempt.kube.list(query);
     // One on a dead node would never go, so only a task at work is waited for.
     await (pods.some(isMidTask) ? clearPods(this.attempt, query) : this.remove(pods));

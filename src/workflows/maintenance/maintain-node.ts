@@ -92,7 +92,8 @@ class NodeMaintenance {
     const { maxUnavailable, parentRunId, afterWait } = this.input;
     // A faulty node that cannot be drained must not take work again.
     if (options.repair && afterWait) this.stage = 'draining';
-    const taken = await run.step(TAKE, { ...options, maxUnavailable, parentRunId }, this.releaseLock);
+    const ofParent = { parentId: this.parent.id, parentRunId };
+    const taken = await run.step(TAKE, { ...options, maxUnavailable, ...ofParent }, this.releaseLock);
     // A cordon has not kept it idle, so queueing it again might never end.
     if (taken.ending?.outcome === 'pending' && afterWait) return { ...taken.ending, outcome: 'skipped' };
     if (taken.ending) return taken.ending;

@@ -149,7 +149,8 @@ export class Maintenance implements Supervisor {
       });
     onNode(NODE_DONE_SIGNAL, 'the manual work on that node is done', (child) => {
       if (child?.node.step?.id !== PERSON_STEP) return;
-      child.node.step = undefined;
+      // Not even a run that has stopped recalls it now, since the work is done and only its test is left.
+      Object.assign(child.node, { step: undefined, isRecalled: false });
       this.runErrand(() => getExternalWorkflowHandle(child.runId).signal(NODE_DONE_SIGNAL, { isForwarded: true }));
     });
     onNode(CANCEL_NODE_SIGNAL, 'leaves that node out', (child, waiting, name) => {

@@ -1,6 +1,7 @@
 import { CancellationScope, isCancellation } from '@temporalio/workflow';
 import { toMs } from '../../contracts/duration.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
+import type { RunFailure } from '../../contracts/progress.js';
 import { few } from '../../contracts/text.js';
 import { type ResultOf, Run } from '../engine/run.js';
 import { needsIdleNodes, type QueuedNode } from './plan.js';
@@ -66,9 +67,15 @@ export class NodeWatch {
       const seen = await watch.scope.run(() => run.inBackground(spec, options));
       if (this.current === watch) this.apply(seen, queue, waiting);
     } catch (error) {
-      if (!isCancellation(error) && this.current === watch) tally.obstacle = toRunFailure(error).message;
+      if (!isCancellation(error) && this.current === watch) this.fail(toRunFailure(error), wantsIdle);
     }
     if (this.current === watch) this.current = undefined;
+  }
+
+  /** A node that waits may pause for a retry. The queue cannot. */
+  private fail(failure: RunFailure, hadQueue: boolean): void {
+    if (hadQueue) this.tally.obstacle = failure.message;
+    else for (const node of this.waiting.toWatch) this.waiting.failWait(node, failure);
   }
 
   private decisive(mayStart: boolean): QueuedNode[] {

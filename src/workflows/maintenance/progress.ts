@@ -12,7 +12,7 @@ export const AWAIT_JOBS = { id: 'awaitJobs', title: 'Cordon, and let the jobs fi
 const AWAIT_TURN = { id: 'awaitTurn', title: 'Wait for its turn' };
 const UNDER_WAY = { id: 'maintainNode', title: 'Drain, act and verify' };
 
-export function toProgress({ rows, queue, waiting, active }: Tally): NodesProgress {
+export function toProgress({ rows, queue, waiting, active, maxUnavailable }: Tally): NodesProgress {
   const undone = rows.filter(isUndone);
   const running = waiting.length + active.length;
   return {
@@ -22,6 +22,7 @@ export function toProgress({ rows, queue, waiting, active }: Tally): NodesProgre
     running,
     left: queue.length,
     rows: undone.slice(0, MOST_LISTED),
+    maxUnavailable,
   };
 }
 

@@ -72,6 +72,11 @@ export class WaitingNodes {
     this.work(node, () => this.take(node, standing));
   }
 
+  failWait(node: Waiting, failure: RunFailure): void {
+    node.wait = undefined;
+    this.work(node, () => this.failUnlessRetried(node, failure));
+  }
+
   cancel(node: Waiting): void {
     const scope = this.working.get(node);
     if (scope) scope.cancel();
