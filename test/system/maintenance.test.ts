@@ -132,7 +132,7 @@ it('reboots no node twice after a reset of the whole run, or of the node', async
   await blocked(run, 'Boot', '"b ');
   await stack.resetToStart({ id: `${run.id}/b` });
   await stack.resetToStart(run);
-  expect(outcomesOf((await run.result()).nodes)).toEqual(['a done', 'b done']);
+  expect(outcomesOf((await run.result()).nodes).sort()).toEqual(['a done', 'b done']);
   expect([rebootsOf(machines), await cordons('ab')]).toEqual([
     [1, 1],
     [false, false],

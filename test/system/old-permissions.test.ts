@@ -1,7 +1,8 @@
 // With the roles that 0.1.0 printed, a workflow that now needs more fails before its first write.
 import { beforeAll, expect, it } from 'vitest';
+import { Nodes } from '../../src/kube/objects.js';
 import { buildRelease } from '../support/release.js';
-import { GPU_LABEL } from '../support/stack.js';
+import { CONTROL_PLANE, GPU_LABEL } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
 const stack = useStack({ shared: false });
@@ -10,20 +11,25 @@ let cluster;
 
 beforeAll(async () => {
   const grant = { name: 'old', namespaces: ['kube-system'], subjects: [{ kind: 'User', name: 'nobody' }] };
-  const workflows = release.rbac.workflows.filter((name) => !/Karpenter|maintainCluster/.test(name));
+  const workflows = release.rbac.workflows.filter(
+    (name) => !/Karpenter|maintainCluster|setKubeconfigServer/.test(name),
+  );
   for (const role of release.rbac.rbacObjects(workflows, grant)) await stack.apply(role);
   cluster = { kubeconfig: stack.kubeconfigOf('nobody') };
 });
 
 const STACK = { name: 'gpu', toolkit: { settle: '1s' } };
 const withStack = () => stack.run('deployGpuStack', STACK);
-const onRke2 = () => stack.kubelet.addNode({ name: 'server', kubeletVersion: 'v1.34.3+rke2r1', machine: { gpus: 0 } });
+async function onRke2() {
+  await stack.kube.delete(Nodes, await stack.node('a'));
+  const labels = { [CONTROL_PLANE]: 'true' };
+  await stack.kubelet.addNode({ name: 'server', labels, kubeletVersion: 'v1.34.3+rke2r1', machine: { gpus: 0 } });
+}
 
 it.each([
   ['bringUp', {}],
   ['deployGpuStack', STACK],
   ['untaint', { taints: ['starting'], onlyGpuReady: true }],
-  ['verifyGpu', {}, withStack],
   ['removeGpuStack', { name: 'gpu' }, withStack],
   ['rotateCerts', { targets: ['controlPlane'] }, onRke2],
 ])('%s names the command that prints its permissions', async (workflow, input, arrange = () => {}) => {

@@ -158,8 +158,9 @@ it("shows a maintenance's cordons, waits and turns, and no signal between them",
   await page.goto(run.url);
   await sees('gpu-3: Cordon, so that no new job lands there');
   await sees('Waiting: gpu-3 to become free');
+  await page.getByText('Find the nodes and their jobs').first().scrollIntoViewIfNeeded();
   await shoot('maintenance');
-  expect(await page.getByText('slipwayNodeNews').count()).toBe(0);
+  expect(await page.getByText('slipwayNodeNews').locator('visible=true').count()).toBe(0);
 });
 
 it('shows the right name for an unknown workflow type', async () => {

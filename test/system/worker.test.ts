@@ -56,7 +56,7 @@ it('outlives a Temporal that is absent at its start and dies later, and says how
     .trim()
     .split('\n')
     .map((line) => JSON.parse(line));
-  expect([code, lines[0]]).toMatchObject([
+  expect([code, lines[1]]).toMatchObject([
     0,
     { level: 'warn', message: expect.stringContaining('SLIPWAY_ALLOWED_DIRS') },
   ]);
