@@ -84,7 +84,10 @@ class NodeRun<Result> extends Run<Result> {
       for (let last: RunStatus | undefined, isOver = false; !isOver;) {
         isOver = (await changes.next()).done ?? false;
         const { own } = await this.look();
-        if (own) return yield* own.progress();
+        if (own) {
+          yield* own.progress();
+          return;
+        }
         const status = await this.status();
         if (canonical(status) !== canonical(last)) yield (last = status);
         isOver ||= status.state !== 'running' && status.state !== 'paused';

@@ -22,6 +22,7 @@ export function changedDefault<Field extends z.ZodType>(
   field: Field,
   { until, former }: { until: number; former: z.ZodType<z.output<Field> | undefined> },
 ): Field {
+  // eslint-disable-next-line slipway/no-module-state -- It is filled only while the schemas load.
   formerFields.add(field, { until, field: former });
   return field;
 }

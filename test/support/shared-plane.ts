@@ -35,16 +35,15 @@ export function preparePlane(dir, tokens, { Plane = ControlPlane, apiServerFlags
   });
 }
 
-let spare;
-
 export class SharedPlane {
+  static #spare;
   tokens = newTokens();
   /** Whether the workflows' users have their permissions. */
   isGranted = false;
 
   static async take() {
-    const taken = spare ?? (await new SharedPlane().start());
-    spare = undefined;
+    const taken = SharedPlane.#spare ?? (await new SharedPlane().start());
+    SharedPlane.#spare = undefined;
     return taken;
   }
 
@@ -63,12 +62,12 @@ export class SharedPlane {
     const isNew = ({ object: { metadata } }) =>
       !this.original.has(metadata.uid) && metadata.name !== 'kube-root-ca.crt';
     const gained = async (kinds) => (await this.list(kinds)).filter(isNew);
-    if (!spare && (await gained(LASTING)).length === 0) {
+    if (!SharedPlane.#spare && (await gained(LASTING)).length === 0) {
       const { kube } = this;
       await pMap(await gained(LEFTOVERS), ({ kind, object }) => kube.delete(kind, object, { gracePeriodSeconds: 0 }), {
         concurrency: 16,
       });
-      spare = this;
+      SharedPlane.#spare = this;
       return;
     }
     this.kube.close();
