@@ -17,7 +17,7 @@ const LAYERS = {
   worker: ['activities', 'credentials', 'connection'],
   connection: [],
   client: ['common', 'credentials', 'connection'],
-  embedded: ['programs'],
+  embedded: ['common', 'programs'],
   demo: ['kube', 'credentials', 'programs'],
   cli: ['common', 'client', 'worker', 'embedded', 'demo', 'credentials', 'connection', 'programs'],
 };

@@ -6,6 +6,7 @@ import { BaseSequencer } from 'vitest/node';
 const SLOWEST = [
   ...['sweep-kubeadm', 'kubeadm', 'sweep-ceph', 'ceph', 'purge'],
   ...['package', 'sweep', 'interference', 'gpu-upgrade', 'upgrade', 'outages', 'upgrade-maintenance', 'quiet'],
+  ...['stopping', 'disrupt-once', 'safe-defaults', 'one-cluster'],
   ...['crashes', 'diagnosis', 'overlap', 'maintain-nodes', 'stack', 'roll-out', 'bring-up'],
 ];
 

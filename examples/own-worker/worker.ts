@@ -1,4 +1,4 @@
-// A team's own worker: npx tsx examples/own-worker/worker.ts
+// A team's own worker: SLIPWAY_ALLOWED_DIRS=/etc/slipway npx tsx examples/own-worker/worker.ts
 import { fileURLToPath } from 'node:url';
 import { NativeConnection, Worker } from '@temporalio/worker';
 import { slipwayPlugin } from 'slipway/worker';

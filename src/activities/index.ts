@@ -33,11 +33,13 @@ import {
   verifyKarpenter,
   waitForKarpenter,
 } from './karpenter/index.js';
+import { closeSeries } from './maintenance/close-series.js';
 import {
   awaitIdleNodes,
   awaitJobs,
   checkNeed,
   checkNode,
+  cordonAhead,
   emptyNode,
   giveUpNode,
   handOverNode,
@@ -48,7 +50,6 @@ import {
   runTask,
   surveyNodes,
   takeNode,
-  cordonAhead,
   watchNodes,
 } from './maintenance/index.js';
 import {
@@ -158,6 +159,7 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     slipwayKeepGpuStack: keepGpuStack(policy),
     slipwayRemoveTaskPods: removeTaskPods(policy),
     slipwaySurveyNodes: surveyNodes(policy),
+    slipwayCloseSeries: closeSeries(policy),
     slipwayAwaitIdleNodes: awaitIdleNodes(policy),
     slipwayWatchNodes: watchNodes(policy),
     slipwayCordonAhead: cordonAhead(policy),

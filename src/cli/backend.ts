@@ -1,8 +1,11 @@
-import type { Slipway } from '../client.js';
+import type { Run, Slipway } from '../client.js';
 import { digest } from '../common/digest.js';
 import { localSettings, type TemporalSettings, temporalSettings } from '../connection.js';
-import type { AccessPolicy } from '../credentials/policy.js';
+import { Failure } from '../contracts/failures.js';
 import { joinEmbedded } from '../embedded/embedded.js';
+import { onlyWorkOf, Signer } from '../embedded/signing.js';
+import { stateDir } from '../programs/dirs.js';
+import type { ServiceOptions } from '../worker/serve.js';
 import { doing } from './output.js';
 import { movedKubeconfigs, policyFor } from './own-files.js';
 
@@ -17,17 +20,35 @@ export interface Backend {
   slipway: Slipway;
   settings: TemporalSettings;
   isEmbedded: boolean;
-  /** Serves a queue from this process until the command ends, with the files that `input` names. `joined` is the run's own input, where that may name them by other paths. */
-  serve: (taskQueue: string, input: unknown, joined?: unknown) => Promise<void>;
+  /** Serves a run from this process until the command ends, with the files that `input` names. */
+  serve: (run: Run, input: unknown, options?: { taskQueue?: string; isRepeat?: boolean }) => Promise<void>;
 }
 
-async function startLocalWorker(settings: TemporalSettings, policy: AccessPolicy) {
+/** Only a run of an earlier release is unsigned, and it is served as that release served it. */
+async function signedWork(signer: Signer, run: Run, launch: { workflow: string; input: unknown }) {
+  const { workflowId, startTime, payloads, name } = await run.origin();
+  const isStrict = startTime >= signer.since;
+  const context = { type: 'workflow', namespace: 'default', workflowId: workflowId } as const;
+  const isNamed = name && Buffer.from(name.data ?? []).toString() === JSON.stringify(launch.workflow);
+  const isSigned =
+    isNamed && payloads.length > 0 && [payloads, [name]].every((part) => signer.hasSigned(part, context));
+  if (isStrict && !isSigned) {
+    const message = `None of your commands has started ${run.id}, so it gets no kubeconfig. Terminate it in the Temporal UI: ${run.url}`;
+    throw new Failure('AccessDenied', 'Unsigned', message);
+  }
+  return {
+    dataConverter: { payloadCodecs: [signer.codec({ isStrict })] },
+    interceptors: { activity: [onlyWorkOf(workflowId, launch)] },
+  };
+}
+
+async function startLocalWorker(settings: TemporalSettings, options: ServiceOptions) {
   const [{ installRuntime }, { WorkerService }] = await Promise.all([
     import('../worker/runtime.js'),
     import('../worker/serve.js'),
   ]);
   installRuntime({});
-  const service = new WorkerService(settings, { policy });
+  const service = new WorkerService(settings, options);
   const running = service.run();
   return () => {
     service.stop();
@@ -49,10 +70,21 @@ export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Pro
   const settings = embedded ? localSettings(embedded) : configured;
   let stopWorker: (() => Promise<void>) | undefined;
   try {
-    const slipway = await Slipway.connect(settings);
-    const serve: Backend['serve'] = async (taskQueue, input, joined) => {
-      const policy = { ...policyFor(input), movedKubeconfigs: movedKubeconfigs(joined, input) };
-      stopWorker = await startLocalWorker({ ...settings, taskQueue }, policy);
+    const signer = embedded && (await Signer.open(stateDir()));
+    const slipway = await Slipway.connect({
+      ...settings,
+      dataConverter: signer && { payloadCodecs: [signer.codec({ isStrict: false })] },
+    });
+    const serve: Backend['serve'] = async (run, input, { taskQueue, isRepeat } = {}) => {
+      const launch = await run.launch();
+      const moved = isRepeat ? movedKubeconfigs(launch.input, input) : [];
+      // A run of an earlier release knows its context only itself, and its files may have another current one by now.
+      const policy = { ...policyFor(input, { anyContext: signer && true }), movedKubeconfigs: moved };
+      const signed = signer && (await signedWork(signer, run, launch));
+      stopWorker = await startLocalWorker(
+        { ...settings, taskQueue: taskQueue ?? launch.taskQueue },
+        { policy, ...signed },
+      );
     };
     const using = use({ slipway, settings, isEmbedded: embedded !== undefined, serve });
     return await (embedded ? Promise.race([using, embedded.lost]) : using);

@@ -28,7 +28,7 @@ export function makePathsAbsolute(input: unknown): void {
 }
 
 /** Others can reach a local worker's queue, so it opens only the files, and the contexts, of its own run. */
-export function policyFor(input: unknown): AccessPolicy {
+export function policyFor(input: unknown, { anyContext }: { anyContext?: true | undefined } = {}): AccessPolicy {
   const given = policyFromEnv();
   if (given.allowedDirs) return given;
   const fields = pathFields(input);
@@ -37,7 +37,11 @@ export function policyFor(input: unknown): AccessPolicy {
     allowedDirs: fields.filter(({ key }) => key !== 'kubeconfig').map(({ path }) => path),
     trustedKubeconfigs: fields
       .filter(({ key }) => key === 'kubeconfig')
-      .map(({ holder, path }) => ({ paths: splitPaths(path), context: holder.context as string | undefined })),
+      .map(({ holder, path }) => ({
+        paths: splitPaths(path),
+        context: holder.context as string | undefined,
+        anyContext,
+      })),
   };
 }
 

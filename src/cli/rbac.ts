@@ -1,5 +1,5 @@
 import { catalogue, type WorkflowName } from '../contracts/catalogue.js';
-import { type Permission, withEventPermissions } from '../contracts/permissions.js';
+import { type Permission, withEventPermissions, withIdentityPermission } from '../contracts/permissions.js';
 import { groupBy } from '../contracts/text.js';
 
 const GROUP = 'rbac.authorization.k8s.io';
@@ -25,7 +25,9 @@ function toRules(permissions: readonly Permission[]) {
 
 /** A ClusterRole, a Role for each namespace that is written to, and their bindings if there are subjects. */
 export function rbacObjects(workflows: readonly WorkflowName[], { name, namespaces, subjects }: Grant) {
-  const permissions = workflows.flatMap((workflow) => withEventPermissions(catalogue[workflow].permissions));
+  const permissions = workflows.flatMap((workflow) =>
+    withEventPermissions(withIdentityPermission(catalogue[workflow].permissions)),
+  );
   const scoped = permissions.flatMap((permission) =>
     (permission.namespace === 'own' ? namespaces : [permission.namespace ?? '']).map((scope) => ({
       ...permission,

@@ -8,7 +8,7 @@ const VERBS = {
   status: "Show a run's steps, and what it waits for",
   watch: 'Follow a run until it ends',
   cancel: 'Cancel a run, and wait for its clean-up',
-  retry: "Retry a paused run's failed step, or start a closed run again",
+  retry: "Retry a paused run's failed step, or continue a run that has not succeeded",
 };
 const SIGNALS = {
   pause: 'Stop a roll-out or a maintenance from starting more work',

@@ -29,14 +29,14 @@ async function withRun(id: string, use: (run: Run, backend: Backend) => Promise<
 /** Serves a run if no separate worker would, and says whether it does. On a shared server that takes the user's word. */
 async function serveIfNeeded(backend: Backend, run: Run, flags: Flags): Promise<boolean> {
   const { id } = run;
-  const { taskQueue, input } = await run.launch();
+  const { taskQueue, input, leftOut } = await run.launch();
   if (flags.localWorker && !isLocalQueue(taskQueue)) throw badInput(`${id} was not started with --local-worker`);
   const servesItself = isLocalQueue(taskQueue) && (backend.isEmbedded || Boolean(flags.localWorker));
   if (flags.localWorker && !backend.isEmbedded) requireNamedFiles(input, flags.kubeconfig);
   if (servesItself && flags.detach)
     throw badInput(`--detach needs a separate Temporal worker, but only this command can serve ${id}`);
   // On a shared server anyone may have written the input, so only the user names the kubeconfig to open.
-  if (servesItself) await backend.serve(taskQueue, backend.isEmbedded ? input : { cluster: flags });
+  if (servesItself) await backend.serve(run, backend.isEmbedded ? { input, leftOut } : { cluster: flags });
   else if (isLocalQueue(taskQueue))
     say('The command that started this run also serves it. If that command has ended, add --local-worker');
   return servesItself;

@@ -12,11 +12,20 @@ interface Flags extends InputFlags, OutputFlags {
   id?: string;
 }
 
-export async function schedule(flags: Flags): Promise<void> {
+function requireSharedServer(): void {
   if (!temporalSettings().isConfigured)
     throw badInput(
       'A schedule needs a shared Temporal server and a Temporal worker. Set TEMPORAL_ADDRESS, and run "slipway worker"',
     );
+}
+
+const describeBinding = (uid: string | undefined) =>
+  uid
+    ? `The schedule belongs to the cluster ${uid}`
+    : 'No Temporal worker has reached the cluster, so the schedule will belong to the cluster of its next pass';
+
+export async function schedule(flags: Flags): Promise<void> {
+  requireSharedServer();
   const { input, isLocalPath } = await buildInput('maintainCluster', flags);
   const { every, cron, id, output } = flags;
   const options = { every, cron, id, sealTo: isLocalPath ? sealKeys(flags.sealTo) : undefined };
@@ -28,6 +37,7 @@ export async function schedule(flags: Flags): Promise<void> {
     say(paint('dim', scheduled.url));
     const when = cron ? `at "${cron}" (UTC)` : `every ${every ?? DEFAULT_INTERVAL}`;
     say(`It runs ${dutiesOf(input).join(', ')} ${when}${input.dryRun ? ', each time as a dry run' : ''}`);
+    say(describeBinding(scheduled.clusterUid));
     say(`To pause or delete it, open the link, or use "temporal schedule"`);
     if (scheduled.dropped.length > 0) {
       const advice = 'Give all tasks in one command, or create a second schedule with --id';
@@ -38,4 +48,10 @@ export async function schedule(flags: Flags): Promise<void> {
     if (output) printData(output, scheduled);
     else print(scheduled.id);
   });
+}
+
+export async function rebind(id: string): Promise<void> {
+  requireSharedServer();
+  const { clusterUid } = await withBackend(({ slipway }) => slipway.rebind(id));
+  say(describeBinding(clusterUid));
 }

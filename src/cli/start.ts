@@ -6,6 +6,7 @@ import type { Cluster } from '../contracts/cluster.js';
 import { duration, toMs } from '../contracts/duration.js';
 import { Failure } from '../contracts/failures.js';
 import { loadKubeconfigFiles } from '../credentials/kubeconfig-files.js';
+import { ANY_PATH } from '../credentials/policy.js';
 import { type Backend, localQueue, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
@@ -34,7 +35,7 @@ function checkFlags({ id, detach, waitForWorker }: StartFlags, servesItself: boo
 /** The context that the run will use. A broken kubeconfig is refused at once, and one that is not there yet is waited for. */
 async function contextOf({ kubeconfig, context }: Cluster): Promise<string | undefined> {
   try {
-    return kubeconfig ? (await loadKubeconfigFiles(kubeconfig, context, {})).context : context;
+    return kubeconfig ? (await loadKubeconfigFiles(kubeconfig, context, ANY_PATH)).context : context;
   } catch (error) {
     if (!(error instanceof Failure) || error.type === 'InvalidInput') throw error;
     return context;
@@ -71,8 +72,12 @@ export async function start(workflow: WorkflowName, flags: StartFlags): Promise<
     const taskQueue = servesItself ? localQueue(id) : undefined;
     if (!taskQueue) await awaitWorker(backend, flags);
     const run = await backend.slipway.startPrepared(prepared, { id, taskQueue });
-    const joined = taskQueue && run.joined ? (await run.launch()).input : undefined;
-    if (taskQueue) await backend.serve(taskQueue, { ...input, cluster: cluster && { ...cluster, context } }, joined);
+    if (taskQueue)
+      await backend.serve(
+        run,
+        { ...(prepared.input as object), cluster: cluster && { ...cluster, context } },
+        { taskQueue, isRepeat: run.joined },
+      );
     announce(run, run.joined ? 'Joined' : 'Started');
     if (!flags.detach) process.exitCode = await follow(run, { output: flags.output, servesItself });
     else if (flags.output) printData(flags.output, { id, url: run.url, joined: run.joined });

@@ -12,6 +12,7 @@ import { dnsLabel, objectName } from '../contracts/names.js';
 import { kebabCase } from '../contracts/text.js';
 import { type Problem, validate } from '../contracts/validate.js';
 import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
+import { ANY_PATH } from '../credentials/policy.js';
 import { generateKey, seal } from '../credentials/sealing.js';
 import { badInput } from './exit.js';
 import { readArgumentFile } from './files.js';
@@ -107,7 +108,7 @@ export async function sealFile(
   const plain =
     kubeconfig === undefined
       ? await readArgumentFile(file ?? '-')
-      : await loadKubeconfigFiles(kubeconfig, context, {}).then(toKubeconfig, (error: unknown) => {
+      : await loadKubeconfigFiles(kubeconfig, context, ANY_PATH).then(toKubeconfig, (error: unknown) => {
           throw error instanceof Failure ? badInput(error.message) : error;
         });
   if (plain.length === 0) throw badInput('There is nothing to seal: the input is empty');

@@ -45,11 +45,6 @@ export async function runWorker(): Promise<void> {
 
   const { logger } = installRuntime({ logLevel, metricsAddress: metrics?.text });
   logger.info('Worker starting');
-  if (!policy.allowedDirs) {
-    logger.warn(
-      'SLIPWAY_ALLOWED_DIRS is not set, so whoever can start a workflow can use any kubeconfig on this machine',
-    );
-  }
   if (health) {
     await serveHealth(health.host, health.port, () => service.isReady()).catch((error: unknown) => {
       throw badInput(`SLIPWAY_HEALTH_ADDRESS cannot be used: ${messageOf(error)}`);

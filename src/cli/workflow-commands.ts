@@ -129,6 +129,13 @@ function addScheduleCommand(program: SlipwayCommand, spec: CommandSpec): void {
   addOutputOptions(command);
   addInputOptions(command, spec);
   addClusterOptions(command);
+  program
+    .command('rebind')
+    .helpGroup(FLEET)
+    .description('Bind a schedule to a cluster that was rebuilt')
+    .withExamples('slipway rebind nightly')
+    .argument('<id>', 'The schedule id')
+    .action(async (id: string) => (await import('./schedule.js')).rebind(id));
 }
 
 export function addWorkflowCommands(program: SlipwayCommand, specs: CommandSpec[]): void {

@@ -5,12 +5,14 @@ import type { Cluster } from '../contracts/cluster.js';
 import { FORMAT_VERSION, withDefaultsOf } from '../contracts/defaults.js';
 import { Failure } from '../contracts/failures.js';
 import { clusterLabel } from '../contracts/fleet.js';
+import type { Pins } from '../contracts/pins.js';
 import { displayName } from '../contracts/run-brief.js';
 import { formatSelector, type NodeChoice } from '../contracts/selectors.js';
 import { clip, kebabCase, plural } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
 import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
 import type { Kubeconfig, Selection } from '../credentials/kubeconfig.js';
+import { ANY_PATH } from '../credentials/policy.js';
 import { seal } from '../credentials/sealing.js';
 
 interface AnyInput extends NodeChoice {
@@ -23,8 +25,9 @@ interface AnyInput extends NodeChoice {
 export interface Prepared {
   workflow: WorkflowName;
   defaultId: string;
-  /** The id of a run that was started before its kubeconfig existed, or of a roll-out of the first release. */
-  idWithoutFile: string;
+  /** The ids that the same work may have in Temporal: from an earlier release, or from before its kubeconfig existed. */
+  storedIds: string[];
+  pins?: Pins;
   /** Equal for equal inputs, whatever the path, the credential or the sealing of their kubeconfigs. */
   fingerprint: string;
   /** What a run with this input has stored, if it started with the defaults of that format version. */
@@ -62,7 +65,7 @@ async function readIfHere(
   parsed?: Map<string, Kubeconfig>,
 ): Promise<Selection | undefined> {
   try {
-    return kubeconfig ? await loadKubeconfigFiles(kubeconfig, context, {}, parsed) : undefined;
+    return kubeconfig ? await loadKubeconfigFiles(kubeconfig, context, ANY_PATH, { parsed }) : undefined;
   } catch (error) {
     if (!(error instanceof Failure)) throw error;
     if (mustBe) throw new Failure('InvalidInput', error.reason, error.message);
@@ -106,18 +109,19 @@ async function prepareRollOut(given: unknown, sealTo: readonly string[]): Promis
     const selection = await readIfHere(cluster, sealTo.length > 0, parsed);
     places.push(withoutPath(cluster, selection));
     lacksFile ||= Boolean(cluster.kubeconfig) && !selection;
-    if (sealTo.length > 0)
-      sent.push(
-        selection ? await sealCluster({ ...cluster, name: clusterLabel(cluster) }, selection, sealTo) : cluster,
-      );
+    // Its label must not change with its context or its sealing.
+    const named = { ...cluster, name: clusterLabel(cluster) };
+    if (selection && sealTo.length > 0) sent.push(await sealCluster(named, selection, sealTo));
+    else sent.push(selection && !cluster.context ? { ...named, context: selection.context } : cluster);
   }
-  // Sealing makes it larger.
-  const input = sent.length > 0 ? validate(schema, { ...(given as object), clusters: sent }) : given;
+  // It has grown.
+  const input = { ...(given as object), clusters: sent };
+  validate(schema, input);
   const summary = `${workflow} on ${plural(clusters.length, 'cluster')}`;
   return {
     workflow: 'rollOut',
     defaultId: idOf(lacksFile ? clusters : places),
-    idWithoutFile: idOf(clusters),
+    storedIds: [idOf(clusters)],
     ...fingerprints('rollOut', { ...(given as object), clusters: places }, given),
     input,
     summary,
@@ -155,9 +159,11 @@ export async function prepare(
     workflow,
     summary: `${workflow} on ${clip(shown.replace(/[^\w.-]+/g, ' '), 100)}`,
     clusterName: (selection ?? cluster.name) ? shown : undefined,
-    defaultId: idOf(label, place),
-    idWithoutFile: idOf(labelOf(cluster, cluster.server), cluster),
+    // Behind a gateway, only the context tells two clusters apart.
+    defaultId: idOf(label, selection ? { ...place, context: selection.context } : place),
+    storedIds: [idOf(label, place), idOf(labelOf(cluster, cluster.server), cluster)],
+    pins: { isContextImplied: (selection && !sealed && !cluster.context) || undefined },
     ...fingerprints(workflow, { ...(given as object), cluster: compared }, given),
-    input: sealed ? { ...(given as object), cluster: sealed } : given,
+    input: selection ? { ...(given as object), cluster: sealed || { ...cluster, context: selection.context } } : given,
   };
 }

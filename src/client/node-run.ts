@@ -14,18 +14,10 @@ import {
 import { emptyReport } from '../contracts/report.js';
 import { canonical } from '../contracts/text.js';
 import { RunCancelledError, RunFailedError } from './errors.js';
+import { narrowedToNode, nothingLeft } from './retrying.js';
 import { QUERY_TIMEOUT_MS, Run, type RunStatus } from './run.js';
-import { launchOf, narrowedToNode, startOrJoin } from './starting.js';
+import { findRun, launchOf, startOrJoin } from './starting.js';
 import { Temporal } from './temporal.js';
-
-async function describe(temporal: Temporal, id: string): Promise<WorkflowExecutionDescription | undefined> {
-  try {
-    return await temporal.call((client) => client.workflow.getHandle(id).describe());
-  } catch (error) {
-    if (error instanceof Failure && error.reason === 'RunNotFound') return undefined;
-    throw error;
-  }
-}
 
 function toEndState({ outcome, detail = outcome }: NodeRow): Pick<RunStatus, 'state' | 'failure'> {
   if (outcome === 'failed')
@@ -126,6 +118,10 @@ class NodeRun<Result> extends Run<Result> {
     return this.parent.launch();
   }
 
+  override origin() {
+    return this.parent.origin();
+  }
+
   override nodeDone(node: string): Promise<void> {
     return this.parent.nodeDone(node);
   }
@@ -133,6 +129,7 @@ class NodeRun<Result> extends Run<Result> {
   override async retry(): Promise<Run<Result>> {
     const look = await this.look();
     if (look.own) return look.own.retry() as Promise<Run<Result>>;
+    if (look.row && !isUndone(look.row)) throw nothingLeft(this.id);
     if (look.row) {
       const again = narrowedToNode(await launchOf(this.temporal, this.parent.id), this.id, {
         node: this.node,
@@ -159,8 +156,8 @@ class NodeRun<Result> extends Run<Result> {
       ? await this.ask()
       : { row: parent.nodes?.rows.find(({ name }) => name === node) };
     const [own, whole] = await Promise.all([
-      describe(temporal, step?.runId ?? this.id),
-      describe(temporal, this.parent.id),
+      findRun(temporal, step?.runId ?? this.id),
+      findRun(temporal, this.parent.id),
     ]);
     if (own && (own.status.name === 'RUNNING' || (!step && whole && hasLastWord(own, whole, row))))
       return { own: new Run(temporal, own.workflowId, own.runId, true) };
@@ -182,7 +179,7 @@ class NodeRun<Result> extends Run<Result> {
 /** The node that `id` names, if a maintenance has it and no run of its own stands for it. */
 export async function attachToNode<Result>(temporal: Temporal, id: string): Promise<Run<Result> | undefined> {
   const [, parentId, node] = /^(.+)\/([^/]+)$/s.exec(id) ?? [];
-  const parent = parentId && node && (await describe(temporal, parentId));
+  const parent = parentId && node && (await findRun(temporal, parentId));
   if (!parent || !MAINTENANCES.includes(parent.type)) return undefined;
   const run = new NodeRun<Result>(temporal, parent, node);
   const look = await run.look();

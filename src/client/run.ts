@@ -1,18 +1,20 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CancelledFailure, type WorkflowExecutionDescription, WorkflowFailedError } from '@temporalio/client';
+import type { Payload } from '@temporalio/common';
 import { runUrl } from '../connection.js';
 import { toRunFailure } from '../contracts/failure-chain.js';
 import { Failure } from '../contracts/failures.js';
 import type { FleetSignal } from '../contracts/fleet.js';
 import { MAINTENANCES, NODE_DONE_SIGNAL, NODE_WORKFLOW, PERSON_STEP } from '../contracts/maintenance.js';
-import { type Progress, PROGRESS_MEMO, PROGRESS_QUERY, RETRY_SIGNAL } from '../contracts/progress.js';
+import { type Progress, PROGRESS_MEMO, PROGRESS_QUERY, RETRY_SIGNAL, WORKFLOW_MEMO } from '../contracts/progress.js';
 import { emptyReport } from '../contracts/report.js';
 import { canonical, few } from '../contracts/text.js';
 import { explainQueryError, RunCancelledError, RunFailedError } from './errors.js';
 import { withHeartbeats } from './live-steps.js';
 import { QuerySchedule } from './query-schedule.js';
-import { inSameSeries, launchOf, launchOfNode, narrowed, narrowedToNodes, startOrJoin } from './starting.js';
+import { launchOfRetry } from './retrying.js';
+import { findRun, launchOf, startOrJoin } from './starting.js';
 import type { Temporal } from './temporal.js';
 
 const POLL_MS = 250;
@@ -108,9 +110,17 @@ export class Run<Result = unknown> {
   }
 
   /** @internal What the run was started with. */
-  async launch(): Promise<{ workflow: string; taskQueue: string; input: unknown }> {
-    const { workflow, taskQueue, input } = await launchOf(this.temporal, this.id, this.runId);
-    return { workflow, taskQueue, input };
+  async launch(): Promise<{ workflow: string; taskQueue: string; input: unknown; leftOut?: unknown }> {
+    const { workflow, taskQueue, input, leftOut } = await launchOf(this.temporal, this.id, this.runId);
+    return { workflow, taskQueue, input, leftOut };
+  }
+
+  /** @internal When the run was first started, and its arguments and the memo of its workflow's name as Temporal has them. */
+  async origin(): Promise<{ workflowId: string; startTime: number; payloads: Payload[]; name: Payload | undefined }> {
+    const { firstRunId, payloads } = await launchOf(this.temporal, this.id, this.runId);
+    const [first, own] = await Promise.all([findRun(this.temporal, this.id, firstRunId), this.describe()]);
+    const name = own.raw.workflowExecutionInfo?.memo?.fields?.[WORKFLOW_MEMO];
+    return { workflowId: this.id, startTime: (first ?? own).startTime.getTime(), payloads, name };
   }
 
   /** Makes a roll-out start no more clusters, or a maintenance no more nodes. Those that have begun go on. */
@@ -141,12 +151,13 @@ export class Run<Result = unknown> {
   }
 
   /**
-   * Makes a paused run try its failed step again, or starts a closed one anew with the same id and input.
-   * A roll-out leaves out the clusters that succeeded, and with `onlyFailed` also those that never started.
+   * Makes a paused run try its failed step again, or starts one that has not succeeded anew, on the same cluster.
+   * A roll-out leaves out the clusters that succeeded, and with `onlyFailed` also those that never started, until the next retry.
    * A maintenance does the same with its nodes.
    */
   async retry({ onlyFailed = false }: { onlyFailed?: boolean | undefined } = {}): Promise<Run<Result>> {
-    const { state, stalled, fleet, nodes } = await this.requireStatus();
+    const status = await this.requireStatus();
+    const { state, stalled, fleet, nodes } = status;
     if (nodes?.awaits)
       throw new Failure('Conflict', 'StillRunning', `${this.id} waits for ${nodes.awaits}, not for retry`);
     if (fleet?.awaits)
@@ -170,11 +181,7 @@ export class Run<Result = unknown> {
       );
     }
     const launch = await launchOf(this.temporal, this.id, this.runId);
-    const alone = launch.workflow === NODE_WORKFLOW && (await launchOfNode(this.temporal, launch));
-    let again = alone || (state === 'completed' ? launch : inSameSeries(launch));
-    if (fleet?.places && state !== 'completed') again = narrowed(again, fleet.places, onlyFailed);
-    // Also after a success, since it would otherwise reboot every node again.
-    if (nodes && launch.workflow === 'maintainNodes') again = narrowedToNodes(again, nodes.rows, onlyFailed);
+    const again = await launchOfRetry(this.temporal, launch, status, onlyFailed);
     const { runId, joined } = await startOrJoin(this.temporal, again);
     return new Run(this.temporal, this.id, runId, joined);
   }

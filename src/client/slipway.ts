@@ -8,13 +8,11 @@ import { prepare, type Prepared } from './identity.js';
 import { type ListOptions, listRuns, type RunSummary } from './list.js';
 import { attachToNode } from './node-run.js';
 import { Run } from './run.js';
-import { putSchedule, type Scheduled, type ScheduleOptions } from './schedule.js';
+import { putSchedule, rebindSchedule, type Scheduled, type ScheduleOptions } from './schedule.js';
 import { registerSearchAttributes } from './setup.js';
-import { startOrJoin } from './starting.js';
+import { findRun, isOfCluster, startOrJoin } from './starting.js';
 import { Temporal } from './temporal.js';
-
-/** A worker's long poll lasts a minute, so one that was not seen for longer is gone. */
-const POLLER_LIFE_MS = 75_000;
+import { hasWorker } from './workers.js';
 
 export interface ConnectOptions
   extends
@@ -83,6 +81,11 @@ export class Slipway {
     return putSchedule(this.temporal, input, options);
   }
 
+  /** Binds a schedule to the cluster that its kubeconfig now leads to. Without a response, its next pass does that. */
+  rebind(scheduleId: string): Promise<{ clusterUid: string | undefined }> {
+    return rebindSchedule(this.temporal, scheduleId);
+  }
+
   /** The id that `start` uses by default. */
   async idOf<Name extends WorkflowName>(workflow: Name, input: Input<Name>): Promise<string> {
     return this.idOfPrepared(await prepare(workflow, input));
@@ -121,10 +124,8 @@ export class Slipway {
   }
 
   /** @internal Whether a worker has polled the queue lately. */
-  async hasWorker(taskQueue = this.temporal.settings.taskQueue): Promise<boolean> {
-    const request = { namespace: this.temporal.settings.namespace, taskQueue: { name: taskQueue } };
-    const { pollers } = await this.temporal.call((client) => client.workflowService.describeTaskQueue(request));
-    return pollers.some(({ lastAccessTime }) => Date.now() - Number(lastAccessTime?.seconds) * 1000 < POLLER_LIFE_MS);
+  hasWorker(taskQueue = this.temporal.settings.taskQueue): Promise<boolean> {
+    return hasWorker(this.temporal, taskQueue);
   }
 
   close(): Promise<void> {
@@ -132,14 +133,11 @@ export class Slipway {
   }
 
   /** @internal */
-  async idOfPrepared({ defaultId, idWithoutFile }: Prepared): Promise<string> {
-    if (defaultId === idWithoutFile) return defaultId;
-    try {
-      const earlier = await this.temporal.call((client) => client.workflow.getHandle(idWithoutFile).describe());
-      return earlier.status.name === 'RUNNING' ? idWithoutFile : defaultId;
-    } catch (error) {
-      if (error instanceof Failure && error.reason === 'RunNotFound') return defaultId;
-      throw error;
-    }
+  async idOfPrepared({ defaultId, storedIds, clusterName }: Prepared): Promise<string> {
+    const others = [...new Set(storedIds)].filter((id) => id !== defaultId);
+    const runs = await Promise.all(others.map((id) => findRun(this.temporal, id)));
+    return (
+      runs.find((run) => run?.status.name === 'RUNNING' && isOfCluster(run.memo, clusterName))?.workflowId ?? defaultId
+    );
   }
 }

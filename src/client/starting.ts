@@ -1,18 +1,17 @@
 import {
   WorkflowExecutionAlreadyStartedError,
+  type WorkflowExecutionDescription,
   type WorkflowExecutionInfo,
   type WorkflowOptions,
 } from '@temporalio/client';
+import type { Payload } from '@temporalio/common';
 import { decodeFirst } from '../common/payloads.js';
 import { isWorkflowName } from '../contracts/catalogue.js';
-import { FORMAT_VERSION, LAST_UNSTATED_VERSION } from '../contracts/defaults.js';
+import { FORMAT_VERSION, type Inherited, LAST_UNSTATED_VERSION } from '../contracts/defaults.js';
 import { Failure } from '../contracts/failures.js';
-import type { FleetProgress } from '../contracts/fleet.js';
-import { isUndone, type NodeRow } from '../contracts/maintenance.js';
-import { WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
+import { type LeftOut, type Pins, PINS_MEMO, pinsIn } from '../contracts/pins.js';
+import { WORKFLOW_MEMO, WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
 import { BRIEF_MEMO, type RunBrief } from '../contracts/run-brief.js';
-import type { NodeChoice } from '../contracts/selectors.js';
-import { plural } from '../contracts/text.js';
 import { fingerprintOf, prepare, type Prepared } from './identity.js';
 import { describeDifferences } from './input-differences.js';
 import type { Temporal } from './temporal.js';
@@ -30,6 +29,8 @@ export interface Launch {
   storedFingerprints?: Prepared['storedFingerprints'];
   summary?: string | undefined;
   clusterName?: string | undefined;
+  pins?: Pins | undefined;
+  leftOut?: LeftOut | undefined;
   versioningOverride?: WorkflowOptions['versioningOverride'];
 }
 
@@ -37,6 +38,7 @@ export type Launched = Launch & {
   runId: string;
   firstRunId: string;
   fingerprintVersion: number;
+  payloads: Payload[];
   parent: WorkflowExecutionInfo['parentExecution'];
 };
 
@@ -50,6 +52,7 @@ export async function launchOf(temporal: Temporal, id: string, runId?: string): 
     const started = history?.events?.[0]?.workflowExecutionStartedEventAttributes;
     const context = { type: 'workflow', namespace, workflowId: id } as const;
     const input = await decodeFirst<unknown>(temporal.client, started?.input?.payloads, context);
+    const inherited = await decodeFirst<Inherited>(temporal.client, started?.input?.payloads?.slice(2), context);
     const fingerprint = (run.memo?.[FINGERPRINT_MEMO] as string | undefined) ?? fingerprintOf(run.type, input);
     const summary = await run.staticSummary();
     const clusterName = (run.memo?.[BRIEF_MEMO] as Partial<RunBrief> | undefined)?.cluster;
@@ -63,74 +66,14 @@ export async function launchOf(temporal: Temporal, id: string, runId?: string): 
       input,
       fingerprint,
       fingerprintVersion,
+      payloads: started?.input?.payloads ?? [],
       summary,
       clusterName,
+      pins: pinsIn(run.memo),
+      leftOut: inherited?.leftOut,
       parent: run.parentExecution,
     };
   });
-}
-
-/** @internal A roll-out's launch with only the clusters that are still to do. */
-export function narrowed(
-  launch: Launch,
-  { failed, cancelled, notStartedFrom }: NonNullable<FleetProgress['places']>,
-  onlyFailed: boolean,
-): Launch {
-  const { clusters, ...rest } = launch.input as { clusters: unknown[] };
-  const places = new Set(onlyFailed ? failed : [...failed, ...cancelled]);
-  const left = clusters.filter((_, place) => places.has(place) || (!onlyFailed && place >= notStartedFrom));
-  const input = { ...rest, clusters: left };
-  if (left.length === 0) throw new Failure('Conflict', 'NothingFailed', `Every cluster of ${launch.id} has succeeded`);
-  return {
-    ...launch,
-    input,
-    fingerprint: fingerprintOf(launch.workflow, input),
-    summary: `Retry on ${plural(left.length, 'cluster')}`,
-  };
-}
-
-/** @internal A maintenance's launch with only the nodes that are still to do. */
-export function narrowedToNodes(launch: Launch, rows: readonly NodeRow[], onlyFailed: boolean): Launch {
-  const left = rows.filter((row) => (onlyFailed ? row.outcome === 'failed' : isUndone(row)));
-  if (left.length === 0) throw new Failure('Conflict', 'NothingFailed', `No node of ${launch.id} is left to retry`);
-  const { nodeSelector, ...rest } = launch.input as NodeChoice;
-  const input = { ...rest, nodes: left.map(({ name }) => name), skipMissing: true };
-  const fingerprint = fingerprintOf(launch.workflow, input);
-  return { ...launch, input, fingerprint, summary: `Retry on ${plural(left.length, 'node')}` };
-}
-
-/** @internal Makes a maintenance, or a roll-out of one, leave out the nodes that the earlier run has done. */
-export function inSameSeries({ firstRunId: series, ...launch }: Launched): Launch {
-  const given = launch.input as { workflow?: string; input?: object };
-  const isRollOut = launch.workflow === 'rollOut' && given.workflow === 'maintainNodes';
-  if (launch.workflow !== 'maintainNodes' && !isRollOut) return launch;
-  const input = isRollOut ? { ...given, input: { series, ...given.input } } : { series, ...given };
-  return { ...launch, input, fingerprint: fingerprintOf(launch.workflow, input) };
-}
-
-interface OneNode {
-  node: string;
-  maxUnavailable: number | undefined;
-}
-
-/** @internal A maintenance's or a repair's launch for one of its nodes alone, which need not wait for a window. */
-export function narrowedToNode(parent: Launched, id: string, { node, maxUnavailable }: OneNode): Launch {
-  const { nodeSelector, window, ...rest } = inSameSeries(parent).input as NodeChoice & { window?: unknown };
-  const input = {
-    ...rest,
-    nodes: [node],
-    ...(maxUnavailable && { maxUnavailable }),
-    ...(parent.workflow === 'maintainNodes' && { skipMissing: true }),
-  };
-  return { ...parent, id, input, fingerprint: fingerprintOf(parent.workflow, input), summary: `Retry on ${node}` };
-}
-
-/** @internal How to run a node again. Only a parent waits for jobs, so the node gets one of its own. */
-export async function launchOfNode(temporal: Temporal, { id, input, parent }: Launched): Promise<Launch | undefined> {
-  const launch = parent?.workflowId
-    ? await launchOf(temporal, parent.workflowId, parent.runId ?? undefined)
-    : undefined;
-  return launch && narrowedToNode(launch, id, input as OneNode);
 }
 
 async function isSameLaunch(running: Launched, { fingerprint, storedFingerprints }: Launch): Promise<boolean> {
@@ -144,17 +87,30 @@ async function isSameLaunch(running: Launched, { fingerprint, storedFingerprints
 
 /** Starts a run, or joins the one in flight if it does the same thing. */
 export async function startOrJoin(temporal: Temporal, launch: Launch): Promise<{ runId: string; joined: boolean }> {
-  const { id, workflow, taskQueue, input, fingerprint, summary, clusterName, versioningOverride } = launch;
+  const {
+    id,
+    workflow,
+    taskQueue,
+    input,
+    fingerprint,
+    summary,
+    clusterName,
+    pins = {},
+    leftOut,
+    versioningOverride,
+  } = launch;
   try {
     const handle = await temporal.call((client) =>
       client.workflow.start(workflow, {
         workflowId: id,
         taskQueue,
-        args: [input],
+        args: leftOut ? [input, undefined, { leftOut } satisfies Inherited] : [input],
         memo: {
           [FINGERPRINT_MEMO]: fingerprint,
           [VERSION_MEMO]: FORMAT_VERSION,
           [BRIEF_MEMO]: { cluster: clusterName },
+          [PINS_MEMO]: pins,
+          [WORKFLOW_MEMO]: workflow,
         },
         versioningOverride,
         staticSummary: summary,
@@ -173,4 +129,24 @@ export async function startOrJoin(temporal: Temporal, launch: Launch): Promise<{
     `The run ${id} is already running with another input. The difference: ${describeDifferences(running, launch)}. ` +
     `Wait for the run ("slipway watch ${id}"), cancel it, or choose another id`;
   throw new Failure('Conflict', 'InputDiffers', message);
+}
+
+/** By default, the latest run of this id. Nothing if Temporal has none. */
+export async function findRun(
+  temporal: Temporal,
+  id: string,
+  runId?: string,
+): Promise<WorkflowExecutionDescription | undefined> {
+  try {
+    return await temporal.call((client) => client.workflow.getHandle(id, runId).describe());
+  } catch (error) {
+    if (error instanceof Failure && error.reason === 'RunNotFound') return undefined;
+    throw error;
+  }
+}
+
+/** Whether a run or a schedule under a stored id may be this cluster's. Such an id does not tell contexts apart. */
+export function isOfCluster(memo: Record<string, unknown> | undefined, name: string | undefined): boolean {
+  const { cluster } = (memo?.[BRIEF_MEMO] ?? {}) as Partial<RunBrief>;
+  return (cluster ?? name) === name;
 }

@@ -3,6 +3,7 @@ import { apiFindings, apiOptions, apiPermissions } from './api.js';
 import { bringUpFindings, bringUpOptions, oneGpuSection } from './bring-up.js';
 import * as certs from './certs.js';
 import { runOptions } from './cluster.js';
+import * as drain from './drain.js';
 import * as endpoint from './endpoint.js';
 import { Failure } from './failures.js';
 import { rollOutFindings, rollOutInput } from './fleet.js';
@@ -10,12 +11,11 @@ import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
 import * as karpenter from './karpenter.js';
 import * as maintenance from './maintenance.js';
-import * as drain from './drain.js';
+import * as nodes from './nodes.js';
+import { isWrite, type Permission } from './permissions.js';
 import * as purge from './purge.js';
 import * as repair from './repair.js';
-import * as nodes from './nodes.js';
 import { report } from './report.js';
-import type { Permission } from './permissions.js';
 import { oneNodeChoice } from './selectors.js';
 import * as status from './status.js';
 import * as storage from './storage.js';
@@ -27,8 +27,9 @@ const input = <Options extends z.ZodRawShape>(options: Options) => z.strictObjec
 
 const attention = z.array(z.string()).describe('Problems that remain although the run has succeeded');
 
+const unchecked = z.array(z.string()).optional().describe('What the run could not check, if anything');
 const result = <Findings extends z.ZodRawShape>(findings: Findings) =>
-  z.object({ summary: z.string(), dryRun: z.boolean(), attention, ...report.shape, ...findings });
+  z.object({ summary: z.string(), dryRun: z.boolean(), attention, unchecked, ...report.shape, ...findings });
 
 export interface Entry {
   description: string;
@@ -318,6 +319,16 @@ export const WORKFLOW_NAMES = Object.keys(catalogue) as WorkflowName[];
 
 export function isWorkflowName(name: string): name is WorkflowName {
   return Object.hasOwn(catalogue, name);
+}
+
+/** Also of a node's own run. */
+export function permissionsOf(workflow: string): readonly Permission[] {
+  return catalogue[isWorkflowName(workflow) ? workflow : 'maintainNodes'].permissions;
+}
+
+/** Whether a workflow changes a cluster. A check leaves it as it was, even one that starts pods. */
+export function changesCluster(workflow: WorkflowName): boolean {
+  return !['checkCerts', 'verifyGpu'].includes(workflow) && permissionsOf(workflow).some(isWrite);
 }
 
 export function unknownWorkflow(given: string): Failure {

@@ -10,6 +10,8 @@ import { type Permission, WATCH } from './permissions.js';
 export const CERT_TARGETS = ['controlPlane', 'contour', 'registry', 'kurlProxy', 'kubeletClient'] as const;
 export type CertTarget = (typeof CERT_TARGETS)[number];
 
+export const DEFAULT_CERT_TARGETS: CertTarget[] = CERT_TARGETS.filter((name) => name !== 'kubeletClient');
+
 export const CERT_LIFETIME_MS = toMs('365d');
 
 export const checkCertsOptions = {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { duration } from './duration.js';
-import { dnsLabel, objectName } from './names.js';
+import { dnsLabel, objectName, PRINTABLE } from './names.js';
 
 const path = z
   .string()
@@ -48,7 +48,7 @@ export const cluster = z
       inCluster: z.literal(true).optional().describe("Use the Temporal worker's own cluster"),
       name: z
         .string()
-        .regex(/^[^\p{Cc}]{1,100}$/u, 'must be one line of 1 to 100 characters')
+        .regex(new RegExp(`^${PRINTABLE}{1,100}$`, 'u'), 'must be one line of 1 to 100 characters')
         .optional()
         .describe("The cluster's name in run ids and lists"),
       context: z.string().min(1, 'must not be empty').max(253).optional().describe('The kubeconfig context to use'),
@@ -89,7 +89,10 @@ export const target = {
 export const runOptions = {
   ...target,
   pauseOnFailure: duration.optional().describe('After a step fails, wait this long for the signal retry'),
-  strict: z.boolean().optional().describe('Fail the run if its result needs attention'),
+  strict: z
+    .boolean()
+    .optional()
+    .describe('Fail the run if its result needs attention, or if something could not be checked'),
 };
 
 export function timeout(standard: string, what = 'How long the step may take') {

@@ -1,15 +1,20 @@
 // A replay parses a run's input again, so a run must keep the defaults that it started with.
 import { z } from 'zod';
+import type { Ancestor, LeftOut } from './pins.js';
 
 /** The version of all that Slipway stores. 0.1.0 wrote version 1, and 0.2.0 version 2. */
 export const FORMAT_VERSION = 3;
 /** The runs of this version and earlier do not say whose defaults they have. */
 export const LAST_UNSTATED_VERSION = 2;
 
-/** A workflow's third argument: what it inherits from its parent, or from its last history. */
+/** A workflow's third argument: what it inherits from its parent, from its last history, or from the run that it retries. */
 export interface Inherited {
   /** The format version whose defaults it has. */
-  defaults: number;
+  defaults?: number;
+  /** What its first history had as `Origin.runId`. */
+  runId?: string;
+  ancestors?: Ancestor[] | undefined;
+  leftOut?: LeftOut | undefined;
 }
 
 const formerFields = z.registry<{ until: number; field: unknown }>();

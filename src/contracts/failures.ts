@@ -60,3 +60,6 @@ export function codeOf(error: unknown): string | undefined {
 
 /** The message of the log entry that holds a bug's stack. */
 export const BUG_LOG_MESSAGE = 'A bug in Slipway ended a step';
+
+/** The reason with which a step that no cancel stops says that it took its action back before that began. */
+export const WITHDRAWN = 'Withdrawn';

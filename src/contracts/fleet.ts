@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { type Cluster, cluster, runOptions } from './cluster.js';
 import type { NodeRow } from './maintenance.js';
 import type { RunFailure } from './progress.js';
-import { needsAttention, type Report } from './report.js';
+import { emptyReport, needsAttention, type Report } from './report.js';
 import { canonical, clip, few, isRecord, plural } from './text.js';
 import { PLAIN_ERRORS } from './validate.js';
 
@@ -29,6 +29,7 @@ export function rollOutInput<Name extends string>(workflows: Record<Name, { inpu
       canary: z.int().min(0).max(500).default(1).describe('How many clusters go first. All of them must succeed'),
       maxParallel: z.int().min(1).max(500).default(10).describe('How many clusters to run at a time'),
       maxFailures: z.int().min(0).default(0).describe('Start no more clusters when more than this many have failed'),
+      acceptAttention: z.boolean().optional().describe('Continue even if a canary needs attention'),
       approveAfterCanary: z.boolean().optional().describe('After the canaries, wait for the signal approve'),
       dryRun: runOptions.dryRun,
       strict: runOptions.strict,
@@ -93,15 +94,24 @@ export const rollOutFindings = z.object({
 });
 
 export type RunEnding =
-  | { report: Report; summary?: string; concern?: string | undefined; row?: NodeRow | undefined }
-  | { failure: RunFailure };
+  | {
+      report: Report;
+      summary?: string;
+      concern?: string | undefined;
+      unchecked?: string[] | undefined;
+      row?: NodeRow | undefined;
+    }
+  /** `made` is what the run had changed by then. */
+  | { failure: RunFailure; made?: Report | undefined };
 
-export type ChildResult = Report & { summary: string; attention?: string[]; row?: NodeRow };
+export const reportOf = (ending: RunEnding) => ('report' in ending ? ending.report : (ending.made ?? emptyReport()));
+
+export type ChildResult = Report & { summary: string; attention?: string[]; unchecked?: string[]; row?: NodeRow };
 
 export function toEnding(result: ChildResult): RunEnding {
-  const { counts, changes, truncated, warnings, summary, attention = [], row } = result;
+  const { counts, changes, truncated, warnings, summary, attention = [], unchecked, row } = result;
   const concern = needsAttention(result) ? clip([...new Set([summary, ...attention])].join('. '), 500) : undefined;
-  return { report: { counts, changes, truncated, warnings }, summary, concern, row };
+  return { report: { counts, changes, truncated, warnings }, summary, concern, unchecked, row };
 }
 
 /** Where a roll-out stands. */

@@ -35,15 +35,17 @@ export const stackImages = z.strictObject({
     IMAGE_NAMES.map((name) => [
       name,
       image
-        .optional()
+        .nullish()
         .describe(
-          `Image for ${name}. Default: the Temporal worker's ${IMAGES[name][0]}${IMAGES[name][1] ? ', else a pinned image' : ''}`,
+          `Image for ${name}. On a new install: the Temporal worker's ${IMAGES[name][0]}${IMAGES[name][1] ? ', else a pinned image' : ''}`,
         ),
     ]),
-  ) as Record<ImageName, z.ZodOptional<typeof image>>),
-  mirror: mirror.optional().describe("Registry to use instead of every image's own registry"),
-  pullSecrets: z.array(objectName).max(20).optional().describe('Names of image pull Secrets'),
+  ) as Record<ImageName, z.ZodOptional<z.ZodNullable<typeof image>>>),
+  mirror: mirror.nullish().describe("Registry to use instead of every image's own registry"),
+  pullSecrets: z.array(objectName).max(20).nullish().describe('Names of image pull Secrets'),
 });
+
+export const pinnedImage = (name: ImageName) => IMAGES[name][1];
 
 export function onMirror(reference: string, registry: string | undefined): string {
   if (!registry || reference.startsWith(`${registry}/`)) return reference;

@@ -25,13 +25,13 @@ const containerdFile = hostPath.refine(
   'must not be a .tmpl file, because K3s and RKE2 may then fail to start. Give the config.toml in the same directory',
 );
 
-const ownImage = { image: image.optional().describe('Image of this component. It overrides the one under images') };
+const ownImage = { image: image.nullish().describe('Image of this component. It overrides the one under images') };
 
 const component = <Shape extends z.ZodRawShape>(shape: Shape) => z.strictObject({ ...ownImage, ...shape });
 const orFalse = <Section extends z.ZodType>(section: Section, what: string) =>
   z
     .union([section, z.literal(false)])
-    .optional()
+    .nullish()
     .describe(what);
 
 export const DISTRIBUTIONS = ['kubeadm', 'k3s', 'rke2'] as const;
@@ -40,73 +40,72 @@ const driver = component({
   version: z
     .string()
     .regex(/^\d[\w.-]{0,40}$/, 'must be a driver version, such as "580.65.06"')
-    .optional()
+    .nullish()
     .describe('Driver version. Kernel Module Management (KMM) loads it from IMAGE:VERSION-KERNEL'),
   kernelRegexp: z
     .string()
     .min(1)
     .max(200)
-    .optional()
-    .describe('Regular expression for the kernels that have a driver image. Default: all kernels'),
+    .nullish()
+    .describe('Regular expression for the kernels that have a driver image. On a new install: all kernels'),
 });
 
 const toolkit = component({
   distribution: z
     .enum(DISTRIBUTIONS)
-    .optional()
-    .describe('The distribution whose containerd paths to use. Default: detected from the nodes'),
-  containerdConfig: containerdFile.optional().describe("containerd's config file on the host"),
-  containerdDropIn: containerdFile.optional().describe('The drop-in file that the toolkit writes'),
-  containerdSocket: hostPath.optional().describe("containerd's socket on the host"),
-  settle: duration.optional().describe('How long a node must stay healthy before the next node starts. Default: 20s'),
+    .nullish()
+    .describe('The distribution whose containerd paths to use. On a new install: detected from the nodes'),
+  containerdConfig: containerdFile.nullish().describe("containerd's config file on the host"),
+  containerdDropIn: containerdFile.nullish().describe('The drop-in file that the toolkit writes'),
+  containerdSocket: hostPath.nullish().describe("containerd's socket on the host"),
+  settle: duration
+    .nullish()
+    .describe('How long a node must stay healthy before the next node starts. On a new install: 20s'),
 });
 
 const { version, failOnInitError, maxUnavailable, timeSlicing, migStrategy } = pluginSettings;
 const devicePlugin = component({
-  version: version.unwrap().unwrap().optional().describe("Plugin version. It replaces the image's tag"),
-  failOnInitError: failOnInitError
-    .unwrap()
-    .unwrap()
-    .optional()
-    .describe('Make the plugin crash if there is no driver. Default: true'),
-  maxUnavailable: maxUnavailable
-    .unwrap()
-    .unwrap()
-    .optional()
-    .describe('How many GPU nodes to upgrade at a time. Default: 1'),
-  timeSlicing: timeSlicing.unwrap().unwrap().optional().describe('Share each GPU by time-slicing'),
-  migStrategy: migStrategy.unwrap().unwrap().optional().describe('How to advertise MIG devices'),
-  gpusPerNode: z.int().min(1).optional().describe('How many GPUs each node must have. Default: 1'),
+  version: version.describe("Plugin version. It replaces the image's tag"),
+  failOnInitError: failOnInitError.describe('Make the plugin crash if there is no driver. On a new install: true'),
+  maxUnavailable: maxUnavailable.describe('How many GPU nodes to upgrade at a time. On a new install: 1'),
+  timeSlicing: timeSlicing.describe('Share each GPU by time-slicing'),
+  migStrategy: migStrategy.describe('How to advertise MIG devices'),
+  gpusPerNode: z.int().min(1).nullish().describe('How many GPUs each node must have. On a new install: 1'),
 }).check(oneVersion);
 
+/** An omitted setting keeps the value in the stack's record, and `null` resets it. */
 export const stackOptions = {
   name,
   namespace: dnsLabel
     .optional()
     .describe('Namespace of the stack. Default: the current one, or kube-system on a new install'),
   nodeSelector: nodeSelector
-    .optional()
-    .describe('Label selector of the nodes. Default: the nodes with a known GPU label'),
-  tolerations: tolerations.optional().describe('More taints to tolerate'),
-  minNodes: z.int().min(1).optional().describe('How many Ready nodes must match. Default: 1'),
+    .nullish()
+    .describe('Label selector of the nodes. On a new install: the nodes with a known GPU label'),
+  tolerations: tolerations.nullish().describe('More taints to tolerate'),
+  minNodes: z.int().min(1).nullish().describe('How many Ready nodes must match. On a new install: 1'),
   driver: orFalse(driver, 'Include the driver. Without an image, Slipway checks the preinstalled driver'),
   toolkit: orFalse(toolkit, 'Deploy the container toolkit'),
   devicePlugin: orFalse(devicePlugin, 'Deploy the device plugin'),
   dcgm: orFalse(component({}), "Deploy DCGM's host engine"),
   dcgmExporter: orFalse(
-    component({ kubeletRoot: hostPath.optional().describe("The kubelet's root directory. Default: /var/lib/kubelet") }),
+    component({
+      kubeletRoot: hostPath.nullish().describe("The kubelet's root directory. On a new install: /var/lib/kubelet"),
+    }),
     'Deploy the DCGM exporter',
   ),
   driverExporter: orFalse(
-    component({ port: z.int().min(1).max(65_535).optional().describe("The exporter's metrics port. Default: 8000") }),
+    component({
+      port: z.int().min(1).max(65_535).nullish().describe("The exporter's metrics port. On a new install: 8000"),
+    }),
     'Deploy the driver exporter. It needs an image',
   ),
   driverUpgrade: z
     .strictObject({ ...paceSettings, ...nodeSettings })
     .optional()
     .describe('How a new driver version is rolled out, node by node'),
-  images: stackImages.optional().describe("The components' images"),
-  allowInUse: allowInUse.describe('Change or remove the driver or the toolkit even if pods use the GPUs'),
+  images: stackImages.nullish().describe("The components' images"),
+  allowInUse: allowInUse.describe('Make a change that takes GPUs from nodes even if pods use them'),
   timeout: timeout('10m', 'How long to wait. For the toolkit and for a plugin upgrade, the time is per node'),
 };
 

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { timeout } from './cluster.js';
+import { changedDefault } from './defaults.js';
 import { finding } from './findings.js';
 import { dnsLabel, objectName } from './names.js';
 import { APPLY, type Permission, WATCH } from './permissions.js';
@@ -13,7 +14,7 @@ export const PLUGIN_NAMESPACE = 'kube-system';
 export const VENDOR_IMAGES = {
   nvidia: {
     repository: 'nvcr.io/nvidia/k8s-device-plugin',
-    version: 'v0.17.0',
+    version: 'v0.20.0',
     test: 'nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0',
   },
   amd: {
@@ -61,7 +62,7 @@ export const pluginSettings = {
     .string()
     .regex(
       /^(v\d+\.\d+\.\d+[\w.-]{0,64}|\d+(\.\d+){3})$/,
-      `must be a release tag that starts with "v", such as v0.17.0, or AMD's, such as 1.31.0.10`,
+      `must be a release tag that starts with "v", such as v0.20.0, or AMD's, such as 1.31.0.10`,
     )
     .nullish()
     .describe(
@@ -95,12 +96,17 @@ export const pluginSettings = {
 
 export type PluginSettings = z.infer<z.ZodObject<typeof pluginSettings>>;
 
+export const allowInUse = z.boolean().optional().describe('Continue even if pods use the GPUs');
+
 export const devicePluginOptions = {
   vendor,
   ...pluginSettings,
   namespace: dnsLabel.nullish().describe(`Namespace of the DaemonSet. On a new install: ${PLUGIN_NAMESPACE}`),
-  minNodes: z.int().min(1).default(1).describe('How many nodes must have GPUs'),
+  minNodes: changedDefault(z.int().min(1).optional(), { until: 2, former: z.int().min(1).default(1) }).describe(
+    'How many nodes must have GPUs. Default: every Ready GPU node that is in service',
+  ),
   gpusPerNode: z.int().min(1).default(1).describe('How many GPUs each of those nodes must have, before sharing'),
+  allowInUse: allowInUse.describe('Make a change that takes GPUs from nodes even if pods use them'),
   timeout: timeout('2m', 'How long to wait for GPUs. In an upgrade, the time is per node'),
 };
 
@@ -121,8 +127,6 @@ export const devicePluginFindings = z.object({
   gpuNodeCount: z.int(),
   gpuNodes: z.array(z.object({ name: z.string(), gpus: z.int() })).describe('The first 50 nodes that are done'),
 });
-
-export const allowInUse = z.boolean().optional().describe('Continue even if pods use the GPUs');
 
 export const removeDevicePluginOptions = {
   vendor,
@@ -162,7 +166,9 @@ export const verifyOptions = {
     .optional()
     .describe("RuntimeClass of the test pod, or false for none. Default: the plugin's"),
   tolerations: tolerations.optional().describe('More taints to tolerate'),
-  allGpus: z.boolean().optional().describe('Test every free GPU, not only one GPU per node'),
+  allGpus: changedDefault(z.boolean().default(true), { until: 2, former: z.boolean().optional() }).describe(
+    'Test every free GPU, not only one GPU per node',
+  ),
   dcgmLevel: z
     .int()
     .min(1)
@@ -221,6 +227,7 @@ export const diagnosePermissions: Permission[] = [
 export const healthPermissions: Permission[] = [...diagnosePermissions, { resource: 'pods/proxy', verbs: ['get'] }];
 
 export const devicePluginPermissions: Permission[] = [
+  ...inUsePermissions,
   ...diagnosePermissions,
   ...['nodes', 'apps:daemonsets', 'pods', 'events', 'node.k8s.io:runtimeclasses'].map((resource) => ({
     resource,

@@ -3,7 +3,7 @@ import { cluster, orFalse, secretReference, timeout } from './cluster.js';
 import { hostTaskOptions } from './disruption.js';
 import { duration } from './duration.js';
 import { image } from './gpu.js';
-import { dnsLabel, labelKey, labelValue, objectName } from './names.js';
+import { dnsLabel, labelKey, labelValue, objectName, PRINTABLE } from './names.js';
 import { type Permission, WATCH } from './permissions.js';
 import { effect, parseTaint } from './taints.js';
 import { isRecord } from './text.js';
@@ -18,11 +18,14 @@ const url = (schemes: string, example: string) =>
     .max(2000)
     .regex(new RegExp(`^(${schemes})://[^\\s@/]+(/\\S*)?$`), `must be a URL without a password, such as ${example}`);
 
+const PATH_OR_URL = 'must be a path, or a URL without a password';
+
 const chart = z.union([
   z
     .string()
     .max(4096)
-    .regex(/^(?!\w+:\/\/[^/]*@)[^\s-][^\p{Cc}]*$/u, 'must be a path, or a URL without a password'),
+    .regex(new RegExp(`^[^\\s-]${PRINTABLE}*$`), PATH_OR_URL)
+    .refine((text) => !/^\w+:\/\/[^/]*@/.test(text), PATH_OR_URL),
   z.strictObject({
     repository: url('https?|oci', 'https://charts.example.com'),
     name: objectName,
@@ -61,6 +64,12 @@ const join = z
       })
       .optional()
       .describe("Read the join details from Rancher's Secrets"),
+    allowServerToken: z
+      .boolean()
+      .optional()
+      .describe(
+        "Use the server token if no agent token is found. Each new machine then has an administrator's permissions",
+      ),
     node: objectName.optional().describe('The node whose RKE2 config to read. Default: a Ready worker node'),
   })
   .refine(({ rancher, node }) => !(rancher && node), { path: ['node'], error: 'give node or rancher, not both' })

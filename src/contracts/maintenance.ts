@@ -133,7 +133,9 @@ export const maintenanceOptions = {
   series: labelValue
     .min(1, 'must not be empty')
     .optional()
-    .describe('Skip the nodes that an earlier run of this series has finished. A retry sets this field'),
+    .describe(
+      'Skip only the nodes that a run of this series has finished. Default: continue the same work if it is unfinished',
+    ),
   skipMissing: z.boolean().optional().describe('Skip a named node that no longer exists. A retry sets this field'),
 };
 
@@ -155,6 +157,7 @@ export type NodeNeed = z.infer<typeof nodeNeed>;
 export const nodeRunOptions = {
   node: objectName,
   series: z.string(),
+  work: z.string().optional(),
   action,
   ...nodeSettings,
   hostTask: hostTaskOptions,

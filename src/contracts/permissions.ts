@@ -15,10 +15,19 @@ export const RBAC_ADVICE = '"slipway rbac" prints the permissions that a workflo
 
 /** Whoever changes a Node or a DaemonSet also leaves an Event about it. */
 export function withEventPermissions(permissions: readonly Permission[]): Permission[] {
-  const writes = permissions.filter(({ verbs }) => verbs.some((verb) => !['get', ...WATCH].includes(verb)));
+  const writes = permissions.filter(isWrite);
   const events = writes.flatMap(({ resource, namespace }): Permission[] => {
     if (resource !== 'nodes' && resource !== 'apps:daemonsets') return [];
     return [{ resource: 'events', verbs: ['create'], namespace: resource === 'nodes' ? 'default' : namespace }];
   });
   return [...permissions, ...events];
+}
+
+export const isWrite = ({ resource, verbs }: Permission) =>
+  resource !== 'pods/exec' && verbs.some((verb) => !['get', ...WATCH].includes(verb));
+
+/** Whoever writes first checks that it is on the right cluster. */
+export function withIdentityPermission(permissions: readonly Permission[]): Permission[] {
+  const identity: Permission = { resource: 'namespaces', verbs: ['get'], namespace: 'kube-system' };
+  return [...permissions, ...(permissions.some(isWrite) ? [identity] : [])];
 }

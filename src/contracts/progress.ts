@@ -3,6 +3,7 @@ import type { FailureType } from './failures.js';
 import type { Finding } from './findings.js';
 import type { FleetProgress } from './fleet.js';
 import type { NodesProgress } from './maintenance.js';
+import type { Ancestor, EarlierRun, Pins } from './pins.js';
 import type { Counts, Report } from './report.js';
 import type { ServiceFacts } from './service.js';
 
@@ -80,6 +81,7 @@ export interface StepNews {
   owesCleanUp?: boolean;
   /** The kubeconfig's context that it used. Later steps keep to it. */
   context?: string;
+  pins?: Pins | undefined;
   service?: ServiceFacts | undefined;
   report: Report;
 }
@@ -114,6 +116,17 @@ export interface StepLink {
   handovers?: number;
   /** For a step whose run knows what it waits for. Each signal is a row in the UI's timeline. */
   tellsOnlyErrors?: boolean;
+  /** The activity that this link is for. */
+  activity?: string;
+  pins?: Pins;
+  earlier?: EarlierRun | undefined;
+  /** Whether the step must check that it is on the run's cluster. */
+  checksCluster?: boolean;
+  /** The Temporal Schedule that started the run. */
+  scheduleId?: string | undefined;
+  ancestors?: Ancestor[] | undefined;
+  /** No cancel stops the step. A clean-up also outlasts an outage of the API. */
+  kind?: 'finishing' | 'cleanUp' | undefined;
 }
 
 /** What an activity returns in place of its result, to go on under the other heartbeat timeout. */
@@ -130,7 +143,10 @@ export interface StepResult extends Report {
   skipped?: boolean;
   /** What is wrong although the step has succeeded. */
   attention?: string[] | undefined;
+  /** What the step could not check. */
+  unchecked?: string[] | undefined;
   context?: string;
+  pins?: Pins | undefined;
   service?: ServiceFacts | undefined;
   owesCleanUp?: boolean;
   conditions?: Condition[];
@@ -145,3 +161,6 @@ export function stepIdOf(activity: string): string {
 export const OWN_LOCK_MEMO = 'slipwayOwnLock';
 /** On a child whose parent does not wait for it, and so cannot send notifications for it. */
 export const OWN_NOTICES_MEMO = 'slipwayOwnNotices';
+
+/** The name of the run's workflow. A codec that signs payloads then covers that name too. */
+export const WORKFLOW_MEMO = 'slipwayWorkflow';

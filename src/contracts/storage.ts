@@ -86,7 +86,9 @@ export const priorityOptions = {
 };
 
 export const reconcileStorageOptions = {
-  minReplication: level.default(1).describe('The lowest replication level, even with fewer OSD hosts'),
+  minReplication: level
+    .default(1)
+    .describe('The lowest replication level. The run fails if the live OSDs cannot hold it'),
   maxReplication: level.default(3).describe('The highest replication level'),
   allowLowering,
   ...pools,
@@ -127,6 +129,7 @@ export const cephPermissions: Permission[] = [
 ];
 
 export const replicationPermissions: Permission[] = [
+  { resource: 'nodes', verbs: ['list'] },
   ...versionPermissions,
   ...lockPermissions,
   ...['cephblockpools', 'cephfilesystems', 'cephobjectstores'].map((kind) => ({
@@ -139,7 +142,6 @@ export const replicationPermissions: Permission[] = [
 export const storagePermissions: Permission[] = [
   ...cephPermissions,
   ...replicationPermissions,
-  { resource: 'nodes', verbs: ['list'] },
   { resource: 'apps:deployments', verbs: WATCH, namespace: 'own' },
   { resource: 'scheduling.k8s.io:priorityclasses', verbs: ['get'] },
 ];

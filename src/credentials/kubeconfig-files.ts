@@ -1,8 +1,15 @@
 import { delimiter, dirname, resolve } from 'node:path';
 import { Failure } from '../contracts/failures.js';
 import { decodeText, readSmallFile } from './documents.js';
-import { badKubeconfig, type Kubeconfig, parseKubeconfig, selectContext, type Selection } from './kubeconfig.js';
-import { type AccessPolicy, confine, forbidden } from './policy.js';
+import {
+  badKubeconfig,
+  ifPresent,
+  type Kubeconfig,
+  parseKubeconfig,
+  selectContext,
+  type Selection,
+} from './kubeconfig.js';
+import { type AccessPolicy, ANY_PATH, confine, forbidden } from './policy.js';
 
 export function splitPaths(list: string): string[] {
   return [...new Set(list.split(delimiter).flatMap((path) => (path ? resolve(path) : [])))];
@@ -16,17 +23,24 @@ function whereNow({ movedKubeconfigs = [] }: AccessPolicy, list: string, context
   return move?.to ?? { list, context };
 }
 
-/** Loads a path, or a list like KUBECONFIG's, into one context that names no file. `parsed` spares a second parse. */
+interface LoadOptions {
+  /** Spares a second parse. */
+  parsed?: Map<string, Kubeconfig> | undefined;
+  /** Takes the current context if the files lack the given one. */
+  orCurrent?: boolean | undefined;
+}
+
+/** Loads a path, or a list like KUBECONFIG's, into one context that names no file. */
 export async function loadKubeconfigFiles(
   givenList: string,
   givenContext: string | undefined,
   given: AccessPolicy,
-  parsed = new Map<string, Kubeconfig>(),
+  { parsed = new Map(), orCurrent }: LoadOptions = {},
 ): Promise<Selection> {
   const { list, context } = whereNow(given, givenList, givenContext);
   const paths = splitPaths(list);
   const trusted = given.trustedKubeconfigs?.filter((one) => one.paths.join() === paths.join()) ?? [];
-  const policy = trusted.length > 0 ? {} : given;
+  const policy = trusted.length > 0 ? ANY_PATH : given;
   const files: Kubeconfig[] = [];
   let missing: Failure | undefined;
   for (const path of paths) {
@@ -42,9 +56,12 @@ export async function loadKubeconfigFiles(
     }
   }
   if (missing && files.length === 0) throw missing;
-  const select = (name: string | undefined) => selectContext(files, name, `The kubeconfig ${list}`);
+  const usable = (name: string | undefined) => (orCurrent ? ifPresent(files, name) : name);
+  const select = (name: string | undefined) => selectContext(files, usable(name), `The kubeconfig ${list}`);
   const selection = select(context ?? trusted[0]?.context);
-  if (trusted.length > 0 && !trusted.some((one) => selection.context === (one.context ?? select(undefined).context))) {
+  const isTrusted = (one: (typeof trusted)[number]) =>
+    one.anyContext ?? selection.context === (usable(one.context) ?? select(undefined).context);
+  if (trusted.length > 0 && !trusted.some(isTrusted)) {
     throw forbidden('another context of that kubeconfig', 'run the command with that --context');
   }
   return inlineFiles(selection, policy);

@@ -104,6 +104,10 @@ export function parseKubeconfig(bytes: Uint8Array, what: string, dir: string): K
   return config;
 }
 
+export function ifPresent(files: readonly Kubeconfig[], context: string | undefined): string | undefined {
+  return files.some(({ contexts }) => contexts.some(({ name }) => name === context)) ? context : undefined;
+}
+
 /** Picks a context from several files as kubectl does: the first file to set a name, or the current context, wins. */
 export function selectContext(files: readonly Kubeconfig[], wanted: string | undefined, what: string): Selection {
   const contexts = files.flatMap((file) => file.contexts);

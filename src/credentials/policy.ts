@@ -4,10 +4,11 @@ import { Failure } from '../contracts/failures.js';
 
 /** What of the worker's own the callers of workflows may use. */
 export interface AccessPolicy {
-  /** Paths must lie in these directories, links resolved. Without the list, any path goes. */
+  /** Paths must lie in these directories, links resolved. Without the list, no path is opened. */
   allowedDirs?: string[] | undefined;
   /** Kubeconfigs that may be used wherever they lie, with the files that they name: each only in its context, else its current one. */
-  trustedKubeconfigs?: { paths: string[]; context?: string | undefined }[] | undefined;
+  trustedKubeconfigs?:
+    { paths: string[]; context?: string | undefined; /** @internal */ anyContext?: true | undefined }[] | undefined;
   /** @internal For a command that serves a run which another command started: its own kubeconfigs, in place of that one's. */
   movedKubeconfigs?: Record<'from' | 'to', { list: string; context: string | undefined }>[] | undefined;
   allowInCluster?: boolean | undefined;
@@ -21,6 +22,14 @@ export interface AccessPolicy {
   sealKeyFiles?: string[] | undefined;
   /** Where the worker's own service account is mounted. */
   serviceAccountDir?: string | undefined;
+}
+
+/** For a process that opens its own user's files. */
+export const ANY_PATH: AccessPolicy = { allowedDirs: [sep] };
+
+/** For another program. Slipway's, Temporal's and OpenTelemetry's settings may hold secrets. */
+export function ordinaryEnv(): NodeJS.ProcessEnv {
+  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(SLIPWAY|TEMPORAL|OTEL)_/.test(name)));
 }
 
 export function listSetting(value: string | undefined, separator: string | RegExp = delimiter): string[] | undefined {
@@ -66,7 +75,7 @@ async function resolveLinks(path: string): Promise<string> {
 
 /** Returns the path to open: the very one that was checked. */
 export async function confine(path: string, { allowedDirs }: AccessPolicy, what: string): Promise<string> {
-  if (!allowedDirs) return path;
+  if (!allowedDirs) throw forbidden(what, 'name its directory in SLIPWAY_ALLOWED_DIRS');
   const real = await resolveLinks(isAbsolute(path) ? path : resolve(path));
   const roots = await Promise.all(allowedDirs.map((dir) => resolveLinks(resolve(dir))));
   if (roots.some((root) => real === root || real.startsWith(root.endsWith(sep) ? root : root + sep))) return real;

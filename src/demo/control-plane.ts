@@ -3,6 +3,7 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { loadKubeconfigFiles, toKubeconfig } from '../credentials/kubeconfig-files.js';
+import { ANY_PATH } from '../credentials/policy.js';
 import { connect } from '../kube/access.js';
 import { defineKind } from '../kube/objects.js';
 import { KubeReader } from '../kube/reader.js';
@@ -64,7 +65,7 @@ export class ControlPlane {
     private readonly etcdPorts: [client: number, peer: number],
   ) {
     this.kubeconfig = join(options.dir, 'kubeconfig');
-    this.session = connect({ kubeconfig: this.kubeconfig }, {}, this.closing.signal);
+    this.session = connect({ kubeconfig: this.kubeconfig }, ANY_PATH, this.closing.signal);
     this.kube = new KubeReader(this.session);
   }
 
@@ -74,7 +75,7 @@ export class ControlPlane {
     const plane = new ControlPlane(options, host, await freePort(), [await freePort(), await freePort()]);
     await mkdir(dir, { recursive: true, mode: 0o700 });
     await createPki(dir, host);
-    const admin = await loadKubeconfigFiles(join(dir, 'super-admin.conf'), undefined, {});
+    const admin = await loadKubeconfigFiles(join(dir, 'super-admin.conf'), undefined, ANY_PATH);
     const cluster = { ...admin.cluster, server: `https://${host}:${plane.port}` };
     await writeFile(plane.kubeconfig, toKubeconfig({ ...admin, context: 'local', cluster }), { mode: 0o600 });
     return plane;

@@ -197,6 +197,7 @@ export class SimulatedKubelet {
       });
     }
     await this.report(host, pod, fate, config?.data?.['config.yaml']);
+    if (fate.isCommand) machine.commands = (machine.commands ?? 0) + 1;
     if (fate.reboots) host.bootsAt = Date.now() + (machine.bootMs ?? 0);
   }
 

@@ -31,6 +31,8 @@ export interface Machine extends GpuHardware {
   afterBoot?: Partial<Machine>;
   /** Its distribution's sentinel, which a boot removes. */
   requiresReboot?: boolean;
+  /** How many of a user's tasks have run. */
+  commands?: number;
   /** What a user's task prints before it fails. */
   taskError?: string;
   /** What `dcgmi diag` prints, and how it ends. */
@@ -48,6 +50,7 @@ export interface Fate {
   devices?: PluginRun['devices'];
   /** It has asked the host to reboot. */
   reboots?: boolean;
+  isCommand?: boolean;
   /** It succeeds after this long. */
   runsForMs?: number;
   /** Only this container ends as `container` says. The others succeed. */
@@ -122,7 +125,7 @@ function playCommand({ metadata, spec }: Pod, machine: Machine): Fate | undefine
   if (program === 'sleep') return { ...running(machine), runsForMs: Number(seconds) * 1000 };
   if (isTask('reboot')) return bootId === machine.bootId ? { ...running(machine), reboots: true } : ended(0);
   if (isTask('check-reboot')) return ended(0, JSON.stringify({ required: machine.requiresReboot ?? false }));
-  return isTask('run') ? ended(machine.taskError ? 1 : 0, machine.taskError) : undefined;
+  return isTask('run') ? { ...ended(machine.taskError ? 1 : 0, machine.taskError), isCommand: true } : undefined;
 }
 
 /** Plays a pod, with the states, events and log lines that a real kubelet and NVIDIA's programs give. */

@@ -2,13 +2,13 @@ import type { Cluster, SecretReference } from '../contracts/cluster.js';
 import { Failure } from '../contracts/failures.js';
 import { readSmallFile } from '../credentials/documents.js';
 import { inlineFiles, loadKubeconfigFiles, namesFiles } from '../credentials/kubeconfig-files.js';
-import { parseKubeconfig, selectContext, type Selection } from '../credentials/kubeconfig.js';
+import { ifPresent, parseKubeconfig, selectContext, type Selection } from '../credentials/kubeconfig.js';
 import { type AccessPolicy, confine, forbidden } from '../credentials/policy.js';
 import { unseal } from '../credentials/sealing.js';
 import { Connection, connectionOf, inClusterConnection, STOCK_NAME } from './connection.js';
 import { fullName, Secrets } from './objects.js';
 import { KubeReader } from './reader.js';
-import { Session } from './session.js';
+import { type Admission, Session } from './session.js';
 
 /** Cluster API and Rancher keep a kubeconfig under this key. */
 const DEFAULT_SECRET_KEY = 'value';
@@ -39,8 +39,6 @@ export async function resolveSecret(
 ): Promise<Uint8Array> {
   if (sealed) return unseal(sealed, policy.sealKeyFiles);
   if (secret) return readSecret(secret, policy, signal);
-  // Unlike a kubeconfig, any file would do as a secret: the worker's own token, too.
-  if (file && !policy.allowedDirs) throw forbidden('a secret in a file', 'name its directory in SLIPWAY_ALLOWED_DIRS');
   if (file) return readSmallFile(await confine(file, policy, `the path ${file}`), `The file ${file}`);
   if (!env?.startsWith('SLIPWAY_SECRET_')) throw forbidden(`the variable ${env}`, 'give it the prefix SLIPWAY_SECRET_');
   const value = process.env[env];
@@ -49,14 +47,19 @@ export async function resolveSecret(
 }
 
 /** A kubeconfig that a caller supplies could run programs and read files on the worker, so both are off by default. */
-async function loadSupplied(cluster: Cluster, policy: AccessPolicy, signal: AbortSignal): Promise<Selection> {
+async function loadSupplied(
+  cluster: Cluster,
+  policy: AccessPolicy,
+  signal: AbortSignal,
+  orCurrent = false,
+): Promise<Selection> {
   const what = cluster.secret ? `The kubeconfig in the Secret ${fullName(cluster.secret)}` : 'The sealed kubeconfig';
   const bytes = await resolveSecret(cluster, policy, signal);
   // Parsing blocks the worker, and with it every other run's heartbeats.
   if (bytes.length > MOST_SUPPLIED_BYTES)
     throw new Failure('InvalidInput', 'FileTooLarge', `${what} is larger than 64 KiB`);
   const file = parseKubeconfig(bytes, what, process.cwd());
-  const selection = selectContext([file], cluster.context, what);
+  const selection = selectContext([file], orCurrent ? ifPresent([file], cluster.context) : cluster.context, what);
   if (selection.user.exec && !policy.allowKubeconfigExec) {
     throw forbidden('exec in a sealed or Secret kubeconfig', 'set SLIPWAY_ALLOW_KUBECONFIG_EXEC=true');
   }
@@ -69,7 +72,10 @@ async function loadSupplied(cluster: Cluster, policy: AccessPolicy, signal: Abor
 export interface ConnectOptions {
   /** Keeps the context that was first chosen: a "kubectl config use-context" must not move a run to another cluster. */
   pin?: { context?: string | undefined };
+  /** Whether the current context may stand in for one that the kubeconfig no longer has. */
+  mayChangeContext?: () => boolean;
   onWarning?: (warning: string) => void;
+  admit?: Admission | undefined;
 }
 
 /** A caller often gives a path on its own machine. A command that serves its own run has that machine's files. */
@@ -85,25 +91,26 @@ export function connect(
   cluster: Cluster,
   policy: AccessPolicy,
   signal: AbortSignal,
-  { pin = {}, onWarning }: ConnectOptions = {},
+  { pin = {}, mayChangeContext, onWarning, admit }: ConnectOptions = {},
 ): Session {
   async function resolve(): Promise<Connection> {
     if (cluster.inCluster) {
       if (!policy.allowInCluster) throw forbidden('inCluster', 'set SLIPWAY_ALLOW_IN_CLUSTER=true');
       return inClusterConnection(policy);
     }
-    const context = cluster.context ?? pin.context;
+    const context = pin.context ?? cluster.context;
+    const orCurrent = mayChangeContext?.();
     const selection = cluster.kubeconfig
-      ? await loadKubeconfigFiles(cluster.kubeconfig, context, policy).catch((error: unknown) => {
+      ? await loadKubeconfigFiles(cluster.kubeconfig, context, policy, { orCurrent }).catch((error: unknown) => {
           throw withSealingAdvice(error, policy);
         })
-      : await loadSupplied({ ...cluster, context }, policy, signal);
+      : await loadSupplied({ ...cluster, context }, policy, signal, orCurrent);
     // A sealed one cannot change, and its names stay out of the history with the rest of it.
     if (!cluster.sealed) pin.context = selection.context;
     return connectionOf(selection, cluster.server);
   }
 
-  return new Session(resolve, signal, onWarning);
+  return new Session(resolve, signal, onWarning, admit);
 }
 
 /** The session's connection for a client that is not ours: Helm, or client-node's own. */

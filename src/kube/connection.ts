@@ -169,7 +169,6 @@ export async function connectionOf(selection: Selection, override: string | unde
     tlsServerName: entry['tls-server-name'],
     proxyUrl: proxyFor(server, entry['proxy-url'], process.env),
   };
-  checkTrust(cluster.caData, cluster.skipTLSVerify, override);
   const impersonateUser = user.as;
   const details = { impersonation: impersonationOf(user), acceptsStockName: override !== undefined };
   // As with kubectl, no credential travels in the clear. client-node allows plain HTTP only with skipTLSVerify.
@@ -177,6 +176,7 @@ export async function connectionOf(selection: Selection, override: string | unde
     return new Connection({ ...cluster, caData: undefined, skipTLSVerify: true }, { impersonateUser }, details);
   }
 
+  checkTrust(cluster.caData, cluster.skipTLSVerify, override);
   const certData = user['client-certificate-data'];
   const keyData = certData && withRightLabel(user['client-key-data']);
   if (certData && !keyData) throw badKubeconfig("The kubeconfig's user has a client certificate but no key");

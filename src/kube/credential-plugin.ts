@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { digest } from '../common/digest.js';
 import { codeOf, Failure } from '../contracts/failures.js';
 import { badKubeconfig, type ClusterEntry, type ExecEntry } from '../credentials/kubeconfig.js';
+import { ordinaryEnv } from '../credentials/policy.js';
 
 const V1 = 'client.authentication.k8s.io/v1';
 const PLUGIN_TIMEOUT_MS = 30_000;
@@ -59,7 +60,7 @@ function execInfo(exec: ExecEntry, cluster: ClusterEntry): string {
 
 async function issue(exec: ExecEntry, cluster: ClusterEntry): Promise<Omit<IssuedCredential, 'forget'>> {
   const env = {
-    ...process.env,
+    ...ordinaryEnv(),
     ...Object.fromEntries(exec.env.map(({ name, value }) => [name, value ?? ''])),
     KUBERNETES_EXEC_INFO: execInfo(exec, cluster),
   };

@@ -14,6 +14,7 @@ const WATCH_SECONDS = 15;
 const QUIET_WATCH_SECONDS = 300;
 const SILENCE_MARGIN_MS = 3000;
 const RECONNECT_MS = 250;
+const LONGEST_BACKOFF_MS = 2000;
 /** etcd stores no object above 1.5 MiB. */
 const LONGEST_EVENT = 8 * 1024 * 1024;
 const ABSENT_KIND_RECHECK_MS = 10_000;
@@ -30,6 +31,7 @@ export class Informer<T extends KubeObject> {
   isSynced = false;
   private objects = new Map<string, T>();
   private version: string | undefined;
+  private failuresInARow = 0;
 
   constructor(
     private readonly kube: KubeReader,
@@ -51,6 +53,7 @@ export class Informer<T extends KubeObject> {
         if (this.version === undefined) await this.list(signal);
         if (this.version === undefined) pauseMs = absentKindRecheckMs(this.pace);
         else await this.watch(signal);
+        this.failuresInARow = 0;
       } catch (error) {
         this.version = undefined;
         pauseMs = this.fail(error);
@@ -64,8 +67,9 @@ export class Informer<T extends KubeObject> {
     this.isSynced = false;
     if (!hasStatus(error, 410)) this.error = error as Error;
     this.onChange();
-    if (!(error instanceof Failure)) return RECONNECT_MS;
-    return error.retryAfterMs ?? (error.retry === 'untilDeadline' ? RECONNECT_MS : 1000);
+    const backoffMs = Math.min(RECONNECT_MS * 2 ** Math.floor(this.failuresInARow++ / 2), LONGEST_BACKOFF_MS);
+    if (!(error instanceof Failure)) return backoffMs;
+    return Math.max(backoffMs, error.retryAfterMs ?? (error.retry === 'untilDeadline' ? 0 : 1000));
   }
 
   private async list(signal: AbortSignal): Promise<void> {

@@ -142,6 +142,12 @@ export class KubeReader {
     });
   }
 
+  /** In PEM. Nothing for one that a credential plugin issues, and so renews. */
+  async clientCertificate(): Promise<string | undefined> {
+    const { user, details } = await this.session.connection();
+    return user.certData && !details.onRefused ? Buffer.from(user.certData, 'base64').toString() : undefined;
+  }
+
   /** Runs a program that only reads, such as "ceph osd tree". Any other goes through the writer. */
   inspect(pod: Address, container: string, command: readonly string[]): Promise<ExecResult> {
     return exec(this.session, pod, container, command);

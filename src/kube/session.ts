@@ -19,6 +19,8 @@ const CONNECTION_LIFE_MS = 30_000;
 /** A write in flight at a cancel gets this long for its response, so that the report can include it. */
 const WRITE_GRACE_MS = 700;
 const MOST_THROTTLED_TRIES = 5;
+/** One address may come to lead to another cluster, so a write relies on no older check than this. */
+const ADMITTED_MS = 1000;
 /** Far above a real page of a list. A caller may name any server. */
 const MOST_RESPONSE_BYTES = 128 * 1024 * 1024;
 
@@ -51,6 +53,9 @@ export async function readResponse(response: IncomingMessage): Promise<ApiRespon
   return { status, headers, text: bytes.toString() };
 }
 
+/** Checks a connection, through a session of its own, before any other request uses it. It refuses by throwing. */
+export type Admission = (session: Session, timeoutMs: number) => Promise<void>;
+
 /** Requests to one cluster: each with current credentials, a timeout, and a typed failure. */
 export class Session {
   /** For messages. */
@@ -58,11 +63,13 @@ export class Session {
   /** The API server's clock, from the Date header of its responses. */
   readonly clock = new RemoteClock();
   private current: { connection: Promise<Connection>; until: number } | undefined;
+  private admitted: { connection: Connection; at: number; check: Promise<void> } | undefined;
 
   constructor(
     private readonly resolve: () => Promise<Connection>,
     readonly signal: AbortSignal,
     private readonly onWarning: (warning: string) => void = () => {},
+    private readonly admit?: Admission,
   ) {
     // Every request in flight listens.
     setMaxListeners(0, signal);
@@ -126,7 +133,7 @@ export class Session {
   ): Promise<T> {
     const callers = request.signal ? [this.signal, request.signal] : [this.signal];
     for (const caller of callers) caller.throwIfAborted();
-    const connection = await unlessAborted(this.connection(), this.signal);
+    const connection = await unlessAborted(this.connection(request), this.signal);
     await request.beforeSend?.();
 
     // Plain timers: on Node 20, AbortSignal.timeout inside AbortSignal.any is lost to garbage collection.
@@ -157,8 +164,24 @@ export class Session {
     }
   }
 
-  /** The current address and credential. */
-  async connection(): Promise<Connection> {
+  /** The current address and credential, once they are admitted for this request. */
+  async connection({ beforeSend, timeoutMs = REQUEST_TIMEOUT_MS }: Partial<Request> = {}): Promise<Connection> {
+    const connection = await this.resolved();
+    if (!this.admit) return connection;
+    if (this.admitted?.connection !== connection || (beforeSend && steadyNow() - this.admitted.at > ADMITTED_MS)) {
+      const own = new Session(() => Promise.resolve(connection), this.signal);
+      this.admitted = { connection, at: steadyNow(), check: this.admit(own, Math.min(timeoutMs, REQUEST_TIMEOUT_MS)) };
+    }
+    try {
+      await this.admitted.check;
+      return connection;
+    } catch (error) {
+      this.current = undefined;
+      throw error;
+    }
+  }
+
+  private async resolved(): Promise<Connection> {
     if (!this.current || this.current.until <= Date.now()) {
       this.current = { connection: this.resolve(), until: Date.now() + CONNECTION_LIFE_MS };
     }

@@ -9,6 +9,11 @@ const FIRST_PAUSE_MS = 250;
 const LAST_PAUSE_MS = 5000;
 const PING_TIMEOUT_MS = 2000;
 
+export type ServiceOptions = Pick<
+  SlipwayWorkerOptions,
+  'policy' | 'workerDeploymentOptions' | 'dataConverter' | 'interceptors'
+>;
+
 /** A worker that outlives Temporal's outages, at its start or later. */
 export class WorkerService {
   private readonly stopping = new AbortController();
@@ -17,7 +22,7 @@ export class WorkerService {
 
   constructor(
     private readonly settings: TemporalSettings,
-    private readonly options: Pick<SlipwayWorkerOptions, 'policy' | 'workerDeploymentOptions'>,
+    private readonly options: ServiceOptions,
   ) {
     // A bad setting must fail now, and not be retried as an outage.
     checkSettings();

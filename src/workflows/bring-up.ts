@@ -1,19 +1,27 @@
+import type { RunFailure } from '../contracts/progress.js';
 import { WAIT_FOR_API } from './api.js';
 import { defineWorkflow, type Runbook } from './engine/define.js';
+import { IndependentParts } from './engine/independent.js';
 import type { Run } from './engine/run.js';
 import { DEPLOY_STACK, deployStack } from './gpu-stack.js';
 import { DEPLOY_PLUGIN, VERIFY, verify } from './gpu.js';
 import { install, planInstall } from './karpenter.js';
 import { UNTAINT } from './nodes.js';
 
-type Options = Parameters<Runbook<'bringUp'>>[1];
+type Options = Parameters<Runbook<'bringUp'>>[1] & {
+  /** For a scheduled pass, which waits for no other node. */
+  newNodes?: string[];
+};
+
+/** How long the good nodes get to open, once the deploy has failed. */
+const OPENING_TIME = '30s';
 
 /**
  * Takes a cluster from "the installer returned" to "runs GPU work".
  *
  * Each `run.step` runs one activity. Their retry policy and heartbeat timeout are in ./engine/activity-options.ts.
  */
-export const bringUpRunbook: Runbook<'bringUp'> = async (run, options) => {
+export async function bringUpRunbook(run: Run, options: Options) {
   planSteps(run, options);
 
   const api = await run.step(WAIT_FOR_API, options.api ?? {});
@@ -23,7 +31,7 @@ export const bringUpRunbook: Runbook<'bringUp'> = async (run, options) => {
 
   const summary = summarise([devicePlugin, gpuStack, verified, untainted, karpenter]) || api.summary;
   return { summary, api, devicePlugin, gpuStack, verify: verified, untaint: untainted, karpenter };
-};
+}
 
 export const bringUp = defineWorkflow('bringUp', bringUpRunbook);
 
@@ -39,17 +47,20 @@ const startupTaints = ({ untaint }: Options) => (untaint ? untaint.taints : unde
 
 /** Deploys the plugin alone, or as part of the whole GPU stack. */
 async function deployDevicePlugin(run: Run, options: Options) {
-  const { devicePlugin, gpuStack } = options;
+  const { devicePlugin, gpuStack, newNodes } = options;
+  const afterFailure = run.hasFormerDefaults
+    ? undefined
+    : (failure: RunFailure | undefined) => openGoodNodes(run, options, failure);
   const tolerateTaints = startupTaints(options);
-  if (gpuStack) return { gpuStack: await deployStack(run, { ...gpuStack, tolerateTaints }) };
+  if (gpuStack) return { gpuStack: await deployStack(run, { ...gpuStack, tolerateTaints, newNodes }, afterFailure) };
   if (devicePlugin !== false)
-    return { devicePlugin: await run.step(DEPLOY_PLUGIN, { ...devicePlugin, tolerateTaints }) };
+    return { devicePlugin: await run.step(DEPLOY_PLUGIN, { ...devicePlugin, tolerateTaints, newNodes }, afterFailure) };
   run.skip(DEPLOY_PLUGIN, 'Turned off by devicePlugin: false');
   return {};
 }
 
-async function untaint(run: Run, { untaint: section }: Options, verifiedNodes: string[] | undefined) {
-  if (section) return run.step(UNTAINT, { ...section, verifiedNodes });
+async function untaint(run: Run, { untaint: section, newNodes }: Options, verifiedNodes: string[] | undefined) {
+  if (section) return run.step(UNTAINT, { ...section, verifiedNodes, skipMissing: newNodes && true });
   if (section === undefined) return run.step(UNTAINT, { onlyWithoutWorkers: true });
   run.skip(UNTAINT, 'Turned off by untaint: false');
   return undefined;
@@ -60,11 +71,26 @@ async function verifyAndUntaint(run: Run, options: Options) {
   if (!options.verify) return { untainted: await untaint(run, options, undefined) };
   const deferFailure = options.untaint ? options.untaint.onlyGpuReady : undefined;
   for (;;) {
-    const verified = await verify(run, { ...options.verify, tolerateTaints: startupTaints(options), deferFailure });
+    const verified = await verify(run, {
+      ...options.verify,
+      tolerateTaints: startupTaints(options),
+      deferFailure,
+      mayTestNone: true,
+    });
     const untainted = await untaint(run, options, verified.verifiedNodes);
     if (!verified.failure) return { verified, untainted };
     await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
   }
+}
+
+/** One bad node must not keep the others closed. The deploy's own failure then ends or pauses the run. */
+async function openGoodNodes(run: Run, options: Options, failure: RunFailure | undefined): Promise<void> {
+  const { untaint: section, devicePlugin, gpuStack } = options;
+  const isOfNodes = failure?.type === 'Unhealthy' || failure?.type === 'TimedOut';
+  const hasMinNodes = (gpuStack ?? (devicePlugin || {})).minNodes !== undefined;
+  if (!isOfNodes || hasMinNodes || !section || !section.onlyGpuReady) return;
+  const open = () => verifyAndUntaint(run, { ...options, untaint: { ...section, timeout: OPENING_TIME } });
+  await new IndependentParts().attempt(() => run.withoutPause(open));
 }
 
 function summarise(results: ({ summary: string; skipped?: boolean } | false | undefined)[]): string {

@@ -1,6 +1,6 @@
-import { CERT_TARGETS, type CertTarget } from '../contracts/certs.js';
+import { CERT_TARGETS, type CertTarget, DEFAULT_CERT_TARGETS } from '../contracts/certs.js';
 import type { StepResult } from '../contracts/progress.js';
-import { removingHostPods, releasingLock } from './engine/clean-up.js';
+import { releasingLock, removingHostPods } from './engine/clean-up.js';
 import { defineWorkflow, type Runbook } from './engine/define.js';
 import { IndependentParts } from './engine/independent.js';
 import type { Run } from './engine/run.js';
@@ -25,7 +25,7 @@ function summarise({ options }: Run, rotated: CertTarget[], checked: CertTarget[
 
 export const rotate: Runbook<'rotateCerts'> = (run, options) =>
   releasingLock(run, async () => {
-    const targets = CERT_TARGETS.filter((name) => options.targets?.includes(name) ?? name !== 'kubeletClient');
+    const targets = CERT_TARGETS.filter((name) => (options.targets ?? DEFAULT_CERT_TARGETS).includes(name));
     run.plan(...targets.map((name) => ROTATIONS[name]));
     const parts = new IndependentParts();
     const rotated: CertTarget[] = [];

@@ -1,6 +1,7 @@
 import { ApplicationFailure, sleep } from '@temporalio/workflow';
 import { toRunFailure } from '../contracts/failure-chain.js';
 import { NODE_WORKFLOW } from '../contracts/maintenance.js';
+import type { RunFailure } from '../contracts/progress.js';
 import { few } from '../contracts/text.js';
 import { areRegistered, childId, ChildRun } from './engine/child.js';
 import { releasingToolkitLock } from './engine/clean-up.js';
@@ -20,10 +21,18 @@ function mayPass(error: unknown): boolean {
 }
 
 /** A new driver goes node by node, as a maintenance of its own. The deploy then looks at the whole stack again. */
-export async function deployStack(run: Run, options: OptionsOf<'deployGpuStack'>) {
+export async function deployStack(
+  run: Run,
+  options: OptionsOf<'deployGpuStack'>,
+  afterFailure?: (failure: RunFailure | undefined) => Promise<void>,
+) {
+  const release = releasingToolkitLock(run);
+  const cleanUp = afterFailure
+    ? (failure: RunFailure | undefined) => release().then(() => afterFailure(failure))
+    : release;
   const nodeByNode = areRegistered('maintainNodes', NODE_WORKFLOW);
   for (let isAfterUpgrade = false; ; isAfterUpgrade = true) {
-    const result = await run.step(DEPLOY_STACK, { ...options, nodeByNode, isAfterUpgrade }, releasingToolkitLock(run));
+    const result = await run.step(DEPLOY_STACK, { ...options, nodeByNode, isAfterUpgrade }, cleanUp);
     if (!('outdatedNodes' in result) || !result.outdatedNodes) return result;
     const { cluster, dryRun } = run.options;
     if (dryRun) {
@@ -35,7 +44,7 @@ export async function deployStack(run: Run, options: OptionsOf<'deployGpuStack'>
     }
     const action = { driver: { stack: options.name } };
     const input = { ...options.driverUpgrade, cluster, nodes: result.outdatedNodes, action };
-    const launch = { workflow: 'maintainNodes', input, summary: UPGRADE_DRIVER.title, defaults: run.defaults };
+    const launch = { workflow: 'maintainNodes', input, summary: UPGRADE_DRIVER.title, parent: run };
     await run.delegate(UPGRADE_DRIVER, new ChildRun(childId('driver-upgrade'), launch));
   }
 }

@@ -1,5 +1,5 @@
-import { REMOVE_TASK_PODS } from './engine/clean-up.js';
 import { defineWorkflow } from './engine/define.js';
+import { REMOVE_TASK_PODS } from './engine/leftovers.js';
 import type { OptionsOf, ResultOf, Run } from './engine/run.js';
 
 export const DEPLOY_PLUGIN = { activity: 'deployDevicePlugin', title: 'Deploy the device plugin' } as const;

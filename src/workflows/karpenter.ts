@@ -1,6 +1,7 @@
 import { type InstallOptions, RELEASE } from '../contracts/karpenter.js';
-import { REMOVE_TASK_PODS, removingHostPods, releasingLock } from './engine/clean-up.js';
+import { releasingLock, removingHostPods } from './engine/clean-up.js';
 import { defineWorkflow, type Runbook } from './engine/define.js';
+import { REMOVE_TASK_PODS } from './engine/leftovers.js';
 import type { Run } from './engine/run.js';
 
 export const EXCLUDE_UPGRADER = {

@@ -1,7 +1,7 @@
 import { patched } from '@temporalio/workflow';
 import { onCancel, releasingLock, removingHostPods } from './engine/clean-up.js';
 import { defineWorkflow, type Runbook } from './engine/define.js';
-import type { ResultOf, Run } from './engine/run.js';
+import type { OptionsOf, ResultOf, Run } from './engine/run.js';
 import { DRAIN, liftCordons, releasingClaims, uncordoningOnCancel } from './nodes.js';
 
 const CHECK = { activity: 'slipwayCheckPurge', title: 'Check that the purge is safe' } as const;
@@ -16,7 +16,7 @@ const DELETE_NODE = { activity: 'slipwayDeleteNode', title: 'Delete the Node' } 
 type Options = Parameters<Runbook<'purgeNode'>>[1];
 
 /** The first step of a purge. It changes nothing. */
-export function checkPurge(run: Run, options: Options): Promise<ResultOf<'slipwayCheckPurge'>> {
+export function checkPurge(run: Run, options: OptionsOf<'slipwayCheckPurge'>): Promise<ResultOf<'slipwayCheckPurge'>> {
   run.plan(CHECK);
   return run.step(CHECK, options);
 }
@@ -71,5 +71,5 @@ export async function purge(run: Run, options: Options, checked: ResultOf<'slipw
 }
 
 export const purgeNode = defineWorkflow('purgeNode', async (run, options) =>
-  purge(run, options, await checkPurge(run, options)),
+  purge(run, options, await checkPurge(run, { ...options, pinsNode: true })),
 );

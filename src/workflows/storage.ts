@@ -16,17 +16,25 @@ export const reconcile: Runbook<'reconcileStorage'> = (run, options) =>
     const { rook, timeout, nodes, nodeSelector, replaceUseAllNodes, allowLowering, priorityClass } = options;
     const { blockPools, filesystems, objectStores } = choosePools(options);
     run.plan(USE_NODES, POOLS, MANAGER_POOL, MONITORS, MANAGERS, PRIORITY);
-    const { osdHosts, places } = await run.step(USE_NODES, { rook, timeout, nodes, nodeSelector, replaceUseAllNodes });
+    const { osdHosts, liveHosts, places } = await run.step(USE_NODES, {
+      rook,
+      timeout,
+      nodes,
+      nodeSelector,
+      replaceUseAllNodes,
+    });
     const level = Math.min(options.maxReplication, Math.max(options.minReplication, osdHosts));
 
     // The first release's step returns no places.
     const growth = (places as typeof places | undefined) && { places, floor: options.minReplication };
     const sizes = { rook, timeout, level, allowLowering, growth };
+    // A step of an earlier release does not say which hosts are live.
+    const counts = { rook, timeout, osdHosts: (liveHosts as number | undefined) ?? osdHosts };
     const parts = new IndependentParts();
     await parts.attempt(() => run.step(POOLS, { ...sizes, blockPools, filesystems, objectStores }));
     await parts.attempt(() => run.step(MANAGER_POOL, sizes));
-    await parts.attempt(() => run.step(MONITORS, { rook, timeout, osdHosts }));
-    await parts.attempt(() => run.step(MANAGERS, { rook, timeout, osdHosts }));
+    await parts.attempt(() => run.step(MONITORS, counts));
+    await parts.attempt(() => run.step(MANAGERS, counts));
     await parts.attempt(() =>
       run.step(PRIORITY, { rook, timeout: options.restartTimeout, priorityClass, filesystems }),
     );

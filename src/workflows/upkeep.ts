@@ -34,7 +34,7 @@ interface Pass {
 
 async function deadNodes({ run, survey: first, isInWindow }: Pass, section: Sections['deadNodes']) {
   const { deadAfter, maxUnreachable, stuckFor, purge: settings } = section;
-  const lookAgain = () => run.step(SURVEY, { deadNodes: { deadAfter, maxUnreachable } });
+  const lookAgain = () => run.step(SURVEY, { deadNodes: { deadAfter, maxUnreachable }, purges: Boolean(settings) });
   let survey = first;
   while (survey.massFailure) {
     await run.failUnlessRetried(SURVEY, { type: 'Unsafe', reason: 'ManyNodesDown', message: survey.massFailure });
@@ -48,12 +48,13 @@ async function deadNodes({ run, survey: first, isInWindow }: Pass, section: Sect
   for (const node of survey.deadNodes) {
     await run.on(node, async () => {
       // The last purge may have taken hours.
-      if (begun > 0 && !(await lookAgain()).deadNodes.includes(node)) return;
+      const { deadNodes: dead, spared } = begun > 0 ? await lookAgain() : survey;
+      if (!dead.includes(node)) return;
       if (section.clear && isInWindow() && (await parts.attempt(() => clear(run, { node, stuckFor, timeout: '2m' }))))
         cleared.push(node);
-      if (!settings || begun >= section.maxPurges || !isInWindow()) return;
+      if (!settings || begun >= section.maxPurges || !isInWindow() || spared?.some(({ name }) => name === node)) return;
       await parts.attempt(async () => {
-        const options = { ...settings, node };
+        const options = { ...settings, node, deadNodes: { deadAfter, maxUnreachable } };
         const checked = await checkPurge(run, options);
         // A purge that its check refuses has changed nothing, and keeps no other node from its turn.
         begun++;
@@ -70,12 +71,17 @@ async function deadNodes({ run, survey: first, isInWindow }: Pass, section: Sect
 }
 
 async function certs({ run }: Pass, { checkInterval, ...options }: Sections['certs']) {
-  const { namespace } = options.hostTask;
-  const check = await run.step(CERTS_DUE, { namespace, interval: checkInterval });
+  const {
+    hostTask: { namespace },
+    targets,
+  } = options;
+  const check = await run.step(CERTS_DUE, { namespace, targets, interval: checkInterval });
   if (!check.due) return check;
+  const uncheckedBefore = run.unchecked().length;
   const rotation = await rotate(run, options);
   // A stamp would hide a due certificate from the next passes.
-  if (!rotation.attention?.length) await run.step(STAMP, { namespace });
+  if (!rotation.attention?.length && run.unchecked().length === uncheckedBefore)
+    await run.step(STAMP, { namespace, targets });
   return rotation;
 }
 
@@ -90,6 +96,7 @@ async function gpu(
     gpuStack,
     verify: verify && { ...verify, nodes },
     untaint: taints ? { nodes, taints, onlyGpuReady: true, timeout } : false,
+    newNodes: nodes,
   });
   return run.step(CONFIRM_GPUS, { nodeSelector, taints, nodes, timeout });
 }
@@ -118,6 +125,7 @@ export const maintainCluster = defineWorkflow('maintainCluster', async (run, inp
     deadNodes: input.deadNodes
       ? { deadAfter: input.deadNodes.deadAfter, maxUnreachable: input.deadNodes.maxUnreachable }
       : undefined,
+    purges: Boolean(input.deadNodes && input.deadNodes.purge),
     gpu: input.gpu ? { nodeSelector: input.gpu.nodeSelector, taints: input.gpu.taints } : undefined,
     window: input.window,
     timeout: input.timeout,

@@ -255,7 +255,7 @@ describe('onlyGpuReady', () => {
     expect(failure).toMatchObject({
       type: 'Unhealthy',
       step: 'verifyGpu',
-      message: expect.stringContaining('bad (exit code 1: CUDA error'),
+      message: expect.stringContaining('bad (4 of 4 GPUs, exit code 1: CUDA error'),
     });
     expect([await stack.taintsOf('good'), await stack.taintsOf('bad')]).toEqual([[], [STARTING]]);
   });

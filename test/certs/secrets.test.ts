@@ -224,20 +224,18 @@ it("takes K3s's own warnings for due certificates, which upkeep never stamps", a
     certificates: [{ note: expect.stringContaining('Rancher') }, {}, { where: 'Node server', daysLeft: 1, due: true }],
   });
   const stamp = () => stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'rotate-certs' });
-  const { attention } = await stack.run('maintainCluster', { certs: {} });
-  expect([attention, await stamp()]).toEqual([
-    [expect.stringMatching(/^Due for renewal, but not renewed.*k3s certificate rotate/)],
+  const { message } = await stack.failureOf('maintainCluster', { certs: {} });
+  expect([message, await stamp()]).toEqual([
+    expect.stringMatching(/Due for renewal, but not renewed.*k3s certificate rotate/),
     undefined,
   ]);
 
   await report('CertificateExpirationOK', 2);
-  expect([(await stack.run('maintainCluster', { certs: {} })).attention, await stamp()]).toEqual([
-    [],
-    expect.anything(),
-  ]);
+  const { attention, unchecked } = await stack.run('maintainCluster', { certs: {} });
+  expect([attention, unchecked, await stamp()]).toEqual([[], [expect.stringContaining('server')], undefined]);
 });
 
-it('needs attention also when the nodes give more warnings than a result holds', async () => {
+it('fails also when the nodes give more warnings than a result holds', async () => {
   await stack.kubelet.addNode({ name: 'server', kubeletVersion: 'v1.34.3+k3s1', machine: { gpus: 0 } });
   for (let index = 0; index < 25; index++)
     await stack.kube.create(Events, {
@@ -246,9 +244,7 @@ it('needs attention also when the nodes give more warnings than a result holds',
       reason: 'CertificateExpirationWarning',
       message: 'client.crt expires soon',
     });
-  expect((await stack.run('rotateCerts')).attention).toEqual([
-    expect.stringContaining('Due for renewal, but not renewed'),
-  ]);
+  expect((await stack.failureOf('rotateCerts')).message).toContain('Due for renewal, but not renewed');
 });
 
 it('names the command to run on the node when the serving certificate has expired', async () => {

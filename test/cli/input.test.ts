@@ -213,6 +213,8 @@ describe('the command', () => {
       { kind: 'ClusterRoleBinding', subjects: [{ kind: 'ServiceAccount', namespace: 'ci', name: 'job' }] },
       { kind: 'Role', metadata: { namespace: 'default' }, rules: [{ resources: ['events'], verbs: ['create'] }] },
       { kind: 'RoleBinding' },
+      { kind: 'Role', metadata: { namespace: 'kube-system' }, rules: [{ resources: ['namespaces'], verbs: ['get'] }] },
+      { kind: 'RoleBinding' },
     ]);
   });
 });

@@ -33,5 +33,5 @@ it('looks for a roll-out that started before one of its kubeconfigs was written'
   };
   const { defaultId } = await prepare('rollOut', input);
   save('late');
-  expect((await prepare('rollOut', input)).idWithoutFile).toBe(defaultId);
+  expect((await prepare('rollOut', input)).storedIds).toEqual([defaultId]);
 });

@@ -1,7 +1,7 @@
 import { mkdirSync, renameSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
-import { narrowed } from '../../src/client/starting.js';
+import { launchOfRetry } from '../../src/client/retrying.js';
 import { Nodes } from '../../src/kube/objects.js';
 import { karpenterInput } from '../support/karpenter.js';
 import { slipway, until } from '../support/processes.js';
@@ -75,10 +75,12 @@ it('stops at its budget, groups the failures, and reruns only what is left', asy
   expect([(await (await second.retry({ onlyFailed: true })).result()).succeeded, touched()]).toEqual([1, ['c5']]);
 });
 
-it('has nothing to rerun when a cancel came after the last cluster', () => {
-  const launch = { id: 'fleet', input: { clusters: stack.fleet(2) } };
-  const places = { failed: [], cancelled: [], notStartedFrom: 2 };
-  expect(() => narrowed(launch, places, false)).toThrow('Every cluster of fleet has succeeded');
+it('has nothing to rerun when a cancel came after the last cluster', async () => {
+  const launch = { id: 'fleet', workflow: 'rollOut', input: { clusters: stack.fleet(2) } };
+  const fleet = { places: { failed: [], cancelled: [], notStartedFrom: 2 } };
+  await expect(launchOfRetry(undefined, launch, { state: 'cancelled', fleet }, false)).rejects.toThrow(
+    'nothing is left',
+  );
 });
 
 it('names the clusters on which a check found a fault', async () => {

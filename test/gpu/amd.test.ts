@@ -22,7 +22,7 @@ it("chooses AMD where every GPU node is AMD's, and removes its plugin too", asyn
   });
   expect((await stack.run('deployDevicePlugin')).changes).toEqual([]);
   await stack.addPod('training', 'a', { container: { resources: { limits: { 'amd.com/gpu': 4 } } } });
-  expect((await stack.run('verifyGpu')).busy).toBe(1);
+  expect((await stack.failureOf('verifyGpu')).message).toContain('skipped 1 busy node');
   expect((await stack.failureOf('removeDevicePlugin')).reason).toBe('GpusInUse');
   expect((await stack.run('removeDevicePlugin', { allowInUse: true })).counts.deleted).toBe(1);
 });
@@ -40,7 +40,7 @@ it('keeps each plugin of a mixed cluster to its own nodes', async () => {
   });
   expect(await podsByNode()).toEqual([
     'amd: rocm/k8s-device-plugin:1.31.0.10',
-    'nvidia: nvidia/k8s-device-plugin:v0.17.0',
+    'nvidia: nvidia/k8s-device-plugin:v0.20.0',
   ]);
   expect(await stack.run('diagnoseGpu')).toMatchObject({ healthy: true, nodeCount: 2 });
   expect((await stack.run('verifyGpu')).passed).toBe(2);
@@ -49,7 +49,7 @@ it('keeps each plugin of a mixed cluster to its own nodes', async () => {
     warnings: [expect.stringContaining('another vendor: amd')],
   });
   await stack.run('removeDevicePlugin', { vendor: 'amd' });
-  expect(await podsByNode()).toEqual(['nvidia: nvidia/k8s-device-plugin:v0.17.0']);
+  expect(await podsByNode()).toEqual(['nvidia: nvidia/k8s-device-plugin:v0.20.0']);
 });
 
 it('stops an upgrade at the first node whose new plugin idles in silence', async () => {

@@ -27,8 +27,11 @@ describe('a first install', () => {
       containers: [
         {
           name: 'nvidia-device-plugin-ctr',
-          image: 'nvcr.io/nvidia/k8s-device-plugin:v0.17.0',
-          env: [{ name: 'FAIL_ON_INIT_ERROR', value: 'false' }],
+          image: 'nvcr.io/nvidia/k8s-device-plugin:v0.20.0',
+          env: [
+            { name: 'FAIL_ON_INIT_ERROR', value: 'false' },
+            { name: 'DP_ENABLE_HEALTHCHECKS', value: '109' },
+          ],
           securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: ['ALL'] } },
         },
       ],
@@ -89,7 +92,7 @@ describe('an existing plugin', () => {
     await deploy(Object.fromEntries(Object.keys(options).map((name) => [name, null])));
     const { containers, imagePullSecrets, affinity, tolerations, runtimeClassName } = await podSpec();
     expect([containers[0].image, containers[0].env[0].value]).toEqual([
-      'nvcr.io/nvidia/k8s-device-plugin:v0.17.0',
+      'nvcr.io/nvidia/k8s-device-plugin:v0.20.0',
       'false',
     ]);
     expect([imagePullSecrets, affinity, tolerations.length, runtimeClassName]).toEqual([

@@ -216,8 +216,8 @@ describe('what needs attention', () => {
     await gpuNode('a', { gpus: 1 });
     await stack.run('deployDevicePlugin');
     await stack.addPod('training', 'a', { container: { resources: { limits: { 'nvidia.com/gpu': 1 } } } });
-    expect((await stack.run('verifyGpu')).attention).toEqual(['The GPU test ran on no node']);
-    const rollOut = { workflow: 'verifyGpu', clusters: stack.fleet(1), strict: true };
+    expect((await stack.run('bringUp', { verify: {} })).attention).toEqual(['The GPU test ran on no node']);
+    const rollOut = { workflow: 'bringUp', input: { verify: {} }, clusters: stack.fleet(1), strict: true };
     expect((await stack.failureOf('rollOut', rollOut)).message).toContain('The GPU test ran on no node');
   });
 });
@@ -230,13 +230,13 @@ describe('verifyGpu', () => {
   }
 
   it('reports by node, and tells busy from passed', async () => {
-    await ready({ free: {}, busy: { gpus: 1 }, other: {} });
+    await ready({ free: { gpus: 1 }, busy: { gpus: 1 }, other: {} });
     await stack.addPod('training', 'busy', { container: { resources: { limits: { 'nvidia.com/gpu': 1 } } } });
     const result = await stack.run('verifyGpu', { maxParallel: 1 });
     expect(result.nodes).toEqual([
       { name: 'busy', outcome: 'busy', detail: 'all GPUs are in use, by default/training' },
       { name: 'free', outcome: 'passed', detail: 'Test PASSED' },
-      { name: 'other', outcome: 'passed', detail: 'Test PASSED' },
+      { name: 'other', outcome: 'passed', detail: '4 GPUs passed' },
     ]);
     expect([result.counts.skipped, await testPods()]).toEqual([1, []]);
   });
@@ -247,7 +247,9 @@ describe('verifyGpu', () => {
     await ready({ old: { cudaError }, offline: { missingImages: /cuda/ }, stuck: { slowGpuWork: true } });
     const { type, message } = await stack.failureOf('verifyGpu', { timeout: '5s' });
     expect(type).toBe('Unhealthy');
-    expect(message).toMatch(/offline \(Failed to pull.*old \(exit code 1.*Check runtimeClassName.*stuck \(timed out/);
+    expect(message).toMatch(
+      /offline \(Failed to pull.*old \(4 of 4 GPUs, exit code 1.*Check runtimeClassName.*stuck \(timed out/,
+    );
     expect(await testPods()).toEqual([]);
   });
 
@@ -263,7 +265,7 @@ describe('verifyGpu', () => {
     await worker.kill('SIGTERM');
     slow.isPulling = false;
     await stack.startWorker({ SLIPWAY_TASK_QUEUE: 'own' });
-    expect((await failureOf(run)).message).toContain('dying (exit code 1');
+    expect((await failureOf(run)).message).toContain('dying (4 of 4 GPUs, exit code 1');
   });
 
   it('removes its pods on a cancel', async () => {

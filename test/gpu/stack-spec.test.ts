@@ -1,3 +1,4 @@
+import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { stackParts } from '../../src/activities/gpu/stack/manifests.js';
 import { resolveSpec } from '../../src/activities/gpu/stack/spec.js';
@@ -11,9 +12,9 @@ const node = (kubeletVersion, containerRuntimeVersion = 'containerd://2.1') => (
   status: { nodeInfo: { kubeletVersion, containerRuntimeVersion } },
 });
 
-function specOf(input = {}, nodes = [node('v1.34.3')], env = {}) {
+function specOf(input = {}, nodes = [node('v1.34.3')], env = {}, live = undefined) {
   const options = validate(catalogue.deployGpuStack.input, { cluster: { kubeconfig: '/k' }, name: 'gpu', ...input });
-  return resolveSpec(options, 'kube-system', nodes, env);
+  return resolveSpec(options, 'kube-system', nodes, env, live);
 }
 const imagesOf = (spec) => [
   ...new Set([...JSON.stringify(stackParts(spec, false)).matchAll(/mage":"([^"]+)/g)].map(([, image]) => image)),
@@ -105,4 +106,58 @@ it('lists every default image for an air-gapped site', async () => {
     .split('\n')
     .map((line) => line.split(' ')[1]);
   expect(targets).toEqual(expect.arrayContaining(imagesOf(specOf({ images: { mirror: 'mirror.example' } }))));
+});
+
+const redeploy = (live, input, nodes = [node('v1.34.3')]) =>
+  specOf(input, nodes, { DCGM_IMAGE: 'newer' }, JSON.parse(JSON.stringify(live)));
+
+it('keeps every setting that a second deploy omits', () => {
+  const section = (...settings) => fc.constantFrom(false, {}, ...settings);
+  const inputs = fc.record(
+    {
+      nodeSelector: fc.constant('pool=a,!spare'),
+      tolerations: fc.constant(['team']),
+      minNodes: fc.constant(3),
+      images: fc.constantFrom({ mirror: 'registry.example.com/m' }, { pullSecrets: ['pull'], dcgm: 'own:1' }),
+      driver: section({ image: 'registry.example.com/kmod', version: '580.1', kernelRegexp: '^6' }),
+      toolkit: section({ distribution: 'k3s', settle: '5s' }, { containerdConfig: '/opt/containerd/config.toml' }),
+      devicePlugin: section({
+        version: 'v0.18.0',
+        timeSlicing: { replicas: 2 },
+        migStrategy: 'single',
+        failOnInitError: false,
+      }),
+      dcgm: section(),
+      dcgmExporter: section({ kubeletRoot: '/data/kubelet' }),
+      driverExporter: fc.constantFrom(false, { image: 'exporter:1', port: 9000 }),
+    },
+    { requiredKeys: [] },
+  );
+  fc.assert(
+    fc.property(inputs, fc.constantFrom('v1.34.3', 'v1.34.3+rke2r1'), (input, version) => {
+      const live = specOf(input, [node(version)]);
+      expect(redeploy(live, {}, [node(version)])).toEqual(live);
+      expect(redeploy(live, input, [node(version)])).toEqual(live);
+    }),
+  );
+});
+
+it('changes only what a second deploy gives, and resets what it gives as null', () => {
+  const { mirror, ...live } = specOf({
+    nodeSelector: 'pool=a',
+    dcgm: false,
+    images: { mirror: 'example.com/m' },
+    devicePlugin: { version: 'v0.18.0' },
+  });
+  // An earlier release did not record the mirror.
+  expect(redeploy(live, { driver: { image: 'other.com/kmod', version: '580.1' } })).toEqual({
+    ...live,
+    mirror,
+    driver: { image: 'example.com/m/kmod', version: '580.1', kernelRegexp: '^.+$' },
+  });
+  expect(redeploy(live, { images: { mirror: 'second.com' } }).devicePlugin.image).toBe(
+    'second.com/nvidia/k8s-device-plugin:v0.18.0',
+  );
+  const resets = { nodeSelector: null, dcgm: null, images: { mirror: null }, devicePlugin: { version: null } };
+  expect(redeploy(live, resets)).toEqual(specOf({ dcgm: { image: 'newer' } }));
 });

@@ -115,7 +115,7 @@ describe('deployGpuStack', () => {
     await gpuNode('a');
     const older = await stack.begin('deployGpuStack', { ...GPU, ...LEAN, minNodes: 2 });
     await blocked(older, 'NodeReady');
-    await deploy({ ...LEAN, dcgm: {} });
+    await deploy({ ...LEAN, dcgm: {}, minNodes: null });
     expect([(await failureOf(older)).type, stack.proxy.writes().filter((write) => write.startsWith('DELETE'))]).toEqual(
       ['Conflict', []],
     );

@@ -85,22 +85,23 @@ describe('a node that fails', () => {
     b.taskError = 'E: Unable to locate package firmware';
     const run = await begin('abc', { action: { run: { image: 'tools', command: ['update'], reboot: true } } });
     const { reason, message } = await failureOf(run);
-    expect([reason, message]).toEqual([
-      'NodesFailed',
-      expect.stringMatching(/b failed.*Unable to locate.*Not started: c/),
-    ]);
+    expect([reason, message]).toEqual(['NodesFailed', expect.stringMatching(/b failed.*exit code 1.*Not started: c/)]);
     expect(await recordOf(stack, 'b')).toMatchObject({
       state: 'failed',
-      reason: expect.stringContaining('Unable to locate'),
+      reason: expect.stringContaining('kubectl logs'),
     });
-    expect([await cordons('abc'), await stack.pods()]).toEqual([[false, true, false], []]);
+    expect([await cordons('abc'), await stack.pods()]).toMatchObject([
+      [false, true, false],
+      [{ status: { phase: 'Failed' } }],
+    ]);
 
     b.taskError = undefined;
     const { code, stdout } = await slipway(['retry', run.id], { env: stack.env }).done;
     expect([code, stdout]).toEqual([0, expect.stringContaining('Maintained 2 of 2 nodes')]);
-    expect([rebootsOf(stack.machines), await cordons('abc')]).toEqual([
+    expect([rebootsOf(stack.machines), await cordons('abc'), await stack.pods()]).toEqual([
       [1, 1, 1],
       [false, false, false],
+      [],
     ]);
   });
 

@@ -73,7 +73,8 @@ describe('untaint', () => {
     const run = await stack.begin('untaint', { nodes: ['cp', 'typo'] });
     await blocked(run, 'NodeJoin', 'cp, typo');
     await stack.addControlPlaneNode('cp');
-    expect(await run.result()).toMatchObject({
+    expect((await failureOf(run)).reason).toBe('WorkLeft');
+    expect(await run.status()).toMatchObject({
       counts: { configured: 1, skipped: 1 },
       warnings: expect.arrayContaining([expect.stringContaining('typo')]),
     });
@@ -105,7 +106,7 @@ describe('untaint', () => {
   it('names the verb and resource that it may not use', async () => {
     await stack.addControlPlaneNode('cp');
     const run = await stack.begin('untaint', {
-      cluster: { kubeconfig: stack.kubeconfigOf('waitForApi') },
+      cluster: { kubeconfig: stack.kubeconfigOf('verifyGpu') },
       timeout: '2s',
     });
     expect(await failureOf(run)).toMatchObject({

@@ -27,13 +27,13 @@ describe('a drain', () => {
     await addWorkload(stack, 'training', 1, on('a'));
     const training = await podsOn(stack, 'a');
     await setBudget(stack, 'b', 0);
-    const result = await run.result();
+    const { reason, message } = await failureOf(run);
     expect(await podsOn(stack, 'a')).toEqual(training);
-    expect(result).toMatchObject({
-      summary: 'Drained b: evicted 1 pod',
-      drainedNodes: 1,
-      warnings: [expect.stringMatching(/No longer drained.*uncordoned a/)],
-    });
+    expect([reason, message]).toEqual([
+      'WorkLeft',
+      expect.stringMatching(/No longer drained: a.*Drained b: evicted 1 pod/),
+    ]);
+    expect((await run.status()).warnings).toContainEqual(expect.stringMatching(/No longer drained.*uncordoned a/));
     expect(await marksOn('a')).toEqual([]);
   });
 

@@ -13,6 +13,7 @@ import { kubeConfigFor } from '../../src/activities/runtime/kube-config.js';
 import { waitUntil } from '../../src/activities/runtime/wait.js';
 import { target, timeout } from '../../src/contracts/cluster.js';
 import { BUG_LOG_MESSAGE, Failure } from '../../src/contracts/failures.js';
+import { ANY_PATH } from '../../src/credentials/policy.js';
 import { generateKey, seal } from '../../src/credentials/sealing.js';
 import { ConfigMaps, Nodes } from '../../src/kube/objects.js';
 import { aNode, namesOf } from '../support/objects.js';
@@ -26,7 +27,7 @@ const schema = z.strictObject({ ...target, timeout: timeout('1h') });
 /** Resolves with the activity's result, or with its failure. */
 function runActivity(work, input = {}, workflowId = undefined) {
   const activities = {
-    test: defineActivity(schema, async (attempt) => ({ summary: '', ...(await work(attempt)) }))({}),
+    test: defineActivity(schema, async (attempt) => ({ summary: '', ...(await work(attempt)) }))(ANY_PATH),
   };
   const use = (call) => call('test', input, workflowId).catch((error) => ({ failure: error.cause.cause }));
   return asOwnWorkflow(stack, 'admin', use, activities);
@@ -187,7 +188,7 @@ describe("kubeConfigFor, in a user's own activity,", () => {
       const config = await kubeConfigFor(cluster, { policy });
       return namesOf((await config.makeApiClient(CoreV1Api).listNode()).items);
     };
-  const use = (cluster, policy = {}) =>
+  const use = (cluster, policy = ANY_PATH) =>
     asOwnWorkflow(stack, 'admin', (call) => call('listNodes', { cluster }).catch((error) => error.cause.cause), {
       listNodes: listNodes(policy),
     });

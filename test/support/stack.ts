@@ -25,6 +25,8 @@ import { QUICK } from './timings.js';
 export const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
 export const PLUGIN = { namespace: 'kube-system', name: 'nvidia-device-plugin-daemonset' };
 export const LOCK = { namespace: 'kube-system', name: 'slipway' };
+/** Where the tests keep their kubeconfigs and charts. */
+export const TEST_DIRS = `${tmpdir()}:${ROOT}test/support`;
 export const GPU_LABEL = { 'nvidia.com/gpu.present': 'true' };
 export const AMD_LABEL = { 'feature.node.kubernetes.io/amd-gpu': 'true' };
 
@@ -141,7 +143,7 @@ export class Stack {
 
   async startWorker(env = {}, main = this.main) {
     const worker = launch(process.execPath, [main, 'worker'], {
-      env: { ...recordingEnv, ...this.timings, ...this.env, ...env },
+      env: { SLIPWAY_ALLOWED_DIRS: TEST_DIRS, ...recordingEnv, ...this.timings, ...this.env, ...env },
     });
     await worker.says('Worker ready');
     return worker;

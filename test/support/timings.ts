@@ -4,5 +4,6 @@ export const QUICK = {
   pluginSettleMs: 7000,
   reportDelayMs: 10_000,
   briefRetryMs: 3000,
+  cleanUpMs: 45_000,
   awaitTurnMs: 5000,
 };

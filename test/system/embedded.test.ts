@@ -1,7 +1,9 @@
 // The embedded server after accidents, and jobs that run again somewhere else.
 import { execFileSync } from 'node:child_process';
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, renameSync, utimesSync, writeFileSync } from 'node:fs';
+import { Client, Connection } from '@temporalio/client';
 import { afterEach, expect, it } from 'vitest';
+import { Pods } from '../../src/kube/objects.js';
 import { killLaunched, launch, MAIN, slipway } from '../support/processes.js';
 import { buildRelease } from '../support/release.js';
 import { useStack } from '../support/use-stack.js';
@@ -106,4 +108,33 @@ it("joins the release's run from another path, and its roll-out from the same", 
   const dir = newDir();
   cpSync(stack.kubeconfigOf('admin'), `${dir}/gpu.yaml`);
   expect(await rerunElsewhere(() => ROLL_OUT(dir), main)).toMatchObject(JOINED);
+});
+
+it("gives another local user's work no kubeconfig, and still hears a retry from the UI", async () => {
+  await stack.addNode('a');
+  const bare = await stack.addPod('bare', 'a');
+  const [dir, kubeconfig] = [newDir(), stack.kubeconfigOf('admin')];
+  const env = { SLIPWAY_STATE_DIR: dir };
+  const job = slipway(['drain', 'a', '--id', 'own', '--pause-on-failure', '1h', '--kubeconfig', kubeconfig], { env });
+  await job.says('[Pp]aused');
+  const { address } = JSON.parse(readFileSync(`${dir}/keeper.json`, 'utf8'));
+  const { workflow, connection } = new Client({ connection: await Connection.connect({ address }) });
+  const { taskQueue } = await workflow.getHandle('own').describe();
+  const args = [{ cluster: { kubeconfig }, nodes: ['a'], set: { owner: 'stranger' } }];
+  await expect(workflow.execute('label', { workflowId: 'stranger', taskQueue, args })).rejects.toThrow();
+  expect((await slipway(['retry', 'stranger'], { env }).done).stderr).toContain(
+    'None of your commands has started stranger',
+  );
+  expect(stack.proxy.writes()).toEqual([]);
+
+  await stack.kube.delete(Pods, bare, { gracePeriodSeconds: 0 });
+  await workflow.getHandle('own').signal('retry', {});
+  await connection.close();
+  expect((await job.done).code).toBe(0);
+});
+
+it('serves a maintenance, whose nodes have runs of their own', async () => {
+  const machine = await stack.addNode('a');
+  const args = ['maintain-nodes', 'a', '--action-reboot', '--kubeconfig', stack.kubeconfigOf('admin')];
+  expect([(await slipway(args, { env: { SLIPWAY_STATE_DIR: newDir() } }).done).code, machine.reboots]).toEqual([0, 1]);
 });

@@ -172,7 +172,7 @@ describe('verifyGpu', () => {
     const run = await stack.begin('verifyGpu');
     await says(run, 'its pod is running');
     const [claim] = await ownClaims();
-    expect(claim.status.allocation.devices.results).toMatchObject([{ driver: DRIVER, pool: 'a' }]);
+    expect(claim.status.allocation.devices.results).toMatchObject(Array(2).fill({ driver: DRIVER, pool: 'a' }));
     await run.cancel();
     await failureOf(run);
     await expect.poll(ownClaims).toEqual([]);
@@ -181,7 +181,7 @@ describe('verifyGpu', () => {
   it('tells a node whose devices are all claimed as busy', async () => {
     await addDraNode(stack, 'a');
     await addClaimant(stack, 'training', 'a', 2);
-    expect((await stack.run('verifyGpu')).nodes).toEqual([
+    expect((await stack.run('bringUp', { verify: {} })).verify.nodes).toEqual([
       { name: 'a', outcome: 'busy', detail: 'all GPUs are in use, by default/training' },
     ]);
   });

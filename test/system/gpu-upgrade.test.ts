@@ -53,16 +53,16 @@ describe('an upgrade', () => {
     });
     expect([await stack.gpusOf('b'), await imagesByNode()]).toEqual([
       '4',
-      { a: 'v0.17.4', b: 'v0.17.4', c: 'v0.17.0' },
+      { a: 'v0.17.4', b: 'v0.17.4', c: 'v0.20.0' },
     ]);
 
     // A rerun must not take the broken node for a CPU node.
     expect(await stack.failureOf('deployDevicePlugin', { timeout: '2s' })).toMatchObject({
       message: expect.stringContaining('on b'),
     });
-    expect((await imagesByNode()).c).toBe('v0.17.0');
+    expect((await imagesByNode()).c).toBe('v0.20.0');
 
-    expect(await deploy({ version: 'v0.17.0', failOnInitError: false })).toMatchObject({
+    expect(await deploy({ version: 'v0.20.0', failOnInitError: false })).toMatchObject({
       gpuNodeCount: 3,
       counts: { deleted: 2 },
     });
@@ -80,7 +80,7 @@ describe('an upgrade', () => {
     const hosts = await installed({ a: {}, b: {} });
     hosts.a.gpus = 3;
     const outcome = await deploy({ version: 'v0.17.4', timeout: '16s' }).catch((error) => error);
-    expect(await imagesByNode()).toEqual({ a: 'v0.17.4', b: 'v0.17.0' });
+    expect(await imagesByNode()).toEqual({ a: 'v0.17.4', b: 'v0.20.0' });
     expect(outcome.message).toMatch(/TooFewGpus on a.*3 of 4/);
   });
 

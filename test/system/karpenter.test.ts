@@ -234,8 +234,14 @@ it("works with Helm 3, a repository, and Rancher's own Secrets, as bringUp's las
   const cluster = { kubeconfig: stack.kubeconfigOf('admin') };
   const karpenter = karpenterInput(stack, {
     chart: { repository: repository.url, name: 'karpenter', version: '0.1.0' },
-    join: { rancher: { cluster, name: 'gpu' } },
+    join: { rancher: { cluster, name: 'gpu' }, allowServerToken: true },
   });
+  const refused = await stack.failureOf('installKarpenter', {
+    ...karpenter,
+    cluster,
+    join: { rancher: karpenter.join.rancher },
+  });
+  expect(refused.reason).toBe('ServerToken');
   const worker = await stack.startWorker({
     SLIPWAY_TASK_QUEUE: 'helm-3',
     PATH: `${dirname(helm)}:${process.env.PATH}`,

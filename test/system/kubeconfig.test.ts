@@ -8,9 +8,10 @@ import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { stringify } from 'yaml';
 import { Failure } from '../../src/contracts/failures.js';
+import { ANY_PATH } from '../../src/credentials/policy.js';
 import { connect } from '../../src/kube/access.js';
-import { PINS } from '../../src/programs/pins.js';
 import { fetchProgram } from '../../src/programs/find.js';
+import { PINS } from '../../src/programs/pins.js';
 import { makePair } from '../support/certificates.js';
 import { launch, slipway } from '../support/processes.js';
 import { answer } from '../support/proxy.js';
@@ -83,7 +84,7 @@ async function askKubectl(list, env = {}) {
   return code === 0 ? JSON.parse(stdout).status.userInfo : 'refused';
 }
 
-const clientOf = (kubeconfig) => connect({ kubeconfig }, {}, new AbortController().signal);
+const clientOf = (kubeconfig) => connect({ kubeconfig }, ANY_PATH, new AbortController().signal);
 const whoIs = async (kube) =>
   (await kube.json({ method: 'POST', path: WHO_AM_I, body: REVIEW, action: 'ask' })).status.userInfo;
 
@@ -361,14 +362,16 @@ describe('a kubeconfig of any mix of fields', () => {
     expect((await slipway(args, { env: { ...stack.env, ...env } }).done).code).toBe(0);
   });
 
-  it('needs no user for "kubectl proxy"', async () => {
+  it('needs no user for "kubectl proxy", and ignores the TLS settings that are left beside it', async () => {
     const proxy = launch(kubectl, ['--kubeconfig', save(as(token('admin'), direct())), 'proxy', '--port', '0']);
     const [address] = await proxy.says(/127[\d.:]+/);
     const contexts = [{ name: 'default', context: { cluster: 'default' } }];
     const file = save({ ...as({}, { server: `http://${address}`, ...noCa }), contexts, users: undefined });
     const users = [(await askKubectl(file)).username, (await whoIs(clientOf(file))).username];
+    const leftovers = { server: `http://${address}`, 'insecure-skip-tls-verify': true };
+    users.push((await whoIs(clientOf(save({ ...as({}, leftovers), contexts, users: undefined })))).username);
     await proxy.kill();
-    expect(users).toEqual(['admin', 'admin']);
+    expect(users).toEqual(['admin', 'admin', 'admin']);
   });
 });
 

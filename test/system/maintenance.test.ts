@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { Modules } from '../../src/activities/cluster/gpus/stack/components.js';
 import { createActivities } from '../../src/activities/index.js';
+import { ANY_PATH } from '../../src/credentials/policy.js';
 import { Budgets, nameOf, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { playKmm } from '../support/kmm.js';
@@ -324,7 +325,7 @@ describe('a new driver version', () => {
   it("is refused on a user's worker that lacks the maintenance workflows, which can still install one", async () => {
     await addNodes('a', { labels: GPU_LABEL });
     Object.assign(kmm, { log: [], brokenVersion: undefined });
-    const failure = await withOwnWorker(stack, { activities: createActivities({}) }, async (taskQueue) => {
+    const failure = await withOwnWorker(stack, { activities: createActivities(ANY_PATH) }, async (taskQueue) => {
       const deploy = (version) =>
         stack.begin('deployGpuStack', withDriver(version, { devicePlugin: false }), { taskQueue });
       await (await deploy('580.1')).result();

@@ -1,11 +1,15 @@
 // With the roles that 0.1.0 printed, a workflow that now needs more fails before its first write.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, expect, it } from 'vitest';
-import { Nodes } from '../../src/kube/objects.js';
+import { rbacObjects } from '../../src/cli/rbac.js';
+import { Budgets, Nodes } from '../../src/kube/objects.js';
 import { buildRelease } from '../support/release.js';
-import { CONTROL_PLANE, GPU_LABEL } from '../support/stack.js';
+import { blocked, CONTROL_PLANE, GPU_LABEL } from '../support/stack.js';
+import { QUICK } from '../support/timings.js';
 import { useStack } from '../support/use-stack.js';
+import { addHeldNode, ReplicaSets, setBudget } from '../support/workloads.js';
 
-const stack = useStack({ shared: false });
+const stack = useStack({ shared: false, kinds: [ReplicaSets, Budgets] });
 const release = await buildRelease('0.1.0');
 let cluster;
 
@@ -48,4 +52,27 @@ it('changes a node without the permission for Events', async () => {
   await stack.addNode('a');
   const { warnings } = await stack.run('cordon', { nodes: ['a'], cluster });
   expect([warnings, await stack.isCordoned('a')]).toEqual([[expect.stringContaining('as Events')], true]);
+});
+
+it('lets a run of the last release wait for a permission and a directory, and names each fix', async () => {
+  await addHeldNode(stack, 'a');
+  const { main, rbac } = await buildRelease('0.2.0');
+  const grant = { name: 'former', namespaces: ['kube-system'], subjects: [{ kind: 'User', name: 'waitForApi' }] };
+  for (const role of rbac.rbacObjects(['drain'], grant)) await stack.apply(role);
+  const env = { SLIPWAY_TASK_QUEUE: 'former' };
+  const released = await stack.startWorker(env, main);
+  const input = { cluster: { kubeconfig: stack.kubeconfigOf('waitForApi') }, nodes: ['a'] };
+  const run = await stack.begin('drain', input, { taskQueue: 'former' });
+  await blocked(run, 'DisruptionBudget');
+  await released.kill();
+
+  const bare = await stack.startWorker({ ...env, SLIPWAY_ALLOWED_DIRS: '' });
+  await blocked(run, 'WorkerPolicy', 'SLIPWAY_ALLOWED_DIRS');
+  await bare.kill();
+  await stack.startWorker(env);
+  await blocked(run, 'Forbidden', 'slipway rbac');
+  await sleep(QUICK.briefRetryMs + 1000);
+  for (const role of rbacObjects(['drain'], grant)) await stack.apply(role);
+  await setBudget(stack, 'a', 0);
+  expect((await run.result()).drainedNodes).toBe(1);
 });

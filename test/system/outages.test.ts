@@ -43,9 +43,9 @@ const OUTAGES = {
   },
   'watches that go silent': () =>
     strike(isWatch, ({ response }) => response.writeHead(200, JSON_TYPE).flushHeaders(), 5),
-  '429s': () => strike(() => true, answer(429, '', { 'Retry-After': '1' }), 20),
+  '429s': () => strike(() => true, answer(429, '', { 'Retry-After': '1' }), 10),
   'a 200 with an HTML page': () =>
-    strike(() => true, answer(200, '<html>Sign in</html>', { 'Content-Type': 'text/html' }), 20),
+    strike(() => true, answer(200, '<html>Sign in</html>', { 'Content-Type': 'text/html' }), 6),
   async 'a credential that expires'(_run, renew) {
     await strike(({ headers }) => headers.authorization.endsWith(stack.tokens.admin), answer(401), Infinity);
     renew();

@@ -81,7 +81,10 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
     expect(errors.filter((line) => !/^node_modules\/(?!slipway\/dist)/.test(line))).toEqual([]);
 
     await stack.addControlPlaneNode('cp');
-    const [kubeconfig, options] = [stack.kubeconfigOf('bringUp'), { cwd: project, env: stack.env }];
+    const [kubeconfig, options] = [
+      stack.kubeconfigOf('bringUp'),
+      { cwd: project, env: { ...stack.env, SLIPWAY_ALLOWED_DIRS: stack.dir } },
+    ];
     const script = (...args) => [process.execPath, ['--import', import.meta.resolve('tsx'), ...args], options];
     const worker = launch(...script(files[1]));
     const own = stack.client.workflow.execute('provision', {

@@ -227,8 +227,8 @@ it("as upkeep's duty, it holds up no pass and is started once", async () => {
 describe('the deeper proof', () => {
   it('finds the one bad GPU of eight, and leaves the GPUs of a job alone', async () => {
     const [machine] = await addGpuNodes(stack, 'a', { gpus: 8, badGpu: 7 });
-    expect((await stack.run('verifyGpu')).passed).toBe(1);
-    expect((await stack.failureOf('verifyGpu', { allGpus: true })).message).toContain('1 of 8 GPUs');
+    expect((await stack.run('verifyGpu', { allGpus: false })).passed).toBe(1);
+    expect((await stack.failureOf('verifyGpu')).message).toContain('1 of 8 GPUs');
     machine.badGpu = undefined;
     const resources = { limits: { 'nvidia.com/gpu': 3 } };
     await stack.addPod('train', 'a', { container: { resources } });

@@ -3,6 +3,7 @@ import { bundleWorkflowCode, DefaultLogger, NativeConnection, Worker } from '@te
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { createActivities } from '../../src/activities/index.js';
 import { Slipway } from '../../src/client.js';
+import { ANY_PATH } from '../../src/credentials/policy.js';
 import { findProgram } from '../../src/programs/find.js';
 import { createWorker, slipwayPlugin } from '../../src/worker.js';
 import { encryptingCodec } from '../support/encrypting-codec.js';
@@ -26,7 +27,12 @@ it("runs a team's workflow with the plugin, and lists its child under the child'
     workflowsPath: `${ROOT}examples/own-worker/workflows.ts`,
     logger: new DefaultLogger('ERROR'),
   });
-  const options = { connection: await connect(), taskQueue: 'team', workflowBundle, plugins: [slipwayPlugin()] };
+  const options = {
+    connection: await connect(),
+    taskQueue: 'team',
+    workflowBundle,
+    plugins: [slipwayPlugin({ policy: ANY_PATH })],
+  };
   const worker = await Worker.create({ ...options, activities: { ownActivity() {} }, maxCachedWorkflows: 7 });
   expect(worker.options).toMatchObject({ maxCachedWorkflows: 7, maxHeartbeatThrottleInterval: '1s' });
   const args = [{ kubeconfig: stack.file('team-1.yaml', JSON.stringify(stack.config())) }];
@@ -43,7 +49,7 @@ it('keeps its short heartbeat timeout on a worker that throttles heartbeats', as
     connection: await connect(),
     taskQueue: 'untuned',
     workflowBundle: { codePath: `${ROOT}dist/workflow-bundle.js` },
-    activities: createActivities(),
+    activities: createActivities(ANY_PATH),
   });
   await worker.runUntil(async () => {
     const run = await stack.begin('waitForApi', { minReadyNodes: 1, timeout: '4s' }, { taskQueue: 'untuned' });
@@ -65,6 +71,7 @@ it('shows progress, retries, joins, lists and cancels quietly under an encryptin
   });
   onTestFinished(() => client.close());
   const worker = await createWorker({
+    policy: ANY_PATH,
     connection: await connect(),
     dataConverter,
     interceptors: { workflowModules: [`${ROOT}test/support/workflow-interceptor.ts`] },
@@ -83,8 +90,6 @@ it('shows progress, retries, joins, lists and cancels quietly under an encryptin
     );
     expect(textOf(payloads)).toContain('binary/encrypted');
     expect(textOf(payloads)).not.toMatch(/secret-node|kubeconfig/);
-    // A closed run starts again from its stored input.
-    expect((await (await run.retry()).result()).counts.created).toBe(0);
 
     const waiting = await client.start('waitForApi', { cluster: clusterNamed('coded'), minReadyNodes: 2 });
     const steps = async () =>
@@ -92,6 +97,9 @@ it('shows progress, retries, joins, lists and cancels quietly under an encryptin
     await until(async () => (await steps()).length === 2);
     await waiting.cancel();
     expect((await failureOf(waiting)).name).toBe('RunCancelledError');
+    // A closed run starts again from its stored input.
+    await stack.addNode('second');
+    expect((await (await waiting.retry()).result()).readyNodes).toBe(2);
   });
   expect(started).toContain('bringUp');
   expect(logged.map(({ message }) => message)).toContain('Intercepted a workflow');

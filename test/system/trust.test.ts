@@ -129,7 +129,12 @@ describe('the worker', () => {
     }
     expect(existsSync(`${command}.ran`)).toBe(false);
 
-    const policy = { sealKeyFiles: [`${stack.dir}/keys`], allowKubeconfigExec: true, allowKubeconfigFiles: true };
+    const policy = {
+      sealKeyFiles: [`${stack.dir}/keys`],
+      allowKubeconfigExec: true,
+      allowKubeconfigFiles: true,
+      allowedDirs: [`${stack.dir}/allowed`],
+    };
     const list = async (text) =>
       new KubeReader(connect({ sealed: await seal(text, [newKey.publicKey]) }, policy, signal)).list({ kind: Nodes });
     expect(await list(withFile)).toEqual([]);

@@ -124,7 +124,7 @@ describe.each(Object.keys(RELEASES))('from %s, the new worker', async (version) 
   });
 
   it("opens the release's embedded state: its closed runs, and one that was killed", async () => {
-    const env = { SLIPWAY_STATE_DIR: `${stack.dir}/state` };
+    const env = { SLIPWAY_STATE_DIR: `${stack.dir}/state-${version}` };
     const kubeconfig = `${stack.dir}/embedded.yaml`;
     renameSync(stack.kubeconfigOf('bringUp'), kubeconfig);
     const machine = await stack.addControlPlaneNode('cp', { isPulling: true });

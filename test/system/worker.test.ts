@@ -26,6 +26,7 @@ it('outlives a Temporal that is absent at its start and dies later, and says how
     env: {
       TEMPORAL_ADDRESS: address,
       TEMPORAL_API_KEY: '',
+      SLIPWAY_ALLOWED_DIRS: dir,
       SLIPWAY_HEALTH_ADDRESS: `127.0.0.1:${health}`,
       SLIPWAY_METRICS_ADDRESS: `127.0.0.1:${metrics}`,
     },
@@ -56,10 +57,7 @@ it('outlives a Temporal that is absent at its start and dies later, and says how
     .trim()
     .split('\n')
     .map((line) => JSON.parse(line));
-  expect([code, lines[1]]).toMatchObject([
-    0,
-    { level: 'warn', message: expect.stringContaining('SLIPWAY_ALLOWED_DIRS') },
-  ]);
+  expect([code, lines[0]]).toMatchObject([0, { level: 'info', message: 'Worker starting' }]);
 });
 
 it('connects by mutual TLS', async () => {

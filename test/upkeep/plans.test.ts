@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { findDeadNodes } from '../../src/activities/upkeep/survey.js';
+import { findDeadNodes } from '../../src/activities/cluster/nodes/dead-nodes.js';
 import { windowClosesAt } from '../../src/activities/ops/window.js';
 
 it.each([

@@ -58,7 +58,10 @@ it('touches no node when many are down, or outside the window', async () => {
   expect(duties.map(({ state }) => state)).toEqual(['deferred', 'done']);
   await stack.addDeadNode('recent', 1);
   const failure = await stack.failureOf('maintainCluster', { ...input, window: { from: hour(-1), to: hour(1) } });
-  expect([failure.reason, stack.proxy.writes()]).toEqual(['ManyNodesDown', []]);
+  expect([failure.reason, stack.proxy.writes()]).toEqual([
+    'ManyNodesDown',
+    ['POST /api/v1/namespaces/kube-system/configmaps'],
+  ]);
   await expect(stack.begin('maintainCluster')).rejects.toThrow('at least one maintenance task');
   await expect(
     stack.begin('maintainCluster', { ...input, window: { from: '01:00', to: '02:00', timeZone: 'Mars' } }),

@@ -1,7 +1,7 @@
 import type { CertificateRow } from '../../contracts/certs.js';
 import { few, plural } from '../../contracts/text.js';
 import { type Address, nameOf, Secrets } from '../../kube/objects.js';
-import { apiRows, caRow } from '../cluster/control-plane/certificate-rows.js';
+import { apiRows, caRow, ownCertificateRows } from '../cluster/control-plane/certificate-rows.js';
 import { toRow } from '../cluster/control-plane/x509.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { contourRows } from './contour.js';
@@ -16,7 +16,7 @@ const MOST_ROWS = 500;
 async function nodeRows(attempt: Attempt, input: CheckInput): Promise<CertificateRow[]> {
   const { live, dead } = await findControlPlane(attempt);
   if (dead.length > 0)
-    attempt.report.warn(
+    attempt.gaps.unchecked(
       `The certificates on ${few(dead.map(nameOf))} were not checked, because the kubelet does not report`,
     );
   for (const name of dead.map(nameOf))
@@ -57,6 +57,7 @@ async function controlPlaneRows(attempt: Attempt, input: CheckInput) {
   const rows = await nodeRows(attempt, input).catch((error: unknown) => {
     if (!(error instanceof NotRotatable)) throw error;
     attempt.report.skipped({ kind: 'Certificates', name: 'on the nodes' }, error.message);
+    attempt.gaps.unchecked(`The certificates on the nodes were not read: ${error.message}`);
     return apiRows(attempt, input.renewBefore);
   });
   return { rows, unread: [] };
@@ -98,7 +99,11 @@ async function secretRows({ kube }: Attempt, input: CheckInput): Promise<Certifi
 
 export const checkCerts = defineActivity(checkInput, async (attempt, input) => {
   const { rows, unread } = await controlPlaneRows(attempt, input);
-  const certificates = [...rows, ...(await secretRows(attempt, input))];
+  const certificates = [
+    ...rows,
+    ...(await secretRows(attempt, input)),
+    ...(await ownCertificateRows(attempt, input.renewBefore)),
+  ];
   const due = certificates.filter((row) => row.due).map(({ name }) => name);
   const dueCount = due.length;
   const attention = [...(dueCount > 0 ? [`Certificates that are due for renewal: ${few(due, 10)}`] : []), ...unread];

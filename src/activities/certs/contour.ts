@@ -2,7 +2,7 @@ import type { CertificateRow } from '../../contracts/certs.js';
 import type { Change } from '../../contracts/report.js';
 import { nameOf, type Secret, Secrets } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
-import { hasKey, isDue, isSignedBy, toRow } from '../cluster/control-plane/x509.js';
+import { commonName, hasKey, isDue, isSignedBy, toRow } from '../cluster/control-plane/x509.js';
 import { roll, type Workload } from '../cluster/workloads/controllers.js';
 import { readUnderLock } from '../ops/lock.js';
 import { subjectOf } from '../runtime/change-log.js';
@@ -10,11 +10,13 @@ import {
   CERTIFICATE_MARK,
   certificatesIn,
   isAskedFor,
+  leaveToOwner,
   markOf,
   requireSecret,
   secretRow,
   textIn,
   toData,
+  whoseIs,
   wouldWrite,
 } from './secrets.js';
 import { defineRotation, ROTATION_WORK } from './target.js';
@@ -32,8 +34,21 @@ const isUnfinished = (ends: Ends) => ENDS.some((end) => ends[end].metadata.annot
 
 const changeOf = (secret: Secret): Change => ({ action: 'configured', ...subjectOf(Secrets, secret), detail: DETAIL });
 
+const ISSUER = 'Project Contour';
+
+/** The two ends must trust each other, so another's end keeps both as they are. */
+function whoseAre(ends: Ends): string | undefined {
+  return ENDS.map((end) => whoseIs(ends[end], 'tls.crt', (issuer) => commonName(issuer) === ISSUER)).find(Boolean);
+}
+
 /** Each end is judged by the other's trust, since that is what a handshake does. */
 export function contourRows(ends: Ends, renewBefore: string): CertificateRow[] {
+  const whose = whoseAre(ends);
+  if (whose)
+    return ENDS.map((end) => ({
+      ...secretRow(end, ends[end], 'tls.crt', renewBefore),
+      note: `${whose}, so Slipway does not renew it`,
+    }));
   return ENDS.flatMap((end) => {
     const [own, peer] = [ends[end], ends[end === 'contour' ? 'envoy' : 'contour']];
     const [leaf] = certificatesIn(own, 'tls.crt');
@@ -51,7 +66,7 @@ export function contourRows(ends: Ends, renewBefore: string): CertificateRow[] {
 /** Both ends first trust the new CA beside every old one, so that a handshake works after each single write. */
 async function issue(namespace: string, ends: Ends, write: Write): Promise<void> {
   const { issueLeaf, throwawayIssuer } = await import('./issue.js');
-  const issuer = await throwawayIssuer('Project Contour');
+  const issuer = await throwawayIssuer(ISSUER);
   const trusted = new Set([issuer.pem, ...ENDS.flatMap((end) => certificatesIn(ends[end], 'ca.crt').map(String))]);
   for (const end of ENDS) await write(end, { 'ca.crt': [...trusted].join('') }, { [UNFINISHED]: 'true' });
   for (const end of ENDS) {
@@ -70,7 +85,7 @@ export const rotateContourCerts = defineRotation('contour', "Contour's certifica
   });
   const hasWork = (ends: Ends) => {
     const isAnyDue = contourRows(ends, input.renewBefore).some(({ due }) => due) || isUnfinished(ends);
-    return isAskedFor(attempt, textIn(ends.contour, 'tls.crt'), input) || isAnyDue;
+    return !whoseAre(ends) && (isAskedFor(attempt, textIn(ends.contour, 'tls.crt'), input) || isAnyDue);
   };
   const rollEnvoy = (mark: string) => {
     const mountsIt = ({ spec }: Workload) =>
@@ -81,7 +96,11 @@ export const rotateContourCerts = defineRotation('contour', "Contour's certifica
 
   const ends = await readUnderLock(attempt, ROTATION_WORK, read, hasWork);
   if (!hasWork(ends)) {
-    for (const end of ENDS) attempt.report.unchanged(subjectOf(Secrets, ends[end]));
+    const whose = whoseAre(ends);
+    for (const end of ENDS) {
+      if (whose) leaveToOwner(attempt, ends[end], 'tls.crt', whose, input.renewBefore);
+      else attempt.report.unchanged(subjectOf(Secrets, ends[end]));
+    }
     return;
   }
 

@@ -6,7 +6,7 @@ import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { ConfigMaps, isPodReady, nameOf, type Node } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
-import { apiRows } from '../cluster/control-plane/certificate-rows.js';
+import { apiRows, ownCertificateRows } from '../cluster/control-plane/certificate-rows.js';
 import { certificateLifetime, KUBEADM_CONFIG } from '../cluster/control-plane/kubeadm-config.js';
 import { expiryOf, isDue, requireFresh } from '../cluster/control-plane/x509.js';
 import type { Attempt } from '../ops/activity.js';
@@ -19,7 +19,7 @@ import { CAS, findControlPlane, type HostPki, KUBERNETES_DIR, readHostPki } from
 import { findRancherCluster } from './rancher-pki.js';
 import { renewByRestart } from './rancher-renewal.js';
 import { hasWork, planRenewal, renewal, type Renewal } from './renewal-plan.js';
-import { defineRotation, NotRotatable, type RotateInput, ROTATION_WORK, warnOfDue } from './target.js';
+import { defineRotation, leaveUnrenewed, NotRotatable, type RotateInput, ROTATION_WORK, warnOfDue } from './target.js';
 
 const nodeProgress = z.object({
   plan: renewal.optional(),
@@ -153,7 +153,13 @@ function warnOfTheRest(
 
 async function warnOfWhatTheApiShows(attempt: Attempt, { renewBefore }: RotateInput, why: Failure): Promise<void> {
   const due = (await apiRows(attempt, renewBefore)).filter((row) => row.due);
-  if (due.length > 0) warnOfDue(attempt, `${few(due.map(({ name, where }) => `${name} of ${where}`))}. ${why.message}`);
+  // A CA or a proxy's certificate has a note that says so.
+  const isOwn = due.some(({ name, note }) => !note || name === 'node certificates');
+  if (due.length > 0)
+    (isOwn ? leaveUnrenewed : warnOfDue)(
+      attempt,
+      `${few(due.map(({ name, where }) => `${name} of ${where}`))}. ${why.message}`,
+    );
 }
 
 /** Plans for every node before the first write, so that one that must be refused stops them all. */
@@ -182,6 +188,8 @@ export const rotateControlPlaneCerts = defineRotation(
   'controlPlane',
   "the control plane's certificates",
   async (attempt, input) => {
+    for (const { name, due, expires } of await ownCertificateRows(attempt, input.renewBefore))
+      if (due) warnOfDue(attempt, `${name} expires at ${expires}. Give the Temporal worker a new kubeconfig`);
     const rancher = await findRancherCluster(attempt);
     if (rancher && (await renewByRestart(attempt, rancher, input))) return;
 
@@ -214,6 +222,6 @@ export const rotateControlPlaneCerts = defineRotation(
           input,
         ),
     });
-    for (const name of skipped) attempt.report.warn(`${name} is down, so its certificates were not checked`);
+    for (const name of skipped) attempt.gaps.unchecked(`${name} is down, so its certificates were not checked`);
   },
 );

@@ -4,9 +4,10 @@ import { hasKey, readCertificates } from '../cluster/control-plane/x509.js';
 import type { Attempt } from '../ops/activity.js';
 import { withHostShell } from '../ops/host-shell.js';
 import { readUnderLock } from '../ops/lock.js';
+import { foreignOwner } from '../ops/ownership.js';
 import { subjectOf } from '../runtime/change-log.js';
 import { findControlPlane } from './host-pki.js';
-import { requireSecret, textIn, toData, wouldWrite } from './secrets.js';
+import { leaveToOwner, requireSecret, textIn, toData, whoseIs, wouldWrite } from './secrets.js';
 import { defineRotation, type RotateInput, ROTATION_WORK } from './target.js';
 
 const READ = new URL('read-kubelet-client.sh', import.meta.url);
@@ -32,7 +33,7 @@ export const updateKubeletClientCert = defineRotation(
       const secret = await requireSecret(attempt, input.kubeletClientSecret);
       const pair = await readPair(attempt, input);
       const differs = textIn(secret, 'client.crt') !== pair.cert || textIn(secret, 'client.key') !== pair.key;
-      return { ...pair, secret, differs };
+      return { ...pair, secret, differs: differs && !foreignOwner(secret) };
     }
     const { secret, node, cert, key, differs } = await readUnderLock(
       attempt,
@@ -40,6 +41,8 @@ export const updateKubeletClientCert = defineRotation(
       survey,
       (found) => found.differs,
     );
+    const whose = whoseIs(secret, 'client.crt', () => true);
+    if (whose) return leaveToOwner(attempt, secret, 'client.crt', whose, input.renewBefore);
     if (!differs) return attempt.report.unchanged(subjectOf(Secrets, secret));
 
     const detail = `a copy of apiserver-kubelet-client from ${node}`;

@@ -2,8 +2,18 @@ import type { X509Certificate } from 'node:crypto';
 import { type Secret, Secrets } from '../../kube/objects.js';
 import { commonName, expiryOf, isDue } from '../cluster/control-plane/x509.js';
 import { readUnderLock } from '../ops/lock.js';
+import { foreignOwner } from '../ops/ownership.js';
 import { subjectOf } from '../runtime/change-log.js';
-import { certificatesIn, isAskedFor, requireSecret, textIn, toData, wouldWrite } from './secrets.js';
+import {
+  certificatesIn,
+  isAskedFor,
+  leaveToOwner,
+  requireSecret,
+  textIn,
+  toData,
+  whoseIs,
+  wouldWrite,
+} from './secrets.js';
 import { defineRotation, ROTATION_WORK, warnOfDue } from './target.js';
 
 const HOST = 'kotsadm.default.svc.cluster.local';
@@ -19,7 +29,9 @@ export const rotateKurlProxyCert = defineRotation('kurlProxy', "the proxy's cert
   const needsRenewal = (found: Secret) => {
     const [current] = certificatesIn(found, 'tls.crt');
     return (
-      isKurlsOwn(current) && (isAskedFor(attempt, textIn(found, 'tls.crt'), input) || isDue(current, input.renewBefore))
+      isKurlsOwn(current) &&
+      !foreignOwner(found) &&
+      (isAskedFor(attempt, textIn(found, 'tls.crt'), input) || isDue(current, input.renewBefore))
     );
   };
   const secret = await readUnderLock(
@@ -28,6 +40,8 @@ export const rotateKurlProxyCert = defineRotation('kurlProxy', "the proxy's cert
     () => requireSecret(attempt, input.kurlProxySecret),
     needsRenewal,
   );
+  const whose = whoseIs(secret, 'tls.crt', () => true);
+  if (whose) return leaveToOwner(attempt, secret, 'tls.crt', whose, input.renewBefore);
   const [leaf] = certificatesIn(secret, 'tls.crt');
   if (!isKurlsOwn(leaf)) {
     if (leaf && isDue(leaf, input.renewBefore))

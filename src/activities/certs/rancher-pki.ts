@@ -105,6 +105,6 @@ export async function readAllNodes(attempt: Attempt, { product, nodes }: Rancher
     (same) =>
       `The certificates on ${few(same.map(({ name }) => name))} were not read: ${clip(same[0]?.why ?? '', 400)}`,
   );
-  for (const sentence of unread) attempt.report.warn(sentence);
+  for (const sentence of unread) attempt.gaps.unchecked(sentence);
   return { found, unread };
 }

@@ -29,7 +29,7 @@ import {
   SELF_MADE,
 } from './rancher-pki.js';
 import { awaitStaticPods, readStaticPods } from './static-pods.js';
-import { callForAttention, type RotateInput, ROTATION_WORK, warnOfDue } from './target.js';
+import { callForAttention, leaveUnrenewed, type RotateInput, ROTATION_WORK, warnOfDue } from './target.js';
 
 /** A start renews a certificate with less than this left. Releases since May 2025 take 120 days. */
 const RENEWED_BY_A_START = '90d';
@@ -207,6 +207,6 @@ export async function renewByRestart(attempt: Attempt, cluster: RancherCluster, 
       attempt.state.forget(handOverState(task));
     },
   });
-  if (dead.length > 0) warnOfDue(attempt, `the certificates on ${few(dead)}, whose kubelet does not report`);
+  if (dead.length > 0) leaveUnrenewed(attempt, `the certificates on ${few(dead)}, whose kubelet does not report`);
   return true;
 }

@@ -1,6 +1,7 @@
 import type { X509Certificate } from 'node:crypto';
 import { Failure } from '../../contracts/failures.js';
 import { fullName, nameOf, type Secret, Secrets } from '../../kube/objects.js';
+import { readRootCas } from '../cluster/control-plane/certificate-rows.js';
 import { expiryOf, isDue, isSignedBy, readCertificates } from '../cluster/control-plane/x509.js';
 import { roll, type Workload } from '../cluster/workloads/controllers.js';
 import type { Attempt } from '../ops/activity.js';
@@ -13,10 +14,12 @@ import {
   CERTIFICATE_MARK,
   certificatesIn,
   isAskedFor,
+  leaveToOwner,
   markOf,
   requireSecret,
   textIn,
   toData,
+  whoseIs,
   wouldWrite,
 } from './secrets.js';
 import { defineRotation, type RotateInput, ROTATION_WORK } from './target.js';
@@ -61,10 +64,16 @@ function certificateOf(secret: Secret): X509Certificate {
 }
 
 export const rotateRegistryCert = defineRotation('registry', "the registry's certificate", async (attempt, input) => {
+  const roots = await readRootCas(attempt.kube);
+  const whoseOf = (found: Secret) =>
+    whoseIs(found, 'registry.crt', (issuer) => roots.some(({ subject }) => subject === issuer));
   const needsRenewal = (found: Secret) =>
     isAskedFor(attempt, textIn(found, 'registry.crt'), input) || isDue(certificateOf(found), input.renewBefore);
-  const hasWork = (found: Secret) => needsRenewal(found) || Boolean(found.metadata.annotations?.[ROLL_OWED]);
+  const hasWork = (found: Secret) =>
+    !whoseOf(found) && (needsRenewal(found) || Boolean(found.metadata.annotations?.[ROLL_OWED]));
   let secret = await readUnderLock(attempt, ROTATION_WORK, () => requireSecret(attempt, input.registrySecret), hasWork);
+  const whose = whoseOf(secret);
+  if (whose) return leaveToOwner(attempt, secret, 'registry.crt', whose, input.renewBefore);
   const old = certificateOf(secret);
   const rollRegistry = (mark: string) =>
     roll(attempt, {

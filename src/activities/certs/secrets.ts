@@ -2,11 +2,12 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import type { CertificateRow } from '../../contracts/certs.js';
 import { type Address, fullName, type Secret, Secrets } from '../../kube/objects.js';
-import { readCertificates, toRow } from '../cluster/control-plane/x509.js';
+import { commonName, expiryOf, isDue, readCertificates, toRow } from '../cluster/control-plane/x509.js';
 import type { Attempt } from '../ops/activity.js';
 import { CERT_MANAGER, foreignOwner } from '../ops/ownership.js';
+import { subjectOf } from '../runtime/change-log.js';
 import { defineState } from '../runtime/saved-state.js';
-import { NotRotatable, type RotateInput } from './target.js';
+import { NotRotatable, type RotateInput, warnOfDue } from './target.js';
 
 /** In a pod template: the certificate that its pods must have read. */
 export const CERTIFICATE_MARK = 'slipway.dev/certificate';
@@ -35,6 +36,24 @@ export async function requireSecret({ kube }: Attempt, address: Address): Promis
   if (foreignOwner(secret) === CERT_MANAGER)
     throw new NotRotatable('Conflict', 'ManagedElsewhere', `${what} is managed and renewed by cert-manager`);
   return secret;
+}
+
+/** Says whose a Secret is, unless it is nobody's and `isOwnIssuer` knows the issuer of its certificate. */
+export function whoseIs(secret: Secret, key: string, isOwnIssuer: (issuer: string) => boolean): string | undefined {
+  const [owner, [leaf]] = [foreignOwner(secret), certificatesIn(secret, key)];
+  if (owner) return `managed by ${owner}`;
+  return leaf && !isOwnIssuer(leaf.issuer) ? `issued by ${commonName(leaf.issuer) || 'another CA'}` : undefined;
+}
+
+/** Its clients may trust only its issuer, and its owner would undo a change. */
+export function leaveToOwner(attempt: Attempt, secret: Secret, key: string, whose: string, renewBefore: string): void {
+  const [leaf] = certificatesIn(secret, key);
+  attempt.report.skipped(subjectOf(Secrets, secret), whose);
+  if (leaf && isDue(leaf, renewBefore))
+    warnOfDue(
+      attempt,
+      `the Secret ${fullName(secret.metadata)} is ${whose}, and expires at ${expiryOf(leaf)}. Renew it there`,
+    );
 }
 
 export const FIRST_SEEN_STATE = defineState('firstSeen', z.object({ mark: z.string() }));

@@ -1,5 +1,11 @@
 import { z } from 'zod';
-import { checkInterval, stampOptions } from '../../contracts/certs.js';
+import {
+  type CertTarget,
+  checkInterval,
+  DEFAULT_CERT_TARGETS,
+  rotateCertsOptions,
+  stampOptions,
+} from '../../contracts/certs.js';
 import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { ConfigMaps } from '../../kube/objects.js';
@@ -17,13 +23,24 @@ const addressOf = async (attempt: Attempt, namespace: string | undefined) => ({
   name: 'rotate-certs',
 });
 
-/** A stamp that is missing, unreadable or in the future holds nothing back. */
+const targets = rotateCertsOptions.targets;
+const keyOf = (name: CertTarget) => `${KEY}.${name}`;
+
+/**
+ * A check counts only for the targets that it covered. `KEY` itself stands for the default ones.
+ * A stamp that is missing, unreadable or in the future holds nothing back.
+ */
 export const checkRotateCertsDue = defineActivity(
-  z.strictObject({ ...target, ...stampOptions, interval: checkInterval, reset: z.boolean().optional() }),
-  async (attempt, { namespace, interval, reset }) => {
-    const stamp = (await attempt.kube.find(ConfigMaps, await addressOf(attempt, namespace)))?.data?.[KEY];
-    const ageMs = attempt.clock.now() - Date.parse(stamp ?? '');
-    const due = Boolean(reset) || !(ageMs > -CLOCK_SKEW_MS && ageMs < toMs(interval));
+  z.strictObject({ ...target, ...stampOptions, targets, interval: checkInterval, reset: z.boolean().optional() }),
+  async (attempt, { namespace, targets = DEFAULT_CERT_TARGETS, interval, reset }) => {
+    const { data = {} } = (await attempt.kube.find(ConfigMaps, await addressOf(attempt, namespace))) ?? {};
+    const isFresh = (key: string) => {
+      const ageMs = attempt.clock.now() - Date.parse(data[key] ?? '');
+      return ageMs > -CLOCK_SKEW_MS && ageMs < toMs(interval);
+    };
+    const isCovered = (name: CertTarget) =>
+      isFresh(keyOf(name)) || (DEFAULT_CERT_TARGETS.includes(name) && isFresh(KEY));
+    const due = Boolean(reset) || !targets.every(isCovered);
     return {
       due,
       summary: due ? 'A certificate check is due' : `The certificates were checked less than ${interval} ago`,
@@ -32,13 +49,15 @@ export const checkRotateCertsDue = defineActivity(
 );
 
 export const stampCertRotation = defineActivity(
-  z.strictObject({ ...target, ...stampOptions }),
+  z.strictObject({ ...target, ...stampOptions, targets }),
   async (attempt, input) => {
     const address = await addressOf(attempt, input.namespace);
-    const data = { [KEY]: new Date(attempt.startedAt).toISOString() };
+    const keys = input.targets?.map(keyOf) ?? [KEY];
+    const time = new Date(attempt.startedAt).toISOString();
+    const data = Object.fromEntries(keys.map((key) => [key, time]));
     await attempt.writer.retryConflicts(async () => {
       const live = await createIfAbsent(attempt, ConfigMaps, { metadata: { ...address, labels: OURS }, data });
-      if (live.data?.[KEY] !== data[KEY])
+      if (keys.some((key) => live.data?.[key] !== time))
         await attempt.writer.patch(ConfigMaps, live, { data }, 'record the time of the certificate check');
     });
     return { summary: 'Recorded the time of the certificate check' };

@@ -24,7 +24,13 @@ export const LEFT_DUE_STATE = defineState('leftDue', z.array(z.string()));
 
 const attentionOf = (attempt: Attempt) => attempt.state.get(LEFT_DUE_STATE, []);
 
-/** For a certificate that a person must renew. */
+/** For a certificate that is this step's to renew. The step fails when it has done the rest. */
+export function leaveUnrenewed(attempt: Attempt, what: string): void {
+  warnOfDue(attempt, what);
+  attempt.gaps.undone(clip(`Due for renewal, but not renewed: ${what}`, 800));
+}
+
+/** For a certificate that a person must renew, such as a CA or another issuer's. */
 export function warnOfDue(attempt: Attempt, what: string): void {
   callForAttention(attempt, `Due for renewal, but not renewed: ${what}`);
 }

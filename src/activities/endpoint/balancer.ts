@@ -196,7 +196,7 @@ export const reconcileInternalLoadBalancer = defineActivity(input, async (attemp
     skipsDyingNodes: true,
   });
   if (dead.length > 0)
-    attempt.report.warn(`Skipped ${few(dead)}, whose kubelet does not report. Run this again when the kubelet is back`);
+    attempt.gaps.undone(`Skipped ${few(dead)}, whose kubelet does not report. Run this again when the kubelet is back`);
 
   const balancedNodes = all.length - notLinux.length - dead.length;
   if (balancedNodes === 0)

@@ -121,11 +121,15 @@ export const setKubeconfigServer = defineActivity(input, async (attempt, given) 
   if (left.length === nodes.length)
     throw new Failure('Unhealthy', 'NodeDown', `None of the chosen nodes can run a task: ${few(left)}`);
   if (left.length > 0)
-    attempt.report.warn(
+    attempt.gaps[skipped.dead.length > 0 ? 'undone' : 'unchecked'](
       `${few(left)} may still use the old address. Keep the old address working until this workflow has run there`,
     );
   return {
-    staleConfigMaps: await repointConfigMaps(attempt, options.server, options.updateConfigMaps ?? false),
+    staleConfigMaps: await repointConfigMaps(
+      attempt,
+      options.server,
+      Boolean(options.updateConfigMaps) && skipped.dead.length === 0,
+    ),
     deadNodes: skipped.dead.slice(0, MOST_LISTED),
     summary: `${plural(nodes.length - left.length, 'node')} ${attempt.dryRun ? 'would be' : 'now'} set for ${options.server}`,
   };

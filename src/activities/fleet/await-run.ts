@@ -2,6 +2,8 @@ import { ApplicationFailure, Context } from '@temporalio/activity';
 import { unlessAborted } from '../../common/async.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type RunEnding, toEnding } from '../../contracts/fleet.js';
+import { PROGRESS_MEMO } from '../../contracts/progress.js';
+import { report } from '../../contracts/report.js';
 import { quietAfterMs } from '../runtime/quiet.js';
 import { TIMINGS } from '../runtime/timings.js';
 
@@ -19,8 +21,9 @@ async function endingOf({ client }: Context, workflowId: string): Promise<RunEnd
       const name = error instanceof Error && error.name;
       if (name !== 'WorkflowFailedError' && name !== 'WorkflowNotFoundError') throw error;
       // A reset terminates the run, and starts its successor.
-      const latest = name === 'WorkflowFailedError' ? (await handle.describe()).status.name : undefined;
-      if (latest !== 'RUNNING' && latest !== 'COMPLETED') return { failure: toRunFailure(error) };
+      const { status, memo } = name === 'WorkflowFailedError' ? await handle.describe() : {};
+      if (status?.name !== 'RUNNING' && status?.name !== 'COMPLETED')
+        return { failure: toRunFailure(error), made: report.safeParse(memo?.[PROGRESS_MEMO]).data };
     }
   }
 }

@@ -3,7 +3,7 @@ import { readdir, readFile, stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { codeOf, Failure } from '../../contracts/failures.js';
 import type { Chart } from '../../contracts/karpenter.js';
-import { type AccessPolicy, confine } from '../../credentials/policy.js';
+import { type AccessPolicy, ANY_PATH, confine } from '../../credentials/policy.js';
 import type { Attempt } from '../ops/activity.js';
 import { helm, withScratch } from './helm.js';
 
@@ -59,6 +59,6 @@ export async function withChart<T>(
   return withScratch(async (dir) => {
     await helm(attempt, { args: ['pull', ...pullArgs(chart), `--destination=${dir}`] });
     const path = join(dir, (await readdir(dir))[0] ?? '');
-    return use(path, await digestOf(path, {}));
+    return use(path, await digestOf(path, ANY_PATH));
   });
 }

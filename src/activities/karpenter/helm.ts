@@ -7,6 +7,7 @@ import { unlessAborted } from '../../common/async.js';
 import { codeOf, Failure } from '../../contracts/failures.js';
 import { RELEASE } from '../../contracts/karpenter.js';
 import { clip } from '../../contracts/text.js';
+import { ordinaryEnv } from '../../credentials/policy.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import { FIRST_EXTRA_FD, spawnTethered } from '../../programs/tethered.js';
 import type { Attempt } from '../ops/activity.js';
@@ -19,7 +20,7 @@ const UNCONFIRMED_MS = 4000;
 export const HELM_GONE_MS = 8000;
 
 /** HELM_DEBUG would print the values, and the others would choose another cluster or another store. */
-const UNSAFE_SETTING = /^(HELM_(DEBUG|DRIVER|KUBE|NAMESPACE)|KUBECONFIG$|SLIPWAY_|TEMPORAL_)/;
+const UNSAFE_SETTING = /^(HELM_(DEBUG|DRIVER|KUBE|NAMESPACE)|KUBECONFIG$)/;
 const PASSING =
   /unreachable|connection (refused|reset)|\bEOF\b|i\/o timeout|TLS handshake|currently unable|too many requests|etcdserver:|error on the server|client connection lost|transport connection broken|is in progress|failed to delete release/i;
 
@@ -62,7 +63,7 @@ async function spawnHelm(attempt: Attempt, dir: string, { args, values, permit }
   try {
     if (isNameless) await rm(dir, { recursive: true });
     await file.writeFile((await attempt.kubeConfig()).exportConfig());
-    const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !UNSAFE_SETTING.test(name)));
+    const env = Object.fromEntries(Object.entries(ordinaryEnv()).filter(([name]) => !UNSAFE_SETTING.test(name)));
     const settings = { KUBECONFIG: isNameless ? `/dev/fd/${FIRST_EXTRA_FD}` : path, HELM_NAMESPACE: RELEASE.namespace };
     attempt.signal.throwIfAborted();
     if (permit) await attempt.confirmation.require();

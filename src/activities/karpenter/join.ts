@@ -170,10 +170,13 @@ export async function findJoinDetails(attempt: Attempt, nodes: readonly Node[], 
     );
   if (!server?.startsWith('https://'))
     throw new Failure('NotFound', 'NoJoinServer', 'No https address to join was found. Give join.server');
-  if (!given && found.isServerToken)
-    attempt.report.warn(
-      "Only the server token was found, so each new machine gets an administrator's permissions. Give an agent token as join.token",
-    );
+  if (!given && found.isServerToken) {
+    const risk =
+      "Only the server token was found, and it gives each new machine an administrator's permissions. Give an agent token as join.token";
+    if (!join.allowServerToken && !attempt.hasFormerDefaults)
+      throw new Failure('Unsafe', 'ServerToken', `${risk}, or set join.allowServerToken`);
+    attempt.report.warn(risk);
+  }
   if (join.rancher && server === found.server && !isAddressOf(nodes, server))
     attempt.report.warn(
       "Rancher's join address is not a node of this cluster. Check join.rancher.name before a pool creates a paid machine",

@@ -115,7 +115,7 @@ export const excludeUpgrader = defineActivity(
       return undefined;
     });
     if (skipped) {
-      attempt.report.warn(skipped);
+      attempt.gaps.unchecked(skipped);
       return { summary: skipped, skipped: true };
     }
 

@@ -132,7 +132,7 @@ export const verifyKarpenter = defineActivity(
 
     if (!state.earlier.includes(node)) return { verifiedNode: node, summary: `A pod ran on the new node ${node}` };
     const summary = `The test pod ran on ${node}, an idle node that existed before. So the test does not show that a new node can join`;
-    attempt.report.warn(summary);
+    attempt.gaps.unchecked(summary);
     return { summary, skipped: true, verifiedNode: undefined };
   },
 );

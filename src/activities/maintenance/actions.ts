@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import { Failure } from '../../contracts/failures.js';
+import { Failure, WITHDRAWN } from '../../contracts/failures.js';
 import type { NodeAction, UserTask } from '../../contracts/maintenance.js';
 import type { Change } from '../../contracts/report.js';
 import { isNodeReady, isReporting, type Node, Nodes } from '../../kube/objects.js';
+import type { KubeWriter } from '../../kube/writer.js';
 import { lacksDriver } from '../cluster/gpus/stack/driver-need.js';
 import { keepLock, requireReadyForAction } from '../cluster/nodes/action-guards.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
@@ -71,6 +72,26 @@ export const checkNeed = defineActivity(stepInput, async (attempt, input) => {
   return { need: 'none' as const, summary: `${name} does not need the action` };
 });
 
+/** Performs a task. One that is withdrawn has changed nothing, and the Node's record then says so. */
+async function perform(
+  attempt: Attempt,
+  change: Change,
+  task: (client: KubeWriter) => Promise<unknown>,
+): Promise<void> {
+  try {
+    await attempt.writer.perform(change, task);
+  } catch (error) {
+    if (!(error instanceof Failure) || error.reason !== WITHDRAWN) throw error;
+    attempt.writer.retract(change, 'withdrawn before it started');
+    await amendRecord(attempt, await requireNode(attempt, change.name), {
+      hasBegun: undefined,
+      bootId: undefined,
+      taskRunId: undefined,
+    });
+    throw error;
+  }
+}
+
 export const runTask = defineActivity(stepInput, async (attempt, input) => {
   const { node: name, action, hostTask } = input;
   await keepLock(attempt, input);
@@ -89,10 +110,11 @@ export const runTask = defineActivity(stepInput, async (attempt, input) => {
     ...userTask(name, action.run, bootIdOf(node)),
     result: z.unknown().transform(() => ({})),
     outlastsKubelet: true as const,
+    mayWithdraw: true,
     precondition: () => requireReadyForAction(attempt, input),
   };
   const change = { ...changeOf(name, action), detail: 'run the command' };
-  await attempt.writer.perform(change, (client) => runHostTask(attempt, client, task, hostTask));
+  await perform(attempt, change, (client) => runHostTask(attempt, client, task, hostTask));
   await amendRecord(attempt, node, { hasRunTask: true });
   return { summary };
 });
@@ -102,7 +124,7 @@ export const reboot = defineActivity(stepInput, async (attempt, input) => {
   await keepLock(attempt, input);
   const first = await requireNode(attempt, name);
   // On the Node, and before the task, so that not even a reset of the run reboots it twice.
-  const { bootId = bootIdOf(first) } = ownRecordOf(attempt, first);
+  const { bootId = bootIdOf(first), hasRunTask } = ownRecordOf(attempt, first);
   if (!bootId)
     throw new Failure('Unsupported', 'NoBootId', `${name} reports no boot id, so Slipway could not confirm a reboot`);
   await amendRecord(attempt, first, { hasBegun: true, bootId });
@@ -117,16 +139,19 @@ export const reboot = defineActivity(stepInput, async (attempt, input) => {
   const task = {
     ...rebootTask(name, bootId),
     precondition: () => requireReadyForAction(attempt, input),
+    // After a command, the reboot is the rest of an action that has begun.
+    mayWithdraw: !hasRunTask,
     hasRun,
     awaited,
   };
-  await attempt.writer.perform(changeOf(name, { reboot: {} }), (client) => handOver(attempt, client, task, hostTask));
+  await perform(attempt, changeOf(name, { reboot: {} }), (client) => handOver(attempt, client, task, hostTask));
   return { summary: `${name} has a new boot id, and is Ready` };
 });
 
 /** Each action checks again. This step is where a wait for that happens, since a cancel can still end it. */
 export const checkNode = defineActivity(stepInput, async (attempt, input) => {
   await requireReadyForAction(attempt, input);
+  await attempt.ancestry.requireWanted();
   return { summary: `${input.node} is cordoned and empty` };
 });
 

@@ -9,3 +9,5 @@ export { emptyNode, takeNode } from './take.js';
 export { cordonAhead, watchNodes } from './waiting.js';
 
 export const readWindowAt = (window: TimeWindow, now: number) => Promise.resolve(readWindow(window, now));
+
+export { closeSeries } from './close-series.js';

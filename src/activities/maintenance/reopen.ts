@@ -11,10 +11,19 @@ import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { type Obstacle, type ReturnRequest, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
 import { awaitSignOfLife } from '../cluster/nodes/liveness.js';
-import { isDoneBy, ownRecordOf, requireNode, stepInput } from '../cluster/nodes/maintenance-step.js';
+import {
+  isDoneBy,
+  ownRecordOf,
+  requireNode,
+  stepInput,
+  type StepInput,
+  timeIn,
+} from '../cluster/nodes/maintenance-step.js';
+import { replaceRecord } from '../cluster/nodes/series.js';
 import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { release } from '../ops/lock.js';
+import { withdrawTasks } from '../ops/task-pods.js';
 import { Held } from '../runtime/held.js';
 import { TIMINGS } from '../runtime/timings.js';
 import { waitUntil } from '../runtime/wait.js';
@@ -66,17 +75,18 @@ export const proveNode = defineActivity(stepInput, async (attempt, input) => {
 
 /** Asks the gate to lift the run's own cordon. If it agrees, the run's marks go, and its record becomes `maintenance`. */
 async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maintenance: MaintenanceRecord | null) {
-  const recordOf = (live: Node) => (maintenanceOf(live)?.run === attempt.run.mark ? { maintenance } : {});
+  const recordOf = (live: Node) =>
+    maintenanceOf(live)?.run === attempt.run.mark ? replaceRecord(live, maintenance) : {};
   const { passed, refused } = await returnToService(attempt, [node], { ...request, recordOf });
   await new NodeClaims(attempt).release(passed, { recordOf });
   return { obstacle: refused.get(nameOf(node)), staysCordoned: passed.some(isCordoned) };
 }
 
-async function reopen(attempt: Attempt, name: string, series: string): Promise<{ staysCordoned: boolean }> {
-  const done = { workflowId: attempt.run.workflowId, series, state: 'done' } as const;
+async function reopen(attempt: Attempt, { node: name, series, work }: StepInput): Promise<{ staysCordoned: boolean }> {
   for (let gpusOf: ReturnRequest['gpusOf']; ;) {
     const node = await requireNode(attempt, name);
     const { gpus = 0 } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
+    const done = { workflowId: attempt.run.workflowId, series, work, at: timeIn(attempt), state: 'done' } as const;
     // The test pod may have made a GPU fail, so a node with GPUs passes only once they are counted again.
     const outcome = await letGo(attempt, node, { grounds: 'verified', gpusOf }, done);
     if (!outcome.obstacle) return outcome;
@@ -84,8 +94,9 @@ async function reopen(attempt: Attempt, name: string, series: string): Promise<{
   }
 }
 
-export const reopenNode = defineActivity(stepInput, async (attempt, { node: name, series, isCritical }) => {
-  const { staysCordoned } = await reopen(attempt, name, series);
+export const reopenNode = defineActivity(stepInput, async (attempt, input) => {
+  const { node: name, isCritical } = input;
+  const { staysCordoned } = await reopen(attempt, input);
   if (isCritical) await release(attempt);
   const detail = staysCordoned ? 'it stays cordoned, because someone else set or needs the cordon' : undefined;
   return { summary: `${name} is done${detail ? `; ${detail}` : ', and is schedulable'}`, detail };
@@ -98,12 +109,15 @@ const giveUpInput = z.strictObject({
   /** With it, the node stays cordoned. */
   reason: z.string().optional(),
   hasFailedTest: z.boolean().optional(),
+  hasActed: z.boolean().optional(),
+  /** The id of the node's own run, if that was terminated. */
+  terminated: z.string().optional(),
   timeout: timeout('1m'),
 });
 
 type GiveUpInput = z.infer<typeof giveUpInput>;
 
-async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailedTest }: GiveUpInput) {
+async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailedTest, hasActed }: GiveUpInput) {
   const node = await attempt.kube.find(Nodes, { name });
   const record = node && maintenanceOf(node);
   if (!node || record?.run !== attempt.run.mark) return { summary: `This run has no claim on ${name}` };
@@ -120,7 +134,7 @@ async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailed
   }
   const newFailure = hasFailedTest ? node.status?.nodeInfo?.bootID : undefined;
   const testFailedIn = given ? newFailure : record.testFailedIn;
-  const maintenance = { ...record, state: 'failed', testFailedIn, reason: clip(reason, 1000) } as const;
+  const maintenance = { ...record, state: 'failed', hasActed, testFailedIn, reason: clip(reason, 1000) } as const;
   await new NodeClaims(attempt).release([node], { recordOf: () => ({ maintenance }), forSuccessor: true });
   attempt.report.warn(`${name} stays cordoned. Its annotation ${STATE_KEYS.maintenance} says why`);
   return { summary: `${name} stays cordoned` };
@@ -129,6 +143,7 @@ async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailed
 /** Clean-up after a node's maintenance that ends early. */
 export const giveUpNode = defineActivity(giveUpInput, async (attempt, input) => {
   await release(attempt);
+  if (input.node && input.terminated) await withdrawTasks(attempt, input.terminated, input.node);
   if (input.node) return giveUp(attempt, input.node, input);
   const claimed = await attempt.kube.list({
     kind: Nodes,

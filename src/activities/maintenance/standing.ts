@@ -4,8 +4,9 @@ import { groupBy } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
 import { nameOf, type Node, type Pod } from '../../kube/objects.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
-import { isDoneBy, wasTakenBack } from '../cluster/nodes/maintenance-step.js';
+import { wasTakenBack } from '../cluster/nodes/maintenance-step.js';
 import { describeOtherTool } from '../cluster/nodes/other-tools.js';
+import { describeFinished } from '../cluster/nodes/series.js';
 import { isHeldBy, stateOf } from '../cluster/nodes/state.js';
 import { describeJobs } from '../cluster/workloads/jobs.js';
 import { Attempt } from '../ops/activity.js';
@@ -15,7 +16,8 @@ export const UNCORDONED: NodeEnding = { outcome: 'skipped', detail: 'someone unc
 
 /** Why a node's maintenance ends before it has begun. */
 export function endingOf(node: Node, series: string, run: string): NodeEnding | undefined {
-  if (isDoneBy(node, series)) return { outcome: 'done', detail: 'before this run was reset or retried' };
+  const detail = describeFinished(node, series);
+  if (detail) return { outcome: 'done', detail };
   return wasTakenBack(node, run) ? UNCORDONED : undefined;
 }
 

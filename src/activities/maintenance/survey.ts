@@ -13,7 +13,8 @@ import { chooseNodes, missingNodes, nodeQuery } from '../cluster/nodes/choose-no
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
-import { drainRulesOf } from '../cluster/nodes/maintenance-step.js';
+import { drainRulesOf, isDoneBy } from '../cluster/nodes/maintenance-step.js';
+import { describeFinished, findUnfinishedSeries, visitOf } from '../cluster/nodes/series.js';
 import { classifier, objectionTo, podsOn } from '../cluster/workloads/drain-plan.js';
 import { jobTest } from '../cluster/workloads/jobs.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
@@ -23,7 +24,18 @@ import { findBusy, isInOwnTurn } from './standing.js';
 
 const { skipMissing, action, jobs, drain, hostTask } = maintenanceOptions;
 const input = z
-  .strictObject({ ...target, ...nodeChoice, skipMissing, action, jobs, drain, hostTask, timeout: timeout('5m') })
+  .strictObject({
+    ...target,
+    ...nodeChoice,
+    skipMissing,
+    action,
+    jobs,
+    drain,
+    hostTask,
+    series: maintenanceOptions.series,
+    work: z.string().optional(),
+    timeout: timeout('5m'),
+  })
   .check(oneNodeChoice, requiredNodeChoice);
 
 type Input = z.infer<typeof input>;
@@ -74,12 +86,38 @@ async function rehearse(
   });
 }
 
+/** Settles the run's series, once. */
+function chooseSeries(
+  { pinning: { pins }, kube }: Attempt,
+  nodes: Node[],
+  { series: given, work }: Input,
+): string | undefined {
+  const { lineage, isNewWork, partOf } = pins;
+  if (lineage === undefined) return given;
+  pins.work ??= work;
+  const isSettled = (given ?? lineage) !== lineage || nodes.some((node) => visitOf(node, lineage));
+  const unfinished =
+    pins.work && !isSettled && !isNewWork && findUnfinishedSeries(nodes, pins.work, kube.now(), partOf === 'rollOut');
+  return (pins.series ??= unfinished || (given ?? lineage));
+}
+
 export const surveyNodes = defineActivity(input, async (attempt, options) => {
-  const nodes = byName(
+  const chosen = byName(
     await (options.skipMissing && options.nodes
       ? attempt.kube.list(nodeQuery(options))
       : chooseNodes(attempt.kube, options)),
   );
+  // A parent of an earlier release leaves the finished nodes to their own runs.
+  const series = options.work === undefined ? undefined : chooseSeries(attempt, chosen, options);
+  const finished = chosen.flatMap((node): NodeRow[] => {
+    const detail = series && describeFinished(node, series);
+    return detail ? [{ name: nameOf(node), outcome: 'done', detail }] : [];
+  });
+  const nodes = chosen.filter((node) => !series || !isDoneBy(node, series));
+  if (finished.length > 0)
+    attempt.report.warn(
+      `This run continues the series ${series}, and skips the nodes that are done: ${few(finished.map(({ name, detail }) => `${name} (${detail})`))}. To act on them again, give a new series`,
+    );
   if (nodes.length > 0) await checkAction(attempt, nodes, options);
   const [pods, cephDaemonsOn] = await Promise.all([
     attempt.kube.list(podsOn(nodes.map(nameOf))),
@@ -103,7 +141,9 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
       isBusy: busy.has(node) || undefined,
       isCritical: critical.has(node) || undefined,
     })),
-    gone: missingNodes(options, nodes),
+    gone: missingNodes(options, chosen),
+    finished,
+    hasTestedNode: chosen.some((node) => series && visitOf(node, series)?.isDone),
     plan: attempt.dryRun ? await rehearse(attempt, options, ordered, pods, notesOn) : undefined,
   };
 });

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { toMs } from '../../contracts/duration.js';
+import { Failure } from '../../contracts/failures.js';
 import { type NodeEnding, nodeRunOptions } from '../../contracts/maintenance.js';
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
@@ -11,6 +12,7 @@ import { takeCensus } from '../cluster/gpus/census.js';
 import { mayNotStop, whyNeeded } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
+import { whyUnproved } from '../cluster/nodes/gate.js';
 import {
   claimNode,
   drainRulesOf,
@@ -99,6 +101,9 @@ async function tryToTake(
   if (other && own) return other;
   const obstacle = other?.waitingFor ?? describeRunning(seen.pods);
   if (obstacle) return busyWith(obstacle);
+  const lost = !action.manual && !isReporting(node) && whyUnproved(node);
+  // It still counts as failed, or each retry would take one more node down.
+  if (lost) throw new Failure('Unhealthy', 'NodeDown', `${name} has not come back from its last maintenance: ${lost}`);
   if (!action.manual && !isReporting(node))
     return { done: { ending: { outcome: 'skipped', detail: 'its kubelet does not report' } } };
   const limit = isCritical ? 1 : input.maxUnavailable;

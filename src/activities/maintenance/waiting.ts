@@ -80,6 +80,8 @@ export const watchNodes = defineActivity(watchInput, (attempt, input) => {
     attempt,
     { nodes: nodeQuery({ nodes: names }), jobs: jobsOn(names, input.jobs) },
     async ({ nodes, jobs }) => {
+      // It writes nothing, and the nodes that wait would stay cordoned for a parent that has ended.
+      await attempt.ancestry.requireWanted();
       const ofQueue = nodes.filter((node) => queued.has(nameOf(node)));
       const isBusy = new Set([...(await findBusy(attempt, ofQueue, jobs)).keys()].map(nameOf));
       const freed = busy.filter((name) => !isBusy.has(name));
@@ -101,9 +103,10 @@ export const watchNodes = defineActivity(watchInput, (attempt, input) => {
         const summary = `${plural(changed.length + standings.length, 'node')} changed`;
         return { done: { summary, changed, standings, isQueueOverdue: now >= queueUntil } };
       }
-      const hasHolder = nodes.some((node) => isCordoned(node) && !isHeldBy(node, attempt.run.mark));
+      const mustPoll =
+        attempt.ancestry.hasAncestors || nodes.some((node) => isCordoned(node) && !isHeldBy(node, attempt.run.mark));
       const waitingFor = `the jobs on ${few([...waiting.map(({ name }) => name), ...busy])}`;
-      return { waitReason: 'Jobs', waitingFor, recheckMs: dueAt - now, pollMs: hasHolder ? HOLDER_POLL_MS : undefined };
+      return { waitReason: 'Jobs', waitingFor, recheckMs: dueAt - now, pollMs: mustPoll ? HOLDER_POLL_MS : undefined };
     },
   );
 });

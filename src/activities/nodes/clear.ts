@@ -5,7 +5,7 @@ import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { few, plural } from '../../contracts/text.js';
-import { fullName, type Node, type Pod, Pods } from '../../kube/objects.js';
+import { controllerOf, fullName, type Node, type Pod, Pods } from '../../kube/objects.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { findSignOfLife } from '../cluster/nodes/liveness.js';
@@ -17,6 +17,7 @@ import { subjectOf } from '../runtime/change-log.js';
 import { waitUntil } from '../runtime/wait.js';
 
 const OUT_OF_SERVICE = { key: 'node.kubernetes.io/out-of-service', value: 'nodeshutdown', effect: 'NoExecute' };
+const SHUTDOWN = 'node.cloudprovider.kubernetes.io/shutdown';
 const FORCE = { gracePeriodSeconds: 0, detail: 'force-deleted from a dead node' };
 /** A pod is waited for only if it becomes stuck this long before the deadline. */
 const MARGIN_MS = 5000;
@@ -36,12 +37,30 @@ const planTaint = (node: Node) =>
 /** Forcing has done all it can for such a pod. */
 const isHeld = ({ metadata }: Pod) => metadata.deletionGracePeriodSeconds === 0 && Boolean(metadata.finalizers?.length);
 
-function conclude(attempt: Attempt, name: string, left: Pod[]) {
-  const held = left.filter(({ metadata }) => metadata.finalizers?.length);
+/** If the machine is only cut off, such a pod still runs, and its replacement would be a second writer. */
+function hasState({ metadata, spec }: Pod): boolean {
+  const hasIdentity =
+    controllerOf({ metadata })?.kind.endsWith('StatefulSet') === true || Boolean(spec?.hostname && spec.subdomain);
+  return hasIdentity || Boolean(spec?.volumes?.some((volume) => volume.persistentVolumeClaim ?? volume.ephemeral));
+}
+
+/** A person or the cloud provider has said so. */
+const isKnownOff = ({ spec }: Node) =>
+  spec?.taints?.some(({ key }) => [OUT_OF_SERVICE.key, SHUTDOWN].includes(key)) ?? false;
+
+function conclude(attempt: Attempt, name: string, left: Pod[], isSpared: (pod: Pod) => boolean) {
+  const spared = left.filter(isSpared).map(({ metadata }) => fullName(metadata));
+  const advice = 'When the machine is off, run clearNode with poweredOff';
+  const attention =
+    spared.length > 0 ? [`${few(spared)} may still run on ${name}, with a volume or a stable identity. ${advice}`] : [];
+  for (const sentence of attention) attempt.report.warn(sentence);
+  const held = left.filter((pod) => pod.metadata.finalizers?.length && !isSpared(pod));
   for (const pod of left) {
     const detail = held.includes(pod)
       ? `held by the finalizers ${few(pod.metadata.finalizers ?? [])}`
-      : 'its grace period has not ended';
+      : isSpared(pod)
+        ? 'it has a volume or a stable identity'
+        : 'its grace period has not ended';
     attempt.writer.retract(subjectOf(Pods, pod), detail);
   }
   const finalizers = held.map(({ metadata }) => ({ pod: fullName(metadata), finalizers: metadata.finalizers ?? [] }));
@@ -50,7 +69,7 @@ function conclude(attempt: Attempt, name: string, left: Pod[]) {
       `Finalizers block the deletion of ${few(finalizers.map(({ pod }) => pod))}. Their controllers must remove the finalizers`,
     );
   const summary = `Cleared ${plural(attempt.report.settle().counts.deleted, 'pod')} from ${name}${left.length > 0 ? `; ${left.length} left` : ''}`;
-  return { summary, finalizers: finalizers.slice(0, MOST_LISTED) };
+  return { summary, attention, finalizers: finalizers.slice(0, MOST_LISTED) };
 }
 
 export const clearNode = defineActivity(
@@ -60,10 +79,16 @@ export const clearNode = defineActivity(
     // Nothing runs on a machine that is off, so there is no grace to wait out.
     const stuckInMs = ({ metadata }: Pod) =>
       poweredOff ? 0 : Date.parse(metadata.deletionTimestamp ?? '') + toMs(stuckFor) - attempt.kube.now();
+    let isOff = Boolean(poweredOff);
+    const isSpared = (pod: Pod) => !isOff && hasState(pod);
     const isInReach = (pod: Pod) =>
-      !isHeld(pod) && stuckInMs(pod) < Math.max(1, attempt.deadline.remainingMs - MARGIN_MS);
+      !isHeld(pod) && !isSpared(pod) && stuckInMs(pod) < Math.max(1, attempt.deadline.remainingMs - MARGIN_MS);
 
-    const survey = async () => ({ node: await requireDead(attempt, name), listed: await attempt.kube.list(query) });
+    async function survey() {
+      const node = await requireDead(attempt, name);
+      isOff = Boolean(poweredOff) || isKnownOff(node);
+      return { node, listed: await attempt.kube.list(query) };
+    }
     const { node, listed } = await readUnderLock(
       attempt,
       'clear',
@@ -79,7 +104,7 @@ export const clearNode = defineActivity(
     if (attempt.dryRun) {
       await attempt.writer.delete(Pods, listed.filter(isInReach), FORCE);
       const staying = listed.filter((pod) => !isInReach(pod) || pod.metadata.finalizers?.length);
-      return conclude(attempt, name, staying);
+      return conclude(attempt, name, staying, isSpared);
     }
 
     const forced = new Set<string | undefined>();
@@ -96,6 +121,6 @@ export const clearNode = defineActivity(
         ? { waitReason: 'Confirmation', waitingFor: `${names} to be stuck for ${stuckFor}`, recheckMs: 500 }
         : { done: pods };
     });
-    return conclude(attempt, name, left);
+    return conclude(attempt, name, left, isSpared);
   },
 );

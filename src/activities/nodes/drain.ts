@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { inParallel } from '../../common/async.js';
 import { target, timeout } from '../../contracts/cluster.js';
 import { drainOptions } from '../../contracts/drain.js';
+import { Failure } from '../../contracts/failures.js';
 import { requiredNodeChoice } from '../../contracts/nodes.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
@@ -37,9 +38,10 @@ async function namesOf({ kube }: Attempt, options: Options, { chosen }: SavedDra
   return (await kube.list({ kind: Nodes, keep: (node) => marks.has(nodeMark(node)) })).map(nameOf);
 }
 
-/** Cordons and claims the nodes. Returns false if they were drained already, which needs neither the lock nor a claim. */
-async function takeNodes(attempt: Attempt, names: string[], options: Options, saved: SavedDrain): Promise<boolean> {
+/** Cordons and claims the nodes. There is no work if they were drained already, which needs neither the lock nor a claim. */
+async function takeNodes(attempt: Attempt, given: string[], options: Options, saved: SavedDrain) {
   const claims = new NodeClaims(attempt);
+  let names = given;
   async function survey() {
     const [nodes, pods] = await Promise.all([
       attempt.kube.list(nodeQuery({ nodes: names })),
@@ -48,6 +50,18 @@ async function takeNodes(attempt: Attempt, names: string[], options: Options, sa
     return { nodes, pods };
   }
 
+  /** A node that has left the selector during the wait is no longer asked for. */
+  async function surveyChosen() {
+    if (options.nodeSelector && !saved.chosen) {
+      const chosen = new Set((await chooseNodes(attempt.kube, options)).map(nameOf));
+      for (const name of names.filter((one) => !chosen.has(one)))
+        attempt.report.skipped({ kind: 'Node', name }, 'it no longer matches nodeSelector');
+      names = names.filter((name) => chosen.has(name));
+      if (names.length === 0)
+        throw new Failure('NotFound', 'NodeNotFound', 'The chosen nodes no longer match nodeSelector');
+    }
+    return survey();
+  }
   const first = await survey();
   // Another drain only keeps the node as this one wants it. Any other holder may reboot or reopen it.
   const isAtRest = (node: Node) => isCordoned(node) && (stateOf(node).claim?.reason ?? DRAIN) === DRAIN;
@@ -56,29 +70,31 @@ async function takeNodes(attempt: Attempt, names: string[], options: Options, sa
     await claims.findHeld(first.nodes);
     if ((await claims.keepCordons(first.nodes)).every(isCordoned)) {
       await editNodes(attempt, first.nodes, () => undefined);
-      return false;
+      return { names, hasWork: false };
     }
   }
 
   // First the claims: a run that holds one may still need the lock.
   await claims.awaitFree(first.nodes);
-  const { nodes, pods } = attempt.dryRun ? first : await readUnderLock(attempt, DRAIN, survey);
+  const { nodes, pods } = attempt.dryRun ? first : await readUnderLock(attempt, DRAIN, surveyChosen);
   const free = await claims.awaitFree(nodes);
   saved.chosen ??= names.map((name) => nodeMark({ metadata: { name } }));
   // All first, so that no pod moves to a node whose turn is next.
   await claims.take(free, options.keepMarks ? 'purge' : DRAIN);
   saved.isCordoned = true;
   if (attempt.dryRun) await new Evictions(attempt, options).rehearse(pods);
-  return true;
+  return { names, hasWork: true };
 }
 
 export const drain = defineActivity(input, async (attempt, options) => {
   const saved = attempt.state.get(DRAIN_STATE, { finished: [], stopped: [] });
-  const chosen = await namesOf(attempt, options, saved);
-  let names = chosen;
+  const found = await namesOf(attempt, options, saved);
   const isResumed = saved.isCordoned ?? false;
   if (isResumed) await readUnderLock(attempt, DRAIN, () => Promise.resolve());
-  const hasWork = isResumed || (await takeNodes(attempt, names, options, saved));
+  const { names: chosen, hasWork } = isResumed
+    ? { names: found, hasWork: true }
+    : await takeNodes(attempt, found, options, saved);
+  let names = chosen;
 
   if (hasWork && !attempt.dryRun) {
     const emptier = new NodeEmptier(attempt, names, options, saved);
@@ -94,6 +110,7 @@ export const drain = defineActivity(input, async (attempt, options) => {
   const drained = new Set(names);
   const lost = chosen.filter((name) => !drained.has(name));
   const attention = lost.length > 0 ? [`No longer drained: ${few(lost)}`] : undefined;
+  if (attention) attempt.gaps.undone(`${attention.join()}. Run the drain again`);
   return {
     drainedNodes: names.length,
     evictedPods,

@@ -23,6 +23,8 @@ const input = z
     ...untaintOptions,
     /** For `bringUp`'s default, which must not open the control plane of a cluster that has workers. */
     onlyWithoutWorkers: z.boolean().optional(),
+    /** For a scheduled pass, whose nodes may have left since it saw them. */
+    skipMissing: z.boolean().optional(),
     /** From `verifyGpu`: only these nodes count as passed. */
     verifiedNodes: z.array(z.string()).optional(),
   })
@@ -70,6 +72,9 @@ async function untaintGpuReady(attempt: Attempt, choice: Input, remove: TaintPat
       const detail = lacksTest ? 'it has not passed verifyGpu' : 'it has no allocatable GPUs';
       attempt.report.skipped(subjectOf(Nodes, node), detail);
     }
+    const unopened = held.filter(census.vendorOf).map(nameOf);
+    if (unopened.length > 0)
+      attempt.gaps.unchecked(`The GPUs of ${few(unopened)} were not seen to work, so the taint stays`);
     return { done: nodes.map((node) => edited.get(nameOf(node)) ?? node) };
   });
 }
@@ -77,7 +82,8 @@ async function untaintGpuReady(attempt: Attempt, choice: Input, remove: TaintPat
 function conclude(attempt: Attempt, choice: Input, nodes: Node[], patterns: TaintPattern[]) {
   const missing = missingNodes(choice, nodes);
   for (const name of missing) attempt.report.skipped({ kind: 'Node', name }, 'no such node');
-  if (missing.length > 0) attempt.report.warn(`The cluster has no node named ${few(missing)}`);
+  if (missing.length > 0)
+    attempt.gaps[choice.skipMissing ? 'unchecked' : 'undone'](`The cluster has no node named ${few(missing)}`);
 
   warnOfReturningTaints(attempt, patterns);
   const survey = surveyTaints(nodes);

@@ -2,7 +2,7 @@ import type { KubeConfig } from '@kubernetes/client-node';
 import { Context } from '@temporalio/activity';
 import type { z } from 'zod';
 import type { Cluster, SecretReference } from '../../contracts/cluster.js';
-import { FORMAT_VERSION, LAST_UNSTATED_VERSION, withDefaultsOf } from '../../contracts/defaults.js';
+import { withDefaultsOf } from '../../contracts/defaults.js';
 import type { StepLink } from '../../contracts/progress.js';
 import type { Report } from '../../contracts/report.js';
 import { validate } from '../../contracts/validate.js';
@@ -11,7 +11,7 @@ import { connect, exportConnection, resolveSecret } from '../../kube/access.js';
 import { KubeReader } from '../../kube/reader.js';
 import { type ActivityResult, runAttempt, withTypedFailure } from '../runtime/run-attempt.js';
 import { serviceFacts } from '../runtime/service-facts.js';
-import { type ActivityInput, type AttemptSetup, TemporalAttempt } from '../runtime/temporal-attempt.js';
+import { type ActivityInput, type AttemptSetup, defaultsOf, TemporalAttempt } from '../runtime/temporal-attempt.js';
 import { temporalClock } from '../runtime/temporal-clock.js';
 import { traced } from '../runtime/tracing.js';
 import { ChangeEvents } from './change-events.js';
@@ -28,11 +28,14 @@ export class Attempt extends TemporalAttempt {
       dryRun: this.dryRun,
       session: this.session,
       uninterruptibleSession: () =>
-        connect(setup.input.cluster, this.policy, new AbortController().signal, { pin: this.carried }),
+        connect(setup.input.cluster, this.policy, new AbortController().signal, this.pinning.connectOptions),
       changeLog: this.changeLog,
       confirmation: this.confirmation,
       log: this.context.log,
       events: this.events,
+      beforeWrite: async (mustFinish) => {
+        await Promise.all([this.pinning.announce(), mustFinish || this.ancestry.requireWanted()]);
+      },
     });
   }
 
@@ -60,8 +63,7 @@ export function defineActivity<Schema extends z.ZodType<ActivityInput>, Result e
 ): (policy: AccessPolicy) => Activity<z.input<Schema>, Result> {
   return (policy) => {
     async function activity(given: z.input<Schema>, link?: StepLink): Promise<Result & Report> {
-      const defaults = link ? (link.defaults ?? LAST_UNSTATED_VERSION) : FORMAT_VERSION;
-      const input = await withTypedFailure(() => validate(withDefaultsOf(defaults, schema), given));
+      const input = await withTypedFailure(() => validate(withDefaultsOf(defaultsOf(link), schema), given));
       const context = Context.current();
       const [clock, service] = await Promise.all([temporalClock(context), link && serviceFacts(context)]);
       const attempt = await withTypedFailure(() => new Attempt({ context, input, policy, link, clock, service }));

@@ -18,6 +18,8 @@ const HIGHEST_OWN_EXIT_CODE = 128;
 export interface HandOver extends HostAccess, HostCommand {
   /** Throws if the task must not begin. It runs before the pod is created, and for as long as that is pending. */
   precondition: () => Promise<void>;
+  /** For a step that no cancel stops: a cancel still takes the task back until it has started. */
+  mayWithdraw?: boolean;
   /** Whether the node shows that the task has run, which its pod may never report. */
   hasRun: (node: Node) => boolean;
   /** What is still missing once the task has begun. Nothing when it is over. */
@@ -25,7 +27,10 @@ export interface HandOver extends HostAccess, HostCommand {
 }
 
 export const handOverState = ({ name, node }: Pick<HostAccess, 'name' | 'node'>) =>
-  defineState(`${name} handed to ${node}`, z.object({ hasBegun: z.boolean().optional() }));
+  defineState(
+    `${name} handed to ${node}`,
+    z.object({ hasBegun: z.boolean().optional(), isWithdrawn: z.boolean().optional() }),
+  );
 
 function whyRefused(pod: Pod): string | undefined {
   const crash = endingsOf(pod).find(({ exitCode }) => exitCode > 0 && exitCode <= HIGHEST_OWN_EXIT_CODE);
@@ -47,6 +52,13 @@ export async function handOver(
 
   await waitUntil(attempt, host.queries, async ({ pods: [pod], events, nodes: [node] }) => {
     if (!node) throw new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${task.node}`);
+    const mayWithdraw =
+      task.mayWithdraw &&
+      !state.hasBegun &&
+      !task.hasRun(node) &&
+      (state.isWithdrawn === true || (pod?.status?.phase ?? 'Pending') === 'Pending');
+    const withdrawal = mayWithdraw && (await host.withdrawIfUnwanted(pod, state));
+    if (withdrawal) return withdrawal;
     const refusal = pod && !task.hasRun(node) && whyRefused(pod);
     if (refusal) throw host.failed(refusal);
     state.hasBegun ||= task.hasRun(node) || (pod !== undefined && pod.status?.phase !== 'Pending');
@@ -56,6 +68,7 @@ export async function handOver(
         waitReason: 'NodeReady',
         waitingFor: `the kubelet of ${task.node} to report`,
         advice: 'Check the machine',
+        pollMs: PRECONDITION_MS,
       };
 
     await task.precondition().catch(async (error: unknown) => {

@@ -1,7 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import type { HostTaskOptions } from '../../contracts/disruption.js';
-import { Failure } from '../../contracts/failures.js';
+import { Failure, WITHDRAWN } from '../../contracts/failures.js';
 import { type Container, Events, isReporting, type Node, Nodes, type Pod, type PodSpec } from '../../kube/objects.js';
+import type { Waiting } from '../runtime/wait.js';
 import type { Attempt } from './activity.js';
 import { taskNamespace, TaskPods, unlessExists } from './task-pods.js';
 
@@ -35,6 +36,14 @@ const CONFINED = {
   // Under SELinux, a container's usual type may not write to /etc/kubernetes.
   seLinuxOptions: { type: 'spc_t' },
 };
+
+/** The kubelet reports a container that never ran as terminated too, once its pod is deleted. */
+function hasStarted(pod: Pod | undefined): boolean {
+  const states = (pod?.status?.containerStatuses ?? []).map(({ state }) => state);
+  return states.some(
+    (state) => state?.running ?? (state?.terminated && state.terminated.reason !== 'ContainerStatusUnknown'),
+  );
+}
 
 /** A pod of this step, pinned to one node. */
 export class HostPod {
@@ -73,7 +82,11 @@ export class HostPod {
   /** Creates the pod through `create`, which says what kind of write that is. */
   async start(command: string[], create: (pod: Pod) => Promise<unknown>, { mustFinish = false } = {}): Promise<void> {
     try {
-      await unlessExists(create(this.pods.manifest(this.name, this.spec(command), { mustFinish })));
+      await unlessExists(
+        create(
+          this.pods.manifest(this.name, this.spec(command), { mustFinish, keepsLog: Boolean(this.access.forUser) }),
+        ),
+      );
     } catch (error) {
       if (!(error instanceof Failure) || !error.message.includes('violates PodSecurity')) throw error;
       const message = `Pod Security forbids host tasks in the namespace ${this.pods.namespace}. Label it pod-security.kubernetes.io/enforce=privileged, or set hostTask.namespace`;
@@ -88,6 +101,33 @@ export class HostPod {
 
   async discardAll(): Promise<void> {
     for (const pod of await this.attempt.kube.list(this.queries.pods)) await this.discard(pod);
+  }
+
+  /**
+   * Takes the task back if its run is no longer wanted, and throws when its pod is gone. Only the kubelet knows whether
+   * the pod has started, so the pod goes with its consent. Returns what to wait for, or nothing if the task goes on.
+   */
+  async withdrawIfUnwanted(
+    pod: Pod | undefined,
+    state: { isWithdrawn?: boolean | undefined },
+  ): Promise<Waiting | undefined> {
+    const { attempt, access } = this;
+    state.isWithdrawn = !hasStarted(pod) && (state.isWithdrawn === true || (await attempt.ancestry.isUnwanted()));
+    if (!state.isWithdrawn) return undefined;
+    await attempt.checkpoint();
+    // The watch may not show a new pod yet.
+    const pods = await attempt.kube.list(this.queries.pods);
+    if (!pod && pods.length === 0)
+      throw new Failure(
+        'Conflict',
+        WITHDRAWN,
+        `The task ${access.name} on ${access.node} was withdrawn before it started`,
+      );
+    await this.pods.remove(pods.filter((live) => !hasStarted(live)));
+    return {
+      waitReason: 'Deletion',
+      waitingFor: `the pod of the task ${access.name} on ${access.node} to be withdrawn`,
+    };
   }
 
   /** A pod on a dead node would neither end nor go. */
@@ -115,7 +155,7 @@ export class HostPod {
       ...own,
       command: literal(own.command),
       imagePullPolicy: 'IfNotPresent',
-      terminationMessagePolicy: 'FallbackToLogsOnError',
+      terminationMessagePolicy: forUser ? 'File' : 'FallbackToLogsOnError',
       volumeMounts: mounts.map(({ path, writable }, index) => ({
         name: `host-${index}`,
         mountPath: path,

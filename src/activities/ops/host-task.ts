@@ -11,6 +11,7 @@ import type { Attempt } from './activity.js';
 import { pickEvidence } from './evidence.js';
 import { type HostAccess, type HostCommand, HostPod } from './host-pod.js';
 import { describeProblem, explainPod } from './pod-problem.js';
+import { whereToRead } from './task-pods.js';
 
 export interface HostTask<Result> extends HostAccess, HostCommand {
   /** Of the JSON that its script writes to /dev/termination-log. */
@@ -19,6 +20,8 @@ export interface HostTask<Result> extends HostAccess, HostCommand {
   precondition?: () => Promise<void>;
   /** The task itself may silence the kubelet for a while. */
   outlastsKubelet?: true;
+  /** For a step that no cancel stops: a cancel still takes the task back until it has started. */
+  mayWithdraw?: boolean;
 }
 
 /** How often a pending task's precondition is checked, since no watch of the task covers it. */
@@ -28,7 +31,10 @@ export const isRefusedPrecondition = (error: unknown): error is Failure =>
   error instanceof Failure && (error.type === 'Unsafe' || error.type === 'Conflict');
 
 export function hostTaskState<Result>({ name, node, result }: Pick<HostTask<Result>, 'name' | 'node' | 'result'>) {
-  return defineState(`${name} on ${node}`, z.object({ wasSeen: z.boolean().optional(), result: result.optional() }));
+  return defineState(
+    `${name} on ${node}`,
+    z.object({ wasSeen: z.boolean().optional(), isWithdrawn: z.boolean().optional(), result: result.optional() }),
+  );
 }
 
 /** Asks the server whether it would admit the task, and starts nothing. */
@@ -54,6 +60,9 @@ export function describeCrash({ exitCode, message: log = '' }: { exitCode: numbe
 function resultOf<Result>(pod: Pod, task: HostTask<Result>, host: HostPod): Result {
   const endings = endingsOf(pod);
   const crash = endings.find(({ exitCode }) => exitCode !== 0);
+  // The container runtime's own words hold none of the user's output.
+  if (crash && task.forUser && crash.reason !== 'StartError')
+    throw host.failed(`exit code ${crash.exitCode}. ${whereToRead(pod)}`);
   if (crash) throw host.failed(describeCrash(crash));
   if (pod.status?.phase !== 'Succeeded') throw host.failed(pod.status?.message ?? 'the kubelet ended it');
   const result = task.result.safeParse(parseJson(endings.at(-1)?.message ?? ''));
@@ -76,12 +85,15 @@ async function runOnce<Result>(
   await attempt.requestCleanUp();
   // Other steps of the run may be probing other nodes.
   await host.pods.removeLeftovers(onlyLooks ? task.node : undefined);
-  if (!state.wasSeen) {
+  if (!state.wasSeen && !(task.mayWithdraw && (await host.withdrawIfUnwanted(undefined, state)))) {
     await task.precondition?.();
     await host.start(await host.commandFor(task), create, { mustFinish: true });
   }
 
   return waitUntil(attempt, host.queries, async ({ pods: [pod], events, nodes: [node] }) => {
+    const mayWithdraw = task.mayWithdraw && (state.isWithdrawn === true || pod?.status?.phase === 'Pending');
+    const withdrawal = mayWithdraw && (await host.withdrawIfUnwanted(pod, state));
+    if (withdrawal) return withdrawal;
     if (!pod) {
       if (state.result === undefined) throw host.failed('someone deleted its pod');
       return { done: state.result };

@@ -1,20 +1,8 @@
 // What the cluster lock and node claims ask Temporal about their holders.
-import { Failure } from '../../contracts/failures.js';
+import { askTemporal, describeRun } from '../runtime/ask-temporal.js';
 import type { Attempt } from './activity.js';
 
-const TIMEOUT_MS = 5000;
-
 const namespaceIds = new WeakMap<Attempt, string>();
-
-async function askTemporal<T>({ context: { client } }: Attempt, question: () => Promise<T>): Promise<T> {
-  try {
-    return await client.withDeadline(Date.now() + TIMEOUT_MS, question);
-  } catch {
-    throw new Failure('Unreachable', 'NoTemporal', 'Cannot find out from Temporal which other runs are open', {
-      retry: 'untilDeadline',
-    });
-  }
-}
 
 /** The id of the attempt's Temporal namespace, which no other installation shares. */
 export async function temporalOf(attempt: Attempt): Promise<string> {
@@ -25,13 +13,6 @@ export async function temporalOf(attempt: Attempt): Promise<string> {
   return id;
 }
 
-export function isOpen(attempt: Attempt, workflowId: string): Promise<boolean> {
-  return askTemporal(attempt, async () => {
-    try {
-      return (await attempt.context.client.workflow.getHandle(workflowId).describe()).status.name === 'RUNNING';
-    } catch (error) {
-      if (error instanceof Error && error.name === 'WorkflowNotFoundError') return false;
-      throw error;
-    }
-  });
+export async function isOpen(attempt: Attempt, workflowId: string): Promise<boolean> {
+  return (await describeRun(attempt, workflowId))?.status.name === 'RUNNING';
 }

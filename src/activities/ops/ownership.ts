@@ -39,6 +39,7 @@ export function foreignOwner(object: KubeObject): string | undefined {
   if (controller && controller !== 'Node') return CONTROLLERS[controller] ?? controller;
   if (release) return `Helm (release ${release})`;
   if (isOurs(object)) return undefined;
+  if (annotations['reconcile.external-secrets.io/data-hash']) return 'ExternalSecret';
 
   const { template } = (object as Partial<DaemonSet>).spec ?? {};
   if (template?.metadata?.labels?.[MANAGED_BY] === 'gpu-operator') return GPU_OPERATOR;

@@ -17,6 +17,9 @@ import { TASK_LABEL } from './writer.js';
 const WORKFLOW_LABEL = 'slipway.dev/workflow';
 const MUST_FINISH_LABEL = 'slipway.dev/must-finish';
 
+/** On a pod that runs a user's command. If it fails, it stays until the next run of its id, since only it has the output. */
+export const KEEPS_LOG = { 'slipway.dev/keeps-log': 'true' };
+
 export const TASK_NAMESPACE_STATE = defineState('taskNamespace', z.object({ name: z.string().optional() }));
 
 function marks(attempt: Attempt) {
@@ -58,11 +61,16 @@ export class TaskPods {
     return `slipway-${task}-${digest([marks(this.attempt), identity])}`;
   }
 
-  manifest(name: string, spec: PodSpec, { mustFinish = false } = {}): Pod {
+  manifest(name: string, spec: PodSpec, { mustFinish = false, keepsLog = false } = {}): Pod {
     const metadata = {
       name,
       namespace: this.namespace,
-      labels: { ...OURS, ...marks(this.attempt), ...(mustFinish && { [MUST_FINISH_LABEL]: 'true' }) },
+      labels: {
+        ...OURS,
+        ...marks(this.attempt),
+        ...(mustFinish && { [MUST_FINISH_LABEL]: 'true' }),
+        ...(keepsLog && KEEPS_LOG),
+      },
     };
     const limits = {
       restartPolicy: 'Never',
@@ -76,9 +84,11 @@ export class TaskPods {
   }
 
   /** Starts a pod that leaves its host alone. */
-  async start(name: string, spec: PodSpec): Promise<void> {
+  async start(name: string, spec: PodSpec, { keepsLog = false } = {}): Promise<void> {
     await unlessExists(
-      this.attempt.writer.bookkeep('task pod', (client) => client.create(Pods, this.manifest(name, spec))),
+      this.attempt.writer.bookkeep('task pod', (client) =>
+        client.create(Pods, this.manifest(name, spec, { keepsLog })),
+      ),
     );
   }
 
@@ -95,6 +105,23 @@ export class TaskPods {
     // One on a dead node would never go, so only a task at work is waited for.
     await (pods.some(isMidTask) ? clearPods(this.attempt, query) : this.remove(pods));
   }
+}
+
+export function isKeptForLog({ metadata, status }: Pod): boolean {
+  const hasFailed = status?.containerStatuses?.some(({ state }) => state?.terminated?.exitCode);
+  return (
+    Boolean(hasFailed) && status?.phase === 'Failed' && Object.keys(KEEPS_LOG).every((key) => metadata.labels?.[key])
+  );
+}
+
+/** In place of a user's output, which may hold secrets. */
+export const whereToRead = ({ metadata }: Pod, container?: string) =>
+  `To read its output, run "kubectl logs -n ${metadata.namespace} ${metadata.name}${container ? ` -c ${container}` : ''}"`;
+
+/** Removes the tasks of a closed run that have not begun. Their kubelet would start them whenever their image arrives. */
+export async function withdrawTasks(attempt: Attempt, workflowId: string, node: string): Promise<void> {
+  const query = { kind: Pods, labelSelector: taskPodSelector(workflowId), fieldSelector: `spec.nodeName=${node}` };
+  await removePods(attempt, await attempt.kube.list({ ...query, keep: ({ status }) => status?.phase === 'Pending' }));
 }
 
 function removePods(attempt: Attempt, pods: readonly Pod[]): Promise<void> {
@@ -139,6 +166,7 @@ export const removeTaskPods = defineActivity(
       kind: Pods,
       namespace,
       labelSelector: `${taskPodSelector(attempt.run.workflowId)},${TASK_LABEL}`,
+      keep: (pod) => !isKeptForLog(pod),
     });
     return { summary: 'No task pod is left' };
   },

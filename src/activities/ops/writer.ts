@@ -30,6 +30,8 @@ export interface WriterSetup {
   confirmation: Confirmation;
   log: Logger;
   events: Pick<ChangeEvents, 'noteWrite' | 'record'>;
+  /** Throws if the write must not be sent. */
+  beforeWrite?: (mustFinish: boolean) => Promise<void>;
 }
 
 export interface Batch<T> {
@@ -186,8 +188,11 @@ export class Writer {
 
   /** Every client that really writes comes from here, so only an attempt that Temporal confirms can write. */
   private connect(onWrite?: (write: Write) => void, mustFinish = false): KubeWriter {
-    const { session, uninterruptibleSession, confirmation, events } = this.setup;
-    const beforeSend = () => confirmation.require({ evenIfCancelled: mustFinish });
+    const { session, uninterruptibleSession, confirmation, events, beforeWrite } = this.setup;
+    const beforeSend = async () => {
+      await beforeWrite?.(mustFinish);
+      await confirmation.require({ evenIfCancelled: mustFinish });
+    };
     return new KubeWriter(mustFinish ? uninterruptibleSession() : session, {
       beforeSend,
       onWrite(write) {
@@ -200,6 +205,7 @@ export class Writer {
   /** Notes changes before they are sent, so that a crash cannot make the report forget them. */
   private async intend(changes: readonly Change[]): Promise<void> {
     if (this.setup.dryRun || changes.length === 0) return;
+    await this.setup.beforeWrite?.(false);
     for (const change of changes) this.setup.changeLog.intend(change);
     await this.setup.confirmation.checkpoint();
   }

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
+import { duration } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { purgeOptions } from '../../contracts/purge.js';
 import { few } from '../../contracts/text.js';
@@ -21,6 +22,7 @@ import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from '../cluster/control-
 import { rancherEtcd, rancherMembers } from '../cluster/control-plane/rancher.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
+import { whyNotPurged } from '../cluster/nodes/dead-nodes.js';
 import { findSignOfLife } from '../cluster/nodes/liveness.js';
 import { isControlPlane } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
@@ -39,7 +41,15 @@ const identity = z.object({
   osds: z.array(z.object({ id: z.int(), uuid: z.string(), wasIn: z.boolean() })),
 });
 
-export const purgeInput = z.strictObject({ ...target, ...purgeOptions, identity: identity.optional() });
+export const purgeInput = z.strictObject({
+  ...target,
+  ...purgeOptions,
+  identity: identity.optional(),
+  /** For a run that purges only this node: a retry or a reset keeps to the same machine. */
+  pinsNode: z.boolean().optional(),
+  /** For a purge that nobody has asked for by name: the rules by which the node must still count as dead. */
+  deadNodes: z.strictObject({ deadAfter: duration, maxUnreachable: z.int() }).optional(),
+});
 export type PurgeInput = z.infer<typeof purgeInput>;
 
 type EtcdFinding =
@@ -124,7 +134,7 @@ async function findEtcd(
 }
 
 /** Reads everything that a purge depends on, and throws if it is unsafe. Each irreversible step calls it again. */
-export async function assess({ kube }: Attempt, options: PurgeInput): Promise<Assessment> {
+export async function assess({ kube, pinning: { pins } }: Attempt, options: PurgeInput): Promise<Assessment> {
   const { node: name, identity: known } = options;
   const [nodes, etcdPods, config, hostnameOf] = await Promise.all([
     kube.list({ kind: Nodes }),
@@ -134,7 +144,8 @@ export async function assess({ kube }: Attempt, options: PurgeInput): Promise<As
   ]);
   const node = nodes.find((one) => nameOf(one) === name);
   const others = nodes.filter((one) => one !== node);
-  if (known && node && node.metadata.uid !== known.uid)
+  const uid = options.pinsNode ? (pins.nodeUid ??= node?.metadata.uid ?? '') : known && (known.uid ?? '');
+  if (uid !== undefined && node && node.metadata.uid !== uid)
     throw unsafe('NodeReplaced', `A new node has joined as ${name} since the purge began`);
 
   const sign = node && (await findSignOfLife(kube, node));
@@ -147,6 +158,9 @@ export async function assess({ kube }: Attempt, options: PurgeInput): Promise<As
     throw unsafe('NodeAlive', `${name} has come back (${sign}) since the purge began, and has not been drained`);
 
   if (sign && isControlPlane(node)) await guardOwnServer(node, kube.server, config);
+
+  const spared = node && options.deadNodes && whyNotPurged(node, nodes, options.deadNodes, kube.now());
+  if (spared) throw unsafe('NotDead', `${name} is no longer safe to purge: ${spared}`);
 
   const entry = statusEntry(config, name);
   const reported = (node?.status?.addresses ?? [])

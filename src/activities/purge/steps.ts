@@ -137,7 +137,7 @@ export const removeEtcdMember = defineActivity(purgeInput, async (attempt, optio
   const change: Change = { action: 'deleted', ...member };
   await rememberPurge(attempt, options.node);
   if (etcd.kind === 'none' && !node && !etcd.isSeen) {
-    attempt.report.warn(
+    attempt.gaps.unchecked(
       `Someone deleted ${options.node} during the purge, so Slipway cannot confirm that its member ${id} is gone. Check with etcdctl`,
     );
     return { summary: etcd.why, skipped: true };

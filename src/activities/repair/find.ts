@@ -15,6 +15,7 @@ import { layoutOf, recordedGpus } from '../cluster/gpus/recorded-gpus.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { replaceRecord } from '../cluster/nodes/series.js';
 import { currentRepairRecord, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
@@ -130,7 +131,7 @@ function forgetAccepted(attempt: Attempt, health: NodeHealth[]) {
     const { repair, maintenance } = stateOf(node);
     return {
       ...(repair?.handedOver && { repair: currentRepairRecord(node) }),
-      ...(maintenance?.isRepair && maintenance.state === 'failed' && { maintenance: null }),
+      ...(maintenance?.isRepair && maintenance.state === 'failed' && replaceRecord(node, null)),
     };
   }
   return writeState(attempt, nodesOf(health), changeOf);
@@ -144,7 +145,7 @@ async function handOver(attempt: Attempt, plans: NodePlan[]): Promise<void> {
   await editNodes(attempt, plans.map(nodeOf), (node) => {
     const record = currentRepairRecord(node);
     const handedOver = evidence.get(nameOf(node));
-    const edit = claims.planCordon(node, { repair: { ...record, handedOver }, maintenance: null });
+    const edit = claims.planCordon(node, { repair: { ...record, handedOver }, ...replaceRecord(node, null) });
     return record.handedOver || !edit ? undefined : { ...edit, detail: `hand over to a person: ${handedOver}` };
   });
 }

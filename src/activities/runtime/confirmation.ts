@@ -49,8 +49,19 @@ export class Confirmation {
     const { client, info } = this.context;
     const sentAt = Date.now();
     const details = this.heartbeat();
+    // A codec may depend on it, and the worker decodes the heartbeat with it.
+    const { namespace, activityId, workflowExecution } = info;
+    const serializationContext = {
+      type: 'activity',
+      namespace,
+      activityId,
+      workflowId: workflowExecution?.workflowId,
+      isLocal: false,
+    } as const;
     try {
-      await client.withDeadline(sentAt + TIMEOUT_MS, () => client.activity.heartbeat(info.taskToken, details));
+      await client.withDeadline(sentAt + TIMEOUT_MS, () =>
+        client.activity.heartbeat(info.taskToken, details, { serializationContext }),
+      );
     } catch (error) {
       // A cancelled attempt is still the current one: the run waits for its end.
       if (!(error instanceof Error && error.name === 'ActivityCancelledError')) return false;

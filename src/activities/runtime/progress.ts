@@ -25,15 +25,23 @@ export class AttemptProgress {
   /** Of a GPU stack. They are published with the blocker. */
   conditions: Condition[] | undefined;
   private blocker: Blocker | undefined;
-  private error: Failure | undefined;
+  /** The error that is being retried. */
+  error: Failure | undefined;
 
   constructor(
     private readonly saved: Pick<Carried, 'trouble'>,
     private readonly clock: RemoteClock,
+    /** Says whether the step waits an error out, whatever the error's own policy says. */
+    private readonly excuse: (error: Failure) => boolean = () => false,
   ) {}
 
   get isRetrying(): boolean {
     return this.error !== undefined;
+  }
+
+  /** Whether it has neither a blocker nor an error to show, as during a request that hangs. */
+  get isSilent(): boolean {
+    return !this.blocker && !this.error;
   }
 
   /** How long the same error has been retried, over all attempts. */
@@ -50,14 +58,16 @@ export class AttemptProgress {
 
   /** Publishes an error that is worth a retry. Throws any other. */
   retry(error: unknown): Failure {
-    if (!(error instanceof Failure) || error.retry === 'never') throw error;
+    if (!(error instanceof Failure)) throw error;
+    const isExcused = this.excuse(error);
+    if (error.retry === 'never' && !isExcused) throw error;
     const { reason, type } = error;
     const { trouble } = this.saved;
     const held = new Held(new Map(trouble && [[trouble.reason, trouble.since]])).observe([reason], this.clock.now());
     this.saved.trouble = { reason, since: held.since.get(reason) ?? 0 };
     this.error = error;
     const briefMs = type === 'InvalidInput' ? BRIEF_FOR_BAD_INPUT_MS : TIMINGS.briefRetryMs;
-    if (error.retry === 'briefly' && held.hasHeld(reason, briefMs)) throw error;
+    if (!isExcused && error.retry === 'briefly' && held.hasHeld(reason, briefMs)) throw error;
     return error;
   }
 

@@ -55,13 +55,13 @@ export class Reporter {
     this.isUpToDate = false;
     if (isSilent && !saved.told) return;
     if (signals >= PROMPT_SIGNALS && now - told.at < (now - startedAt) / 20) return;
-    const { report, ...blockers } = isSilent ? { report: emptyReport() } : this.news();
+    const { report, pins, ...blockers }: StepNews = isSilent ? { report: emptyReport() } : this.news();
     const telling = { at: now, words: digest([blockers, report.warnings]), counts: digest(report.counts) };
     this.isUpToDate = telling.words === told.words && telling.counts === told.counts;
     const hasNewCounts = telling.counts !== told.counts && now - told.at >= COUNTS_GAP_MS;
     if (telling.words === told.words && !hasNewCounts) return;
     // After a failure the next tick tries again, and heartbeats carry the same news.
-    if (!(await this.signal({ ...blockers, report }))) return;
+    if (!(await this.signal({ ...blockers, pins, report }))) return;
     saved.told = telling;
     saved.signals++;
   }

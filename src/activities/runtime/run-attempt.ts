@@ -81,11 +81,14 @@ export async function runAttempt<Result extends ActivityResult>(
   work: () => Promise<Result>,
 ): Promise<Result & Report> {
   try {
+    await attempt.pinning.recall();
     const result = await work();
     attempt.report.settle();
     await attempt.afterSuccess?.();
-    const { report, owesCleanUp, context, service } = attempt.news();
-    const forOurWorkflow = attempt.run.isLinked ? { owesCleanUp, context, service } : {};
+    if (!attempt.dryRun && !attempt.hasFormerDefaults) attempt.gaps.requireAllDone(result.summary);
+    const { report, owesCleanUp, context, pins, service } = attempt.news();
+    const unchecked = attempt.gaps.uncheckedList;
+    const forOurWorkflow = attempt.run.isLinked ? { owesCleanUp, context, pins, service, unchecked } : {};
     return { ...result, ...report, ...forOurWorkflow };
   } catch (error) {
     // Only Slipway's own workflows ask for this, and they do not take it for the result.

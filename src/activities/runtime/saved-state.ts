@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
+import { pinsSchema } from '../../contracts/pins.js';
 import { isRecord } from '../../contracts/text.js';
 import { savedChangeLog } from './change-log.js';
 
@@ -21,6 +22,7 @@ const carried = z.object({
   owesCleanUp: z.boolean().optional(),
   /** The kubeconfig's context. */
   context: z.string().optional(),
+  pins: pinsSchema.optional(),
   /** After a handover: the id of the step's first activity. */
   firstActivityId: z.string().optional(),
   memory: z.record(z.string(), z.unknown()),

@@ -2,21 +2,27 @@ import type { Context } from '@temporalio/activity';
 import { digest } from '../../common/digest.js';
 import type { RemoteClock } from '../../common/remote-clock.js';
 import type { Cluster } from '../../contracts/cluster.js';
+import { FORMAT_VERSION, LAST_UNSTATED_VERSION } from '../../contracts/defaults.js';
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
+import { RBAC_ADVICE } from '../../contracts/permissions.js';
 import type { Heartbeat, StepLink, StepNews } from '../../contracts/progress.js';
 import type { ServiceFacts } from '../../contracts/service.js';
 import type { AccessPolicy } from '../../credentials/policy.js';
 import { connect } from '../../kube/access.js';
 import { KubeReader } from '../../kube/reader.js';
 import type { Session } from '../../kube/session.js';
+import { Ancestry } from './ancestry.js';
 import { ChangeLog } from './change-log.js';
 import { Confirmation } from './confirmation.js';
 import { Deadline } from './deadline.js';
+import { Gaps } from './gaps.js';
 import { Pace } from './pace.js';
+import { Pinning } from './pinning.js';
 import { AttemptProgress } from './progress.js';
 import { PROMPT_SIGNALS, Reporter } from './reporter.js';
 import { type Carried, SavedState } from './saved-state.js';
+import { TIMINGS } from './timings.js';
 
 export interface ActivityInput {
   cluster: Cluster;
@@ -44,6 +50,16 @@ export interface RunIdentity {
   isLinked: boolean;
 }
 
+/** A worker that has been upgraded may ask for more than the run was given. */
+const needsOperator = ({ message }: Failure) =>
+  [RBAC_ADVICE, 'SLIPWAY_ALLOWED_DIRS'].some((fix) => message.includes(fix));
+const isOutage = ({ type, retry, status = 0 }: Failure) =>
+  retry === 'untilDeadline' && (type === 'Unreachable' || status >= 429);
+
+/** The format version whose defaults a step has. */
+export const defaultsOf = (link: StepLink | undefined) =>
+  link ? (link.defaults ?? LAST_UNSTATED_VERSION) : FORMAT_VERSION;
+
 export const runMark = (firstRunId: string | undefined) => digest(firstRunId);
 
 /** The Temporal side of one attempt of an activity: its deadline, heartbeats, saved state and progress. */
@@ -61,6 +77,11 @@ export class TemporalAttempt {
   readonly confirmation: Confirmation;
   readonly progress: AttemptProgress;
   readonly pace: Pace;
+  readonly pinning: Pinning;
+  readonly ancestry: Ancestry;
+  readonly gaps: Gaps;
+  /** Whether an earlier release started the run. */
+  readonly hasFormerDefaults: boolean;
   readonly state: Pick<SavedState, 'get' | 'set' | 'forget' | 'isUnversioned'>;
   /** For what the step did not change. Only the writer reports a change. */
   readonly report: Pick<ChangeLog, 'warn' | 'unchanged' | 'skipped' | 'settle'>;
@@ -73,6 +94,7 @@ export class TemporalAttempt {
   private readonly controller = new AbortController();
   private readonly reporter: Reporter | undefined;
   private readonly service: ServiceFacts | undefined;
+  private readonly isCleanUp: boolean;
   private isCleanUpRequested = false;
 
   constructor({ context, input, policy, link, clock, service }: AttemptSetup) {
@@ -97,7 +119,10 @@ export class TemporalAttempt {
     this.state = state;
     this.carried = state.carried;
     this.report = this.changeLog = new ChangeLog(this.carried.ledger);
-    this.progress = new AttemptProgress(this.carried, clock);
+    this.progress = new AttemptProgress(this.carried, clock, (error) => this.excuse(error) || this.isPassing(error));
+    this.hasFormerDefaults = defaultsOf(link) < FORMAT_VERSION;
+    this.isCleanUp = link?.kind === 'cleanUp';
+    this.ancestry = new Ancestry(context, link);
     // A reset ends the old run without its clean-up, and the new one may find no work that would call for any.
     const isAfterReset = link?.firstRunId && link.firstRunId !== runId;
     if (isAfterReset && !this.dryRun) this.carried.owesCleanUp = true;
@@ -106,7 +131,9 @@ export class TemporalAttempt {
     cancellationSignal.addEventListener('abort', () => this.abort(cancellationSignal.reason));
     if (cancellationSignal.aborted) this.abort(cancellationSignal.reason);
     const onWarning = (warning: string) => this.report.warn(warning);
-    this.session = connect(input.cluster, policy, this.signal, { pin: this.carried, onWarning });
+    this.gaps = new Gaps(onWarning);
+    this.pinning = new Pinning({ context, link, cluster: input.cluster, saved: this.carried, warn: onWarning });
+    this.session = connect(input.cluster, policy, this.signal, { ...this.pinning.connectOptions, onWarning });
     this.kube = new KubeReader(this.session);
 
     this.pace = new Pace({
@@ -115,7 +142,7 @@ export class TemporalAttempt {
       heartbeat: () => this.heartbeat(),
       abort: (reason) => this.abort(reason),
     });
-    this.deadline = new Deadline(this.carried, clock, timeoutMs, () => this.abort(this.timedOut()));
+    this.deadline = new Deadline(this.carried, clock, timeoutMs, () => this.expire());
     this.confirmation = new Confirmation(context, () => this.heartbeatBeforeWrite());
     this.heartbeat();
     const { carried: saved, pace, progress } = this;
@@ -166,12 +193,22 @@ export class TemporalAttempt {
   }
 
   timedOut(): Failure {
-    return this.progress.timedOut(this.deadline.timeoutMs, this.kube.server);
+    return this.progress.timedOut(
+      this.isCleanUp ? Math.max(this.deadline.timeoutMs, this.ageMs) : this.deadline.timeoutMs,
+      this.kube.server,
+    );
   }
 
   news(): StepNews {
-    const { owesCleanUp, context } = this.carried;
-    return { ...this.progress.news(), owesCleanUp, context, service: this.service, report: this.changeLog.report() };
+    const { owesCleanUp, context, pins } = this.carried;
+    return {
+      ...this.progress.news(),
+      owesCleanUp,
+      context,
+      pins,
+      service: this.service,
+      report: this.changeLog.report(),
+    };
   }
 
   /** The worker merges heartbeats, and flushes the last one when an attempt throws. */
@@ -187,6 +224,32 @@ export class TemporalAttempt {
     this.pace.mayBeQuiet = false;
     await this.reporter?.stop();
     this.pace.stop();
+  }
+
+  private get ageMs(): number {
+    return Math.floor((this.clock.now() - this.startedAt) / 1000) * 1000;
+  }
+
+  /** A cluster that the run has never reached has nothing to clean up. */
+  private get outlastsOutage(): boolean {
+    return this.isCleanUp && this.pinning.pins.clusterUid !== undefined && this.ageMs < TIMINGS.cleanUpMs;
+  }
+
+  private excuse(error: Failure): boolean {
+    const isExcused = (this.hasFormerDefaults && needsOperator(error)) || (this.outlastsOutage && isOutage(error));
+    if (isExcused) this.deadline.renew();
+    return isExcused;
+  }
+
+  /** A page in place of the API is a wrong address at first. Once the run has reached its cluster, it is an outage. */
+  private isPassing({ reason }: Failure): boolean {
+    return reason === 'NotKubernetes' && this.pinning.pins.clusterUid !== undefined;
+  }
+
+  private expire(): void {
+    const { error, isSilent } = this.progress;
+    if (isSilent && this.outlastsOutage) this.deadline.renew();
+    else if (!error || !this.excuse(error)) this.abort(this.timedOut());
   }
 
   /** It also replaces an older heartbeat that the worker has yet to send. A quiet attempt has none. */

@@ -12,6 +12,8 @@ const timings = z.strictObject({
   reportDelayMs: ms(30_000),
   /** How long an error is retried that a start-up may explain. */
   briefRetryMs: ms(10_000),
+  /** How long a clean-up outlasts an outage of the API. */
+  cleanUpMs: ms(3_600_000),
   /** A wait for another run then queues again, or the waiters could take every slot that the runs themselves need. */
   awaitTurnMs: ms(30_000),
 });

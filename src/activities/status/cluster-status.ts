@@ -6,7 +6,7 @@ import { MOST_LISTED } from '../../contracts/report.js';
 import { statusOptions } from '../../contracts/status.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { apiRows } from '../cluster/control-plane/certificate-rows.js';
+import { apiRows, ownCertificateRows } from '../cluster/control-plane/certificate-rows.js';
 import { summariseGpus } from '../cluster/gpus/overview.js';
 import { readStacks } from '../cluster/gpus/stack/record.js';
 import { cordonManagers, NodeClaims } from '../cluster/nodes/claims.js';
@@ -54,7 +54,9 @@ export const clusterStatus = defineActivity(z.strictObject({ ...target, ...statu
       readNodes(attempt),
       summariseGpus(attempt),
       readStacks(attempt.kube),
-      apiRows(attempt, input.renewBefore),
+      Promise.all([apiRows, ownCertificateRows].map((read) => read(attempt, input.renewBefore))).then((rows) =>
+        rows.flat(),
+      ),
       readLockHolder(attempt),
     ]);
   const version = clip(String(parseJson(about)?.gitVersion), 64);

@@ -6,11 +6,12 @@ import { nameOf } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import { Ceph } from '../cluster/ceph/ceph.js';
 import { reachOf, readLayout } from '../cluster/ceph/osd-safety.js';
+import { countLiveOsds } from '../cluster/ceph/osd-survey.js';
 import { CephBlockPools, requireRook, STORAGE_WORK } from '../cluster/ceph/rook.js';
 import { defineActivity } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { defineState } from '../runtime/saved-state.js';
-import { belowMinSize, cappedLevel, growth, needsResize, resizePools } from './replication.js';
+import { belowMinSize, cappedLevel, growth, needsResize, resizePools, tooFewPlaces } from './replication.js';
 
 /** The second is its name before Ceph 17. */
 const NAMES = ['.mgr', 'device_health_metrics'];
@@ -36,7 +37,10 @@ export const setManagerPoolReplication = defineActivity(
     ]);
     // Rook would undo a direct change of a pool that it has a resource for.
     if (declared[0]) {
-      await resizePools(attempt, CephBlockPools, declared[0], input);
+      await resizePools(attempt, CephBlockPools, declared[0], {
+        ...input,
+        live: input.growth ? undefined : await countLiveOsds(attempt.kube, rook),
+      });
       return { summary: `The manager pool follows the CephBlockPool ${nameOf(declared[0])}` };
     }
 
@@ -46,8 +50,11 @@ export const setManagerPoolReplication = defineActivity(
     const owed = attempt.state.get(MANAGER_POOL_STATE, {});
     async function survey() {
       const pool = await find();
-      if (!pool || !input.growth || pool.size >= input.level) return { pool, level: input.level };
-      const room = reachOf(await readLayout(ceph), pool)?.places(() => true) ?? input.level;
+      if (!pool || pool.size >= input.level) return { pool, level: input.level };
+      const layout = await readLayout(ceph);
+      const isLive = (id: number) => layout.osds.some((osd) => osd.osd === id && osd.up && osd.in);
+      const room = reachOf(layout, pool)?.places(isLive) ?? input.level;
+      if (!input.growth && room < input.level) throw tooFewPlaces(pool.pool_name, room, input.level);
       return { pool, level: cappedLevel(input, pool.size, room) };
     }
     const { pool, level } = await readUnderLock(

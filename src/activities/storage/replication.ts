@@ -4,6 +4,7 @@ import { Failure } from '../../contracts/failures.js';
 import { choosePools, setReplicationOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
 import { fullName, type Kind, nameOf } from '../../kube/objects.js';
+import { countLiveOsds } from '../cluster/ceph/osd-survey.js';
 import {
   CephBlockPools,
   CephFilesystems,
@@ -16,18 +17,20 @@ import {
 } from '../cluster/ceph/rook.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 
-/** From `reconcileStorage`, whose level counts hosts. A pool grows beyond `floor` only as far as its rule has places. */
+/** From `reconcileStorage`, whose level counts hosts. A pool grows only as far as its rule has live places. It was asked to reach `floor`. */
 export const growth = z.strictObject({ places: z.record(z.string(), z.int()), floor: z.int() }).optional();
 
 export interface Sizing {
   level: number;
   allowLowering?: boolean | undefined;
   growth?: z.infer<typeof growth>;
+  /** For a level that a person has named. */
+  live?: { hosts: number; osds: number } | undefined;
 }
 
 /** The size that a pool is to get, where its rule has room for this many copies. */
 export function cappedLevel({ level, growth }: Sizing, size: number, room: number): number {
-  return growth ? Math.min(level, Math.max(size, room, growth.floor)) : level;
+  return growth ? Math.min(level, Math.max(size, room)) : level;
 }
 
 export const needsResize = (size: number, { level, allowLowering }: Sizing) =>
@@ -38,12 +41,17 @@ export function belowMinSize(pool: string, minSize: number, level: number): Fail
   return new Failure('Unsafe', 'BelowMinSize', message);
 }
 
+export function tooFewPlaces(pool: string, room: number, level: number): Failure {
+  const message = `The live OSDs can hold ${plural(room, 'replica')} of ${pool}, so a size of ${level} could stop its I/O. Add storage nodes, or lower the level`;
+  return new Failure('Unsafe', 'TooFewHosts', message);
+}
+
 /** Plans every pool of one resource. The API server accepts a size on an erasure-coded pool, but Rook then fails. */
 export function planReplication(
   { metadata, spec }: PoolOwner,
   sizing: Sizing,
-): { edit: SpecEdit; erasureCoded: string[] } {
-  const found = { raised: [] as string[], erasureCoded: [] as string[], replicated: 0 };
+): { edit: SpecEdit; erasureCoded: string[]; isBelowFloor: boolean } {
+  const found = { raised: [] as string[], erasureCoded: [] as string[], replicated: 0, isBelowFloor: false };
   function resize(pool: PoolSpec | undefined, field: string): PoolSpec | undefined {
     const size = pool?.replicated?.size;
     if (pool?.erasureCoded?.dataChunks || pool?.erasureCoded?.codingChunks) {
@@ -54,7 +62,12 @@ export function planReplication(
     found.replicated++;
     const places = sizing.growth?.places[`${pool.failureDomain ?? 'host'}/${pool.deviceClass ?? ''}`] ?? 0;
     const level = cappedLevel(sizing, size, places * (pool.replicated?.replicasPerFailureDomain ?? 1));
+    found.isBelowFloor ||= Math.max(size, level) < (sizing.growth?.floor ?? 0);
     if (!needsResize(size, { ...sizing, level })) return undefined;
+    const unit = pool.failureDomain === 'osd' ? 'osds' : 'hosts';
+    const room = sizing.live && sizing.live[unit] * (pool.replicated?.replicasPerFailureDomain ?? 1);
+    if (room !== undefined && level > Math.max(size, room))
+      throw tooFewPlaces(`${field} of ${fullName(metadata)}`, room, level);
     const minSize = Number(pool.parameters?.min_size);
     if (level < size && minSize > level) throw belowMinSize(`${field} of ${fullName(metadata)}`, minSize, level);
     found.raised.push(`${field} from ${size} to ${level}`);
@@ -71,11 +84,15 @@ export function planReplication(
   const dataPools = listed?.some(Boolean)
     ? spec.dataPools?.map((pool, index) => ({ ...pool, ...listed[index] }))
     : undefined;
-  const { raised, erasureCoded, replicated } = found;
+  const { raised, erasureCoded, replicated, isBelowFloor } = found;
   if (raised.length > 0)
-    return { erasureCoded, edit: { spec: { ...own, ...single, dataPools }, detail: `resize ${raised.join(', ')}` } };
+    return {
+      erasureCoded,
+      isBelowFloor,
+      edit: { spec: { ...own, ...single, dataPools }, detail: `resize ${raised.join(', ')}` },
+    };
   const why = erasureCoded.length > 0 ? 'it is erasure-coded' : 'it has no replicated pool of its own';
-  return { erasureCoded, edit: replicated === 0 ? { skipped: why } : undefined };
+  return { erasureCoded, isBelowFloor, edit: replicated === 0 ? { skipped: why } : undefined };
 }
 
 export function resizePools(
@@ -103,7 +120,8 @@ export function resizePools(
 
 export const setReplication = defineActivity(
   z.strictObject({ ...target, ...setReplicationOptions, growth }),
-  async (attempt, input) => {
+  async (attempt, given) => {
+    const input = { ...given, live: given.growth ? undefined : await countLiveOsds(attempt.kube, given.rook) };
     const { namespace } = input.rook;
     const { blockPools, filesystems, objectStores } = choosePools(input);
     const kinds = [
@@ -122,7 +140,8 @@ export const setReplication = defineActivity(
       requireRook(attempt.kube, input.rook),
     ]);
     // A plan that must be refused stops the others before their writes.
-    for (const { live } of found) if (live) planReplication(live, input);
+    const short = found.filter(({ live }) => live && planReplication(live, input).isBelowFloor).map(({ name }) => name);
+    if (short.length > 0) attempt.gaps.undone(`Too few live OSD hosts to raise ${few(short)} to minReplication`);
 
     let sized = 0;
     for (const { kind, name, live } of found) {

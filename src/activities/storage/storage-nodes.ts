@@ -67,7 +67,7 @@ export const useNodesForStorage = defineActivity(
 
     for (const node of choice.nodes ? nodes.filter((one) => !isUsable(one)) : []) {
       attempt.report.skipped(subjectOf(Nodes, node), 'it is not Ready, or cordoned');
-      attempt.report.warn(`${nameOf(node)} is not Ready, or cordoned, so it was not added to the storage`);
+      attempt.gaps.undone(`${nameOf(node)} is not Ready, or cordoned, so it was not added to the storage`);
     }
     // Rook matches an entry by the hostname or by the Node's name.
     const hostnamesFor = ({ spec }: CephCluster) =>
@@ -83,6 +83,11 @@ export const useNodesForStorage = defineActivity(
         osds?.flatMap((osd) => pinnedHost(osd) ?? []),
       ),
     );
-    return { osdHosts, places: placesIn(tree), summary: `${plural(osdHosts, 'host')} with OSDs` };
+    return {
+      osdHosts,
+      liveHosts: placesIn(tree)['host/'] ?? 0,
+      places: placesIn(tree),
+      summary: `${plural(osdHosts, 'host')} with OSDs`,
+    };
   },
 );

@@ -1,48 +1,22 @@
 import { z } from 'zod';
 import { target, timeout } from '../../contracts/cluster.js';
-import { toMs } from '../../contracts/duration.js';
 import { objectName } from '../../contracts/names.js';
 import { parseSelector, satisfies } from '../../contracts/selectors.js';
 import { toPattern } from '../../contracts/taints.js';
 import { few, plural } from '../../contracts/text.js';
-import { deadNodeRules, gpuNodeRules } from '../../contracts/upkeep.js';
+import { gpuNodeRules } from '../../contracts/upkeep.js';
 import { timeWindow } from '../../contracts/window.js';
-import { isNodeReady, isReporting, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { type Census, CensusTaker, SLICES_QUERY, takeCensus } from '../cluster/gpus/census.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { deadRules, findDeadNodes, whyWithPerson } from '../cluster/nodes/dead-nodes.js';
 import { hasTaint } from '../cluster/nodes/taint-plan.js';
 import { defineActivity } from '../ops/activity.js';
 import { windowClosesAt } from '../ops/window.js';
 import { waitUntil } from '../runtime/wait.js';
+import { whyPurgesWait } from './partition.js';
 
-const deadRules = z.strictObject(deadNodeRules);
 const gpuRules = z.strictObject(gpuNodeRules);
-
-/** By the earlier of the two taints: the one with NoExecute comes late when many nodes fail. */
-function unreachableSince(node: Node): number {
-  const taints = (node.spec?.taints ?? []).filter(
-    ({ key, timeAdded }) => key === 'node.kubernetes.io/unreachable' && timeAdded,
-  );
-  return Math.min(...taints.map(({ timeAdded = '' }) => Date.parse(timeAdded)));
-}
-
-/** Longest dead first. Many at once is more likely a fault of the network than of the nodes. */
-export function findDeadNodes(
-  nodes: readonly Node[],
-  { deadAfter, maxUnreachable }: z.infer<typeof deadRules>,
-  now: number,
-): { deadNodes: string[]; massFailure: string | undefined } {
-  const silent = nodes.filter((node) => !isReporting(node));
-  const dead = silent.filter((node) => now - unreachableSince(node) >= toMs(deadAfter));
-  const isMany = silent.length > maxUnreachable || (silent.length > 1 && silent.length > nodes.length / 3);
-  if (dead.length === 0 || !isMany)
-    return {
-      deadNodes: dead.sort((a, b) => unreachableSince(a) - unreachableSince(b)).map(nameOf),
-      massFailure: undefined,
-    };
-  const massFailure = `${silent.length} of ${plural(nodes.length, 'node')} are unreachable (${few(silent.map(nameOf))}), so no node was cleared or purged. Check the network, or run purgeNode on each node`;
-  return { deadNodes: [], massFailure };
-}
 
 function whyNotReady(
   node: Node,
@@ -57,11 +31,12 @@ export const surveyCluster = defineActivity(
   z.strictObject({
     ...target,
     deadNodes: deadRules.optional(),
+    purges: z.boolean().optional(),
     gpu: gpuRules.optional(),
     window: timeWindow.optional(),
     timeout: timeout('2m'),
   }),
-  async (attempt, { deadNodes, gpu, window }) => {
+  async (attempt, { deadNodes, purges, gpu, window }) => {
     const { kube, clock } = attempt;
     const [nodes, census] = await Promise.all([kube.list({ kind: Nodes }), gpu && takeCensus(attempt)]);
     const selector = gpu && parseSelector(gpu.nodeSelector);
@@ -72,8 +47,17 @@ export const surveyCluster = defineActivity(
       !node.spec?.unschedulable &&
       satisfies(node.metadata.labels, selector ?? []) &&
       whyNotReady(node, census, gpu);
+    const found = findDeadNodes(deadNodes ? nodes : [], deadNodes ?? deadRules.parse({}), kube.now());
+    const hold = purges && deadNodes && (await whyPurgesWait(attempt, nodes, deadNodes));
+    const spared = nodes.flatMap((node) => {
+      const why = purges && found.deadNodes.includes(nameOf(node)) && (whyWithPerson(node) ?? hold);
+      return why ? { name: nameOf(node), why } : [];
+    });
     return {
-      ...findDeadNodes(deadNodes ? nodes : [], deadNodes ?? deadRules.parse({}), kube.now()),
+      ...found,
+      /** The dead nodes that must not be purged. A step of an earlier release returns none. */
+      spared: spared.length > 0 ? spared : undefined,
+      attention: spared.map(({ name, why }) => `${name} is unreachable, and was not purged: ${why}`),
       newGpuNodes: nodes.filter(waits).map(nameOf),
       windowClosesAt: window && windowClosesAt(window, clock.now()),
       summary: `${nodes.filter(isNodeReady).length} of ${plural(nodes.length, 'node')} Ready`,

@@ -1,6 +1,7 @@
 import { proxyActivities, upsertMemo } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
 import type { Cluster } from '../../contracts/cluster.js';
+import { type Pins, PINS_MEMO } from '../../contracts/pins.js';
 import { type Progress, PROGRESS_MEMO, type StepNews } from '../../contracts/progress.js';
 import { BRIEF_MEMO, briefOf, displayName, type RunBrief } from '../../contracts/run-brief.js';
 import type { ServiceFacts } from '../../contracts/service.js';
@@ -59,11 +60,11 @@ export class Announcer {
   }
 
   /** `attention` is the result's. */
-  close(progress: Progress, attention: readonly string[]): void {
+  close(progress: Progress, attention: readonly string[], pins: Pins): void {
     const brief = this.briefOf(progress, attention);
     const changes = progress.changes.map(({ diff, ...change }) => change);
     this.signalBar.show(undefined);
-    upsertMemo({ [PROGRESS_MEMO]: { ...progress, changes }, [BRIEF_MEMO]: brief });
+    upsertMemo({ [PROGRESS_MEMO]: { ...progress, changes }, [BRIEF_MEMO]: brief, [PINS_MEMO]: pins });
     if (this.isService && this.service?.hasSearchAttributes) this.listing.writeSearchAttributes(brief);
     this.notify(brief, progress);
     recordEnd(progress.workflow, brief, this.subject().dryRun ?? false);

@@ -39,7 +39,11 @@ export async function callStep<Result extends object>(
   for (let handovers = 0, carried: object | undefined; ; handovers++) {
     const isQuiet = handovers % 2 === 1;
     const options = { ...ACTIVITY_OPTIONS, ...own, ...(isQuiet && { heartbeatTimeout: QUIET_HEARTBEAT_TIMEOUT_MS }) };
-    const running = scheduleActivity<Result | Handover>(activity, [input, { ...link, carried, handovers }], options);
+    const running = scheduleActivity<Result | Handover>(
+      activity,
+      [input, { ...link, activity, carried, handovers }],
+      options,
+    );
     const awaitsCancel = options.cancellationType === ACTIVITY_OPTIONS.cancellationType;
     const result = await (isQuiet && awaitsCancel ? withPromptCancel(running) : running);
     if (!isHandover(result)) return result;

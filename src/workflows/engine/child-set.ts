@@ -3,6 +3,9 @@ import type { RunEnding } from '../../contracts/fleet.js';
 import { ChildRun, MOST_STARTS_AT_ONCE } from './child.js';
 import { Run } from './run.js';
 
+/** Temporal ends a run at 51,200 events. */
+const LONGEST_HISTORY = 40_000;
+
 /** What a parent decides. The set asks again whenever anything has changed. */
 export interface Supervisor {
   /** Takes up what the last history left under way. */
@@ -29,8 +32,8 @@ export class ChildSet<Child extends ChildRun> {
     private readonly state: { isPaused: boolean },
     units: 'clusters' | 'nodes',
   ) {
-    this.on('pause', `Starts no more ${units}. Those that have started continue`, () => (state.isPaused = true));
-    this.on('resume', 'Ends a pause', () => (state.isPaused = false));
+    this.on('pause', `Starts no more ${units}. Those that have started continue`, () => this.setPaused(true));
+    this.on('resume', 'Ends a pause', () => this.setPaused(false));
   }
 
   /** How many children may start at this moment. */
@@ -40,7 +43,10 @@ export class ChildSet<Child extends ChildRun> {
   }
 
   get isHistoryFull(): boolean {
-    return workflowInfo().continueAsNewSuggested && this.hasAdvanced && !this.supervisor?.isOver;
+    const { continueAsNewSuggested, cronSchedule, historyLength } = workflowInfo();
+    // Temporal ends a cron schedule when its run continues as new.
+    const mustStay = Boolean(cronSchedule) && this.run.version > 2 && historyLength < LONGEST_HISTORY;
+    return continueAsNewSuggested && !mustStay && this.hasAdvanced && !this.supervisor?.isOver;
   }
 
   /** Handles a signal, and shows its effect. */
@@ -84,6 +90,11 @@ export class ChildSet<Child extends ChildRun> {
       }
     });
     return hasEnded() ? 'ended' : 'historyFull';
+  }
+
+  private setPaused(isPaused: boolean): void {
+    this.state.isPaused = isPaused;
+    if (this.run.version > 2) for (const child of this.running) child.setPaused(isPaused);
   }
 
   private get starting(): number {

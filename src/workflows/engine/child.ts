@@ -1,9 +1,12 @@
 import type { Duration } from '@temporalio/common';
 import {
+  CancellationScope,
+  defineSignal,
   getExternalWorkflowHandle,
   ParentClosePolicy,
   patched,
   proxyActivities,
+  setHandler,
   startChild,
   TemporalFailure,
   workflowInfo,
@@ -12,8 +15,15 @@ import type { Activities } from '../../activities/index.js';
 import type { Inherited } from '../../contracts/defaults.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type ChildResult, type RunEnding, toEnding } from '../../contracts/fleet.js';
-import { OWN_LOCK_MEMO, QUIET_HEARTBEAT_TIMEOUT_MS, WORKFLOW_TASK_TIMEOUT } from '../../contracts/progress.js';
+import { clusterPins, type Pins, PINS_MEMO } from '../../contracts/pins.js';
+import {
+  OWN_LOCK_MEMO,
+  QUIET_HEARTBEAT_TIMEOUT_MS,
+  WORKFLOW_MEMO,
+  WORKFLOW_TASK_TIMEOUT,
+} from '../../contracts/progress.js';
 import { ACTIVITY_OPTIONS } from './activity-options.js';
+import { Run } from './run.js';
 import { toSummary } from './step-record.js';
 
 /** Three of that activity's heartbeats. */
@@ -25,6 +35,9 @@ async function awaitRun(runId: string): Promise<RunEnding | undefined> {
     proxyActivities<Activities>({ ...ACTIVITY_OPTIONS, heartbeatTimeout, summary }).slipwayAwaitRun;
   return (await paced(AWAIT_RUN_TIMEOUT)(runId, 'prompt')) ?? paced(QUIET_HEARTBEAT_TIMEOUT_MS)(runId, 'quiet');
 }
+
+/** The workflows that may take nodes one after another. */
+const PAUSABLE = ['maintainNodes', 'repairGpu', 'deployGpuStack', 'bringUp', 'maintainCluster'];
 
 /** What Temporal can store in PostgreSQL and MySQL. */
 const LONGEST_ID = 255;
@@ -61,16 +74,23 @@ export interface ChildLaunch {
   input: object;
   /** For its bar in the UI. */
   summary: string;
-  /** The parent's. */
-  defaults: number;
+  parent: Pick<Run, 'defaults' | 'origin' | 'version'>;
+  /** By default, it belongs to the parent's cluster. */
+  pins?: Pins;
 }
 
-/** How Slipway starts each of its children. */
-export function childOptions(workflowId: string, { input, summary, defaults }: Omit<ChildLaunch, 'workflow'>) {
+/** How Slipway starts each of its children. With `isDetached`, the child goes on when its parent has ended. */
+export function childOptions(workflowId: string, launch: ChildLaunch, { isDetached = false } = {}) {
+  const {
+    input,
+    summary,
+    parent: { defaults, origin },
+    pins = clusterPins(origin.pins),
+  } = launch;
   return {
     workflowId,
-    args: [input, undefined, { defaults } satisfies Inherited],
-    memo: { [OWN_LOCK_MEMO]: true },
+    args: [input, undefined, { defaults, ancestors: isDetached ? [] : origin.ancestorsOfChild } satisfies Inherited],
+    memo: { [OWN_LOCK_MEMO]: true, [PINS_MEMO]: pins, [WORKFLOW_MEMO]: launch.workflow },
     staticSummary: toSummary(summary),
     workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT as Duration,
     // It must outlive a history that continues as new, and a terminate must not cut its clean-up.
@@ -83,6 +103,9 @@ export class ChildRun {
   /** Whether a start is on its way, whose outcome a new history would not learn. */
   isStarting = false;
   private isCancelled = false;
+  private isPaused = false;
+  /** Whether an earlier run of its id is still at work. */
+  private hasPredecessor = false;
 
   constructor(
     readonly runId: string,
@@ -104,16 +127,37 @@ export class ChildRun {
         const handle = await starting.finally(() => (this.isStarting = false));
         this.hasStarted = true;
         if (this.isCancelled) void this.cancel();
+        if (this.isPaused) this.setPaused(true);
         return toEnding(await handle.result());
       } catch (error) {
         if (!(error instanceof TemporalFailure)) throw error;
-        if (error.name !== 'WorkflowExecutionAlreadyStartedError') return { failure: toRunFailure(error) };
+        if (error.name !== 'WorkflowExecutionAlreadyStartedError')
+          // A failure has no result, so what the child has changed is read from its memo.
+          return this.hasStarted && launch.parent.version > 2 ? awaitRun(runId) : { failure: toRunFailure(error) };
       }
       // It is from before a reset or a terminate, and may have another input, so its result is not this run's.
       if (this.isCancelled) void this.cancel();
+      this.hasPredecessor = true;
+      if (launch.parent.version > 2) this.setPaused(this.isPaused);
       await awaitRun(this.runId);
+      this.hasPredecessor = false;
     }
     return undefined;
+  }
+
+  /** A child that has children of its own then starts no more of them. */
+  setPaused(isPaused: boolean): void {
+    this.isPaused = isPaused;
+    if (!(this.hasStarted || this.hasPredecessor) || !PAUSABLE.includes(this.launch.workflow)) return;
+    const signal = () => getExternalWorkflowHandle(this.runId).signal(isPaused ? 'pause' : 'resume');
+    // It fails only if the run has just ended.
+    CancellationScope.nonCancellable(signal).catch(() => {});
+  }
+
+  /** For a parent whose only child this is. */
+  forwardPauses(): void {
+    setHandler(defineSignal('pause'), () => this.setPaused(true), { description: 'Starts no more nodes' });
+    setHandler(defineSignal('resume'), () => this.setPaused(false), { description: 'Ends a pause' });
   }
 
   async cancel(): Promise<void> {

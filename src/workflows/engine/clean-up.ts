@@ -1,10 +1,8 @@
 import { isCancellation, patched } from '@temporalio/workflow';
 import type { HostTaskOptions } from '../../contracts/disruption.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
+import { RELEASE_LOCK, REMOVE_TASK_PODS } from './leftovers.js';
 import type { Run } from './run.js';
-
-export const RELEASE_LOCK = { activity: 'slipwayReleaseLock', title: 'Release the cluster lock' } as const;
-export const REMOVE_TASK_PODS = { activity: 'slipwayRemoveTaskPods', title: 'Remove the task pods' } as const;
 
 /** Runs disruptive work, whose steps take the cluster lock as they need it, and releases that however the work ends. */
 export async function releasingLock<T>(run: Run, work: () => Promise<T>): Promise<T> {

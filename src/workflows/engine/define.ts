@@ -14,6 +14,7 @@ import { Failure } from '../../contracts/failures.js';
 import { MOST_ATTENTION, type Report } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 import { validate } from '../../contracts/validate.js';
+import { isRestart } from './origin.js';
 import { Run, type RunOptions, toApplicationFailure } from './run.js';
 
 export type Workflow<Name extends WorkflowName> = (input: Input<Name>) => Promise<Result<Name>>;
@@ -39,16 +40,22 @@ export function defineRun<Parsed extends { strict?: boolean | undefined }, Whole
     const run = new Run(name, inherited);
     try {
       const input = validate(withDefaultsOf(run.defaults, entry.input), given);
-      const findings = await body(run, input, carried);
+      const findings = await body(run, input, run.version > 2 && isRestart() ? undefined : carried);
       const attention = [...new Set([...run.attention(), ...(findings.attention ?? [])])].slice(0, MOST_ATTENTION);
       if (input.strict && attention.length > 0) {
         const message = `Needs attention, and strict is set: ${attention.join('. ')}`;
         throw new Failure('Unhealthy', 'NeedsAttention', clip(message, 1800));
       }
+      const unchecked = [...new Set([...run.unchecked(), ...uncheckedIn(findings)])].slice(0, MOST_ATTENTION);
+      if (input.strict && unchecked.length > 0 && !run.hasFormerDefaults) {
+        const message = `Not everything was checked, and strict is set: ${unchecked.join('. ')}`;
+        throw new Failure('Unhealthy', 'NotChecked', clip(message, 1800));
+      }
       // Parsing keeps what activities tell only their workflows out of the public result.
       const result = entry.result.parse({
         ...findings,
         attention,
+        unchecked: unchecked.length > 0 ? unchecked : undefined,
         dryRun: run.options.dryRun ?? false,
         ...run.report(),
       });
@@ -83,6 +90,8 @@ export function defineWorkflow<Name extends WorkflowName>(name: Name, runbook: R
     return runbook(run, options);
   });
 }
+
+const uncheckedIn = (findings: object) => (findings as { unchecked?: string[] }).unchecked ?? [];
 
 function toPlain({ type, reason, message }: Failure) {
   return { type, reason, message };

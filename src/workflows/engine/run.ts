@@ -4,20 +4,26 @@ import {
   CancellationScope,
   CancelledFailure,
   condition,
-  continueAsNew,
   defineQuery,
   defineSignal,
   isCancellation,
+  makeContinueAsNewFunc,
   setCurrentDetails,
   setHandler,
   uuid4,
   workflowInfo,
 } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
+import { permissionsOf } from '../../contracts/catalogue.js';
 import type { Cluster } from '../../contracts/cluster.js';
-import type { Inherited } from '../../contracts/defaults.js';
+import { FORMAT_VERSION, type Inherited } from '../../contracts/defaults.js';
+import { lockPermissions } from '../../contracts/disruption.js';
 import { toMs } from '../../contracts/duration.js';
 import { detailsOf, toRunFailure } from '../../contracts/failure-chain.js';
+import { WITHDRAWN } from '../../contracts/failures.js';
+import { reportOf } from '../../contracts/fleet.js';
+import { isWrite } from '../../contracts/permissions.js';
+import { PINS_MEMO } from '../../contracts/pins.js';
 import {
   OWN_LOCK_MEMO,
   type Progress,
@@ -37,6 +43,8 @@ import { Announcer } from './announcer.js';
 import { type CallOptions, callStep } from './call-step.js';
 import type { ChildRun } from './child.js';
 import { toMarkdown } from './details.js';
+import { describeLeftovers, RELEASE_LOCK } from './leftovers.js';
+import { Origin } from './origin.js';
 import { StepRecord, toSummary } from './step-record.js';
 import { versionOfDefaults, versionOfHistory } from './versions.js';
 
@@ -64,8 +72,14 @@ export interface RunOptions {
   strict?: boolean | undefined;
 }
 
+/** A caller's own retry policy applies to every failure but bad input. */
 export function toApplicationFailure({ type, message, ...details }: RunFailure): ApplicationFailure {
-  const failure = ApplicationFailure.create({ type, message, nonRetryable: true, details: [details] });
+  const failure = ApplicationFailure.create({
+    type,
+    message,
+    nonRetryable: type === 'InvalidInput',
+    details: [details],
+  });
   failure.stack = '';
   return failure;
 }
@@ -84,8 +98,11 @@ export class Run {
   readonly version = versionOfHistory();
   /** The format version whose defaults it has. Its steps, its children and its next history get them too. */
   readonly defaults: number;
+  readonly origin: Origin;
   readonly announcer = new Announcer(() => this.options, this.version > 1);
   private mustFinish = false;
+  /** One clean-up has waited out its time for the API, so the others do not. */
+  private hasGivenUp = false;
   private state: RunState = 'running';
   private failure: RunFailure | undefined;
   private pausedUntil: string | undefined;
@@ -98,6 +115,7 @@ export class Run {
     inherited: Inherited | undefined,
   ) {
     this.defaults = versionOfDefaults(this.version, inherited);
+    this.origin = new Origin(inherited, this.version > 2);
     setHandler(progressQuery, () => this.progress(), { description: 'Each step, its state, and what it waits for' });
     // Heard only during a pause, so that one that a reset replays, or that comes early, does nothing.
     const resume = () => {
@@ -105,6 +123,11 @@ export class Run {
     };
     setHandler(retrySignal, resume, { description: 'Tries the failed step of a paused run again' });
     setHandler(newsSignal, (news) => this.hear(news), { description: 'Internal: an activity reports to its run' });
+  }
+
+  /** Whether an earlier release started it, or a run above it. */
+  get hasFormerDefaults(): boolean {
+    return this.defaults < FORMAT_VERSION;
   }
 
   /** Lists the steps to come, so that progress shows them from the start. */
@@ -135,11 +158,22 @@ export class Run {
     }
   }
 
+  /** A step of `work` that fails does not pause the run. */
+  async withoutPause<T>(work: () => Promise<T>): Promise<T> {
+    const { pauseOnFailure } = this.options;
+    this.options.pauseOnFailure = undefined;
+    try {
+      return await work();
+    } finally {
+      this.options.pauseOnFailure = pauseOnFailure;
+    }
+  }
+
   /** Runs an activity as a step. `cleanUp` runs if it fails or is cancelled, before any pause. */
   async step<Name extends ActivityName>(
     spec: StepSpec<Name>,
     options: OptionsOf<Name>,
-    cleanUp?: () => Promise<void>,
+    cleanUp?: (failure: RunFailure | undefined) => Promise<void>,
   ): Promise<ResultOf<Name>> {
     const record = this.recordOf(spec);
     for (;;) {
@@ -147,23 +181,24 @@ export class Run {
       record.begin(token);
       this.publish();
       try {
-        const call = () => this.call(spec, options, { token });
+        const call = () => this.call(spec, options, { token, kind: this.mustFinish ? 'finishing' : undefined });
         const result = await (this.mustFinish ? CancellationScope.nonCancellable(call) : call());
-        this.learn(result as StepResult);
+        this.learn(result as StepResult, { isWhole: true });
         this.complete(spec, result);
         return result;
       } catch (error) {
         // Once a cancel is asked for, Temporal ends an attempt that died or threw with that failure, not with a cancel.
+        const isWithdrawn = toRunFailure(error).reason === WITHDRAWN;
         const isCancelled =
-          isCancellation(error) || (!this.mustFinish && CancellationScope.current().consideredCancelled);
+          isWithdrawn || isCancellation(error) || (!this.mustFinish && CancellationScope.current().consideredCancelled);
         const failure = isCancelled ? undefined : toRunFailure(error);
         const news = detailsOf(error);
         // A step that ended between two attempts tells nothing.
         this.learn({ owesCleanUp: !news.report, ...news });
         record.end(failure ? 'failed' : 'cancelled', failure?.message, news);
         this.publish();
-        if (cleanUp) await cleanUp();
-        if (!failure) throw new CancelledFailure('Cancelled');
+        if (cleanUp) await cleanUp(failure);
+        if (!failure) throw new CancelledFailure(isWithdrawn ? WITHDRAWN : 'Cancelled');
         await this.failUnlessRetried(spec, failure);
       }
     }
@@ -176,11 +211,17 @@ export class Run {
     record.begin(token);
     this.publish();
     try {
-      this.complete(spec, await CancellationScope.nonCancellable(() => this.call(spec, options, { token })));
+      this.complete(
+        spec,
+        await CancellationScope.nonCancellable(() =>
+          this.call(spec, options, { token, kind: this.hasGivenUp ? 'finishing' : 'cleanUp' }),
+        ),
+      );
     } catch (error) {
-      const { message } = toRunFailure(error);
+      const { type, message } = toRunFailure(error);
+      this.hasGivenUp ||= type === 'TimedOut';
       record.end('failed', message, detailsOf(error));
-      record.add({ ...emptyReport(), warnings: [`Clean-up is not complete. ${spec.title}: ${message}`] });
+      record.add({ ...emptyReport(), warnings: [describeLeftovers(spec, options, this.report(), message)] });
     }
   }
 
@@ -189,7 +230,7 @@ export class Run {
    * retries an error. With `onlyReads`, a cancel does not wait for it.
    */
   async inBackground<Name extends ActivityName>(
-    { target, onlyReads, ...spec }: StepSpec<Name> & { target?: string; onlyReads?: boolean },
+    { target, onlyReads, kind, ...spec }: StepSpec<Name> & { target?: string; onlyReads?: boolean; kind?: 'cleanUp' },
     options: OptionsOf<Name>,
   ): Promise<ResultOf<Name>> {
     const record = new StepRecord(stepIdOf(spec.activity), spec.title, target);
@@ -201,7 +242,7 @@ export class Run {
       ...(onlyReads && { cancellationType: ActivityCancellationType.TRY_CANCEL }),
     };
     try {
-      const result = await this.call(spec, options, { token, tellsOnlyErrors: true }, own);
+      const result = await this.call(spec, options, { token, kind, tellsOnlyErrors: true }, own);
       this.learn(result as StepResult);
       return result;
     } finally {
@@ -232,6 +273,7 @@ export class Run {
   /** Runs another workflow as a step. If that fails and someone sends `retry`, the caller must look again. */
   async delegate(spec: StepSpec, child: ChildRun): Promise<void> {
     const scope = CancellationScope.current();
+    if (this.version > 2) child.forwardPauses();
     const waitingFor = `the run ${child.runId}, which "slipway watch" shows`;
     const ending = await this.wait(spec, { waitReason: 'ChildRun', waitingFor }, async () => {
       scope.cancelRequested.catch(() => CancellationScope.nonCancellable(() => child.cancel()));
@@ -239,9 +281,9 @@ export class Run {
       if (!ended || scope.consideredCancelled) throw new CancelledFailure('Cancelled');
       return ended;
     });
-    if ('failure' in ending) return this.failUnlessRetried(spec, ending.failure);
     const record = this.recordOf(spec);
-    record.add(ending.report);
+    record.add(reportOf(ending));
+    if ('failure' in ending) return this.failUnlessRetried(spec, ending.failure);
     record.attention = ending.concern ? [ending.concern] : [];
   }
 
@@ -264,13 +306,14 @@ export class Run {
 
   /** Goes on in a new history, whose body gets `carried`. */
   continueAsNew(input: object, carried?: object): Promise<never> {
-    return continueAsNew(input, carried, { defaults: this.defaults } satisfies Inherited);
+    const memo = { ...workflowInfo().memo, [PINS_MEMO]: this.origin.pins };
+    return makeContinueAsNewFunc({ memo })(input, carried, { ...this.origin.inheritance, defaults: this.defaults });
   }
 
   end(state: RunState, { failure, attention = [] }: { failure?: RunFailure; attention?: string[] } = {}): void {
     this.state = state;
     this.failure = failure;
-    this.announcer.close(this.publish(), attention);
+    this.announcer.close(this.publish(), attention, this.origin.pins);
   }
 
   report(): Report {
@@ -280,6 +323,10 @@ export class Run {
 
   attention(): string[] {
     return [...this.records.values()].flatMap((record) => record.attention);
+  }
+
+  unchecked(): string[] {
+    return [...this.records.values()].flatMap((record) => record.unchecked);
   }
 
   progress(): Progress {
@@ -315,25 +362,27 @@ export class Run {
     step: StepLink,
     own: CallOptions = { summary: toSummary(spec.title) },
   ) {
-    const { root, workflowId, firstExecutionRunId, memo } = workflowInfo();
+    const { root, workflowId, memo } = workflowInfo();
     const rootId = root && !memo?.[OWN_LOCK_MEMO] ? root.workflowId : workflowId;
     const link = {
       ...step,
       rootId: this.lockHolder ?? rootId,
-      firstRunId: firstExecutionRunId,
+      ...this.origin.link,
+      checksCluster: permissionsOf(this.workflow).some(isWrite) || this.origin.pins.needsUid,
       takesHandover: this.version > 1,
       defaults: this.defaults,
     };
-    const { cluster, dryRun } = this.options;
+    const { dryRun } = this.options;
+    const cluster = { ...this.options.cluster, context: this.options.cluster.context ?? this.origin.pins.context };
     return callStep<ResultOf<Name>>(spec.activity, { cluster, dryRun, ...options }, link, own);
   }
 
   private complete(
     spec: StepSpec,
-    { summary, skipped, attention = [], conditions, counts, changes, truncated, warnings }: StepResult,
+    { summary, skipped, attention = [], unchecked = [], conditions, counts, changes, truncated, warnings }: StepResult,
   ): void {
     const record = this.recordOf(spec);
-    record.attention = attention;
+    Object.assign(record, { attention, unchecked });
     record.end(skipped ? 'skipped' : 'completed', summary, {
       conditions,
       report: { counts, changes, truncated, warnings },
@@ -351,6 +400,9 @@ export class Run {
   private async pause({ progress }: StepRecord): Promise<boolean> {
     const { pauseOnFailure } = this.options;
     if (!pauseOnFailure) return false;
+    // Each step takes the lock again as it needs it.
+    const mayHoldLock = this.owesCleanUp && lockPermissions.every((one) => permissionsOf(this.workflow).includes(one));
+    if (mayHoldLock && this.version > 2) await this.cleanUp(RELEASE_LOCK, {});
     progress.state = 'paused';
     this.pausedUntil = new Date(Date.now() + toMs(pauseOnFailure)).toISOString();
     this.publish();
@@ -363,11 +415,8 @@ export class Run {
     }
   }
 
-  private learn({
-    owesCleanUp = false,
-    context,
-    service,
-  }: Pick<StepNews, 'owesCleanUp' | 'context' | 'service'>): void {
+  private learn({ owesCleanUp = false, context, pins, service }: Partial<StepNews>, { isWhole = false } = {}): void {
+    this.origin.learn(pins, { isWhole });
     this.announcer.learn({ service });
     this.owesCleanUp ||= owesCleanUp;
     if (context) this.options.cluster = { ...this.options.cluster, context };
@@ -379,6 +428,7 @@ export class Run {
       : undefined;
     if (!news || !record) return;
     this.announcer.learn(news, { isLasting: true });
+    this.origin.learn(news.pins);
     record.hear(news);
     record.drawBlocker();
     this.publish();

@@ -13,6 +13,7 @@ export class StepRecord {
   token: string | undefined;
   conditions: StepNews['conditions'];
   attention: string[] = [];
+  unchecked: string[] = [];
   private current = emptyReport();
   /** The writes of tries that failed and were retried by signal. */
   private earlier = emptyReport();

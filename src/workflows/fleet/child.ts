@@ -4,6 +4,15 @@ import type { Cluster } from '../../contracts/cluster.js';
 import { clusterLabel } from '../../contracts/fleet.js';
 import { canonical } from '../../contracts/text.js';
 import { childId, ChildRun, shortHash } from '../engine/child.js';
+import { Run } from '../engine/run.js';
+
+export function childIdOf(cluster: Cluster): string {
+  return childId(
+    `${clusterLabel(cluster)
+      .replace(/[^\w.-]+/g, '-')
+      .slice(0, 60)}-${shortHash(canonical(cluster))}`,
+  );
+}
 
 /** One cluster's run. */
 export class Child extends ChildRun {
@@ -13,16 +22,24 @@ export class Child extends ChildRun {
     { workflow, input, clusters, dryRun }: ParsedInput<'rollOut'>,
     readonly place: number,
     hasStarted: boolean,
-    defaults: number,
+    parent: Run,
   ) {
     const cluster = clusters[place] as Cluster;
     const label = clusterLabel(cluster);
-    const id = childId(`${label.replace(/[^\w.-]+/g, '-').slice(0, 60)}-${shortHash(canonical(cluster))}`);
-    // So that a retry of the roll-out leaves out the nodes that are done.
-    const ofMaintenance = workflow === 'maintainNodes' && { series: workflowInfo().firstExecutionRunId };
+    const { lineage, isRerun, isNewWork } = parent.origin.pins;
+    const { cronSchedule, firstExecutionRunId } = workflowInfo();
+    const cronId = cronSchedule ? firstExecutionRunId : undefined;
+    // A node's run of an earlier release knows its series only from its input.
+    const ofMaintenance = workflow === 'maintainNodes' && { series: lineage };
     super(
-      id,
-      { workflow, input: { ...ofMaintenance, ...input, cluster, dryRun }, summary: label, defaults },
+      childIdOf(cluster),
+      {
+        workflow,
+        input: { ...ofMaintenance, ...input, cluster, dryRun },
+        summary: label,
+        parent,
+        pins: { lineage, isRerun, isNewWork, cronId, partOf: 'rollOut' },
+      },
       hasStarted,
     );
     this.label = label;

@@ -1,13 +1,15 @@
-import { CancelledFailure, workflowInfo } from '@temporalio/workflow';
-import type { ParsedInput } from '../../contracts/catalogue.js';
-import { type FleetProgress, formatFailureGroup } from '../../contracts/fleet.js';
+import { CancelledFailure } from '@temporalio/workflow';
+import { changesCluster, type ParsedInput } from '../../contracts/catalogue.js';
+import { type FleetProgress, formatFailureGroup, reportOf, type RunEnding } from '../../contracts/fleet.js';
 import { few, plural } from '../../contracts/text.js';
 import { ChildSet, type Supervisor } from '../engine/child-set.js';
 import { defineEntry } from '../engine/define.js';
+import { describeDeferred } from '../engine/origin.js';
 import { type Run, toApplicationFailure } from '../engine/run.js';
 import { Child } from './child.js';
+import { closeSeriesEverywhere } from './close-series.js';
 import { isFinal, planRollOut, type RollOutPlan } from './plan.js';
-import { countEnding, emptyTally, rowsOf, type Tally } from './tally.js';
+import { addChanges, countEnding, emptyTally, rowsOf, type Tally } from './tally.js';
 
 class RollOut implements Supervisor {
   private readonly children: ChildSet<Child>;
@@ -54,12 +56,27 @@ class RollOut implements Supervisor {
   }
 
   private takeUp(place: number, hasStarted: boolean): void {
-    const child = new Child(this.input, place, hasStarted, this.run.defaults);
+    const child = new Child(this.input, place, hasStarted, this.run);
     this.children.add(child, (ending) => {
       if (ending && !(this.children.isCancelled && 'failure' in ending && ending.failure.reason === 'Cancelled'))
-        countEnding(this.tally, child, ending);
-      else this.tally.cancelled.push(place);
+        countEnding(this.tally, child, this.judge(place, ending));
+      else {
+        this.tally.cancelled.push(place);
+        if (ending) addChanges(this.tally, child.label, reportOf(ending));
+      }
     });
+  }
+
+  /** What a canary has left in a bad state must not reach the other clusters. */
+  private judge(place: number, ending: RunEnding): RunEnding {
+    const { workflow, canary, clusters, dryRun, acceptAttention } = this.input;
+    const total = clusters.length + (this.run.origin.leftOut?.deferred.length ?? 0);
+    const guardsOthers =
+      place < canary && Math.min(canary, clusters.length) < total && changesCluster(workflow) && !dryRun;
+    if (!guardsOthers || acceptAttention || this.run.hasFormerDefaults || 'failure' in ending || !ending.concern)
+      return ending;
+    const message = `The canary needs attention: ${ending.concern}. Fix that, or set acceptAttention`;
+    return { failure: { type: 'Unhealthy', reason: 'NeedsAttention', message }, made: ending.report };
   }
 
   private get plan(): RollOutPlan {
@@ -99,17 +116,19 @@ class RollOut implements Supervisor {
 
 export const rollOut = defineEntry('rollOut', async (run, input, carried) => {
   run.options.dryRun = input.dryRun;
-  const tally = workflowInfo().continuedFromExecutionRunId ? (carried as Tally) : emptyTally();
+  const tally = (carried as Tally | undefined) ?? emptyTally();
   void run.announcer.askWorker().then(() => run.publish());
   await new RollOut(run, input, tally).toEnd();
-  const { succeeded, needAttention } = tally;
+  if (!run.hasFormerDefaults) await closeSeriesEverywhere(run, input, tally);
+  const { succeeded, needAttention, unchecked } = tally;
   const faults = needAttention > 0 ? `, and found a fault on ${needAttention}` : '';
   return {
     clusters: rowsOf(tally),
     succeeded,
     needAttention,
+    unchecked,
     attention:
       needAttention > 0 ? [`A fault on ${plural(needAttention, 'cluster')}: ${few(tally.report.warnings)}`] : [],
-    summary: `${input.workflow} succeeded on ${plural(succeeded, 'cluster')}${faults}`,
+    summary: `${input.workflow} succeeded on ${plural(succeeded, 'cluster')}${faults}${describeDeferred(run.origin, 'cluster')}`,
   };
 });

@@ -1,5 +1,11 @@
-import { type ClusterRow, type FailureGroup, MOST_CLUSTER_ROWS, type RunEnding } from '../../contracts/fleet.js';
-import { emptyReport, mergeReports, type Report } from '../../contracts/report.js';
+import {
+  type ClusterRow,
+  type FailureGroup,
+  MOST_CLUSTER_ROWS,
+  reportOf,
+  type RunEnding,
+} from '../../contracts/fleet.js';
+import { emptyReport, mergeReports, MOST_ATTENTION, type Report } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 
 const MOST_GROUPS = 20;
@@ -20,6 +26,9 @@ export interface Tally {
   report: Report;
   isPaused: boolean;
   isApproved: boolean;
+  unchecked?: string[];
+  /** After its success: on how many clusters that is recorded. */
+  closed?: number;
 }
 
 export function emptyTally(): Tally {
@@ -49,27 +58,30 @@ export function rowsOf({ rows = [] }: Tally): ClusterRow[] {
   return rows.toSorted((a, b) => Number(a.name > b.name) - Number(a.name < b.name));
 }
 
+export function addChanges(tally: Tally, label: string, report: Report): void {
+  const changes = report.changes.map(({ diff, ...change }) => ({
+    ...change,
+    detail: clip(`on ${label}${change.detail ? `: ${change.detail}` : ''}`, 300),
+  }));
+  const warnings = report.warnings.map((warning) => `${label}: ${warning}`);
+  tally.report = mergeReports([tally.report, { ...report, changes, warnings }]);
+}
+
 export function countEnding(
   tally: Tally,
   { place, label, runId }: { place: number; label: string; runId: string },
   ending: RunEnding,
 ): void {
   if ('report' in ending) {
-    const { changes, warnings } = ending.report;
-    const own = {
-      ...ending.report,
-      changes: changes.map(({ diff, ...change }) => ({
-        ...change,
-        detail: clip(`on ${label}${change.detail ? `: ${change.detail}` : ''}`, 300),
-      })),
-      warnings: (ending.concern ? [ending.concern] : warnings).map((warning) => `${label}: ${warning}`),
-    };
     addRow(tally, label, ending.concern ? 'needs-attention' : 'completed', ending.summary);
     tally.succeeded++;
     if (ending.concern) tally.needAttention++;
-    tally.report = mergeReports([tally.report, own]);
+    addChanges(tally, label, { ...ending.report, ...(ending.concern && { warnings: [ending.concern] }) });
+    const unchecked = (ending.unchecked ?? []).map((what) => `${label}: ${what}`);
+    tally.unchecked = [...(tally.unchecked ?? []), ...unchecked].slice(0, MOST_ATTENTION);
     return;
   }
+  addChanges(tally, label, reportOf(ending));
   const { type, reason, step, message } = ending.failure;
   const { groups } = tally;
   let group =

@@ -9,10 +9,11 @@ import {
 } from '@temporalio/workflow';
 import { nodeRun } from '../../contracts/catalogue.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
-import { Failure } from '../../contracts/failures.js';
+import { Failure, WITHDRAWN } from '../../contracts/failures.js';
 import { NODE_DONE_SIGNAL, NODE_WORKFLOW, type NodeEnding, PERSON_STEP } from '../../contracts/maintenance.js';
-import { RELEASE_LOCK, REMOVE_TASK_PODS, removingHostPods } from '../engine/clean-up.js';
+import { removingHostPods } from '../engine/clean-up.js';
 import { defineRun } from '../engine/define.js';
+import { REMOVE_TASK_PODS } from '../engine/leftovers.js';
 import { Run } from '../engine/run.js';
 import { verify, VERIFY } from '../gpu.js';
 import { isNodeOfV2, maintainNodeV2 } from '../released/index.js';
@@ -36,7 +37,7 @@ class NodeMaintenance {
   private readonly parent: ParentLink;
   private readonly options: StepOptions;
   /** How far it has come decides whether an early end reopens the node. */
-  private stage: 'untouched' | 'draining' | 'changed' = 'untouched';
+  private stage: 'untouched' | 'draining' | 'changed' | 'acted' = 'untouched';
   private isManualWorkDone = false;
 
   constructor(
@@ -72,12 +73,13 @@ class NodeMaintenance {
       if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('Cancelled');
       return await run.finishing(async () => {
         // It counts the attempt, so no cancel may come between it and the action.
-        const fault = options.repair && (await run.step(CONFIRM_FAULT, options, this.releaseLock));
+        const fault = options.repair && (await run.step(CONFIRM_FAULT, options));
         this.stage = 'changed';
-        if (fault?.pod) await run.step(RESTART_PLUGIN, { ...options, pod: fault.pod }, this.releaseLock);
+        if (fault?.pod) await run.step(RESTART_PLUGIN, { ...options, pod: fault.pod });
         else if (need === 'action' && fault?.acts !== false) await this.act();
+        this.stage = 'acted';
         await this.prove();
-        const { detail } = await run.step(REOPEN, options, this.releaseLock);
+        const { detail } = await run.step(REOPEN, options);
         return { outcome: fault?.acts === false ? 'notNeeded' : 'done', detail };
       });
     } catch (error) {
@@ -93,14 +95,14 @@ class NodeMaintenance {
     // A faulty node that cannot be drained must not take work again.
     if (options.repair && afterWait) this.stage = 'draining';
     const ofParent = { parentId: this.parent.id, parentRunId };
-    const taken = await run.step(TAKE, { ...options, maxUnavailable, ...ofParent }, this.releaseLock);
+    const taken = await run.step(TAKE, { ...options, maxUnavailable, ...ofParent });
     // A cordon has not kept it idle, so queueing it again might never end.
     if (taken.ending?.outcome === 'pending' && afterWait) return { ...taken.ending, outcome: 'skipped' };
     if (taken.ending) return taken.ending;
     options.isCritical = taken.isCritical;
     this.stage = 'draining';
-    if (taken.hasPods) await run.step(DRAIN, options, this.releaseLock);
-    if (!options.repair?.keepsPods) await run.step(CHECK, options, this.releaseLock);
+    if (taken.hasPods) await run.step(DRAIN, options);
+    if (!options.repair?.keepsPods) await run.step(CHECK, options);
     return undefined;
   }
 
@@ -108,12 +110,11 @@ class NodeMaintenance {
     const { run, options } = this;
     const { reboot, run: task, manual, driver } = options.action;
     const { namespace } = options.hostTask;
-    if (task) await run.step(RUN_TASK, options, () => removingHostPods(run, options)().then(this.releaseLock));
-    if (reboot || task?.reboot)
-      await run.step(REBOOT, options, () => run.cleanUp(REMOVE_TASK_PODS, { namespace }).then(this.releaseLock));
-    if (driver) await run.step(LOAD_DRIVER, options, this.releaseLock);
+    if (task) await run.step(RUN_TASK, options, removingHostPods(run, options));
+    if (reboot || task?.reboot) await run.step(REBOOT, options, () => run.cleanUp(REMOVE_TASK_PODS, { namespace }));
+    if (driver) await run.step(LOAD_DRIVER, options);
     if (manual) {
-      await run.step(HAND_OVER, options, this.releaseLock);
+      await run.step(HAND_OVER, options);
       // One that came before the node was empty says nothing of the work.
       this.isManualWorkDone = false;
       const command = `slipway node-done ${this.parent.id ?? workflowInfo().workflowId} ${options.node}`;
@@ -125,7 +126,7 @@ class NodeMaintenance {
   private async prove(): Promise<void> {
     const { run, options, input } = this;
     for (;;) {
-      const { gpus, taints } = await run.step(PROVE, options, this.releaseLock);
+      const { gpus, taints } = await run.step(PROVE, options);
       if (gpus === 0 || !input.verify) return;
       const test = { ...input.verify, nodes: [options.node], tolerateTaints: taints, tellsCause: true };
       const { passed, nodes } = await verify(run, test);
@@ -139,17 +140,21 @@ class NodeMaintenance {
   private async giveUp(error: unknown): Promise<void> {
     const { node } = this.options;
     const isCancelled = isCancellation(error);
-    const staysCordoned = this.stage === 'changed' || (this.stage === 'draining' && !isCancelled);
+    // A faulty node is no better for a repair that was withdrawn.
+    const isWithdrawn = error instanceof CancelledFailure && error.message === WITHDRAWN && !this.options.repair;
+    const hasActed = this.stage === 'acted';
+    const staysCordoned =
+      hasActed || (this.stage === 'changed' && !isWithdrawn) || (this.stage === 'draining' && !isCancelled);
     const { message, reason: code } = toRunFailure(error);
     const reason = isCancelled ? 'The run was cancelled before the node was verified' : message;
-    const options = { node, reason: staysCordoned ? reason : undefined, hasFailedTest: code === 'GpuTestFailed' };
+    const options = {
+      node,
+      reason: staysCordoned ? reason : undefined,
+      hasFailedTest: code === 'GpuTestFailed',
+      hasActed,
+    };
     if (this.run.owesCleanUp) await this.run.cleanUp(GIVE_UP, options);
   }
-
-  /** A failed step may wait for a person, and no such wait holds the lock. */
-  private readonly releaseLock = async () => {
-    if (this.input.pauseOnFailure && this.run.owesCleanUp) await this.run.cleanUp(RELEASE_LOCK, {});
-  };
 }
 
 export const slipwayMaintainNode = defineRun(NODE_WORKFLOW, nodeRun, async (run, input) => {

@@ -1,25 +1,38 @@
-import { workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
 import { resolveShare } from '../../contracts/maintenance.js';
 import { defineEntry } from '../engine/define.js';
+import { describeDeferred } from '../engine/origin.js';
 import { Run, toApplicationFailure } from '../engine/run.js';
 import { isParentOfV2, maintainNodesV2 } from '../released/index.js';
 import { Maintenance } from './maintenance.js';
 import { releasingWaitingNodes } from './release.js';
-import { emptyTally, summarise, type Tally, toFailure } from './tally.js';
+import { closeSeries, workOf } from './series.js';
+import { addRow, emptyTally, summarise, type Tally, toFailure } from './tally.js';
 
 const SURVEY = { activity: 'slipwaySurveyNodes', title: 'Find the nodes and their jobs' } as const;
 
 async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: unknown) {
   const { nodes, nodeSelector, skipMissing, action, jobs, drain, hostTask } = input;
-  let tally = carried as Tally;
-  if (!workflowInfo().continuedFromExecutionRunId) {
-    const surveyed = { nodes, nodeSelector, skipMissing, action, jobs, drain, hostTask };
-    const { queue, gone, plan, summary } = await run.step(SURVEY, surveyed);
-    if (plan) return { summary, nodes: plan };
-    const maxUnavailable = resolveShare(input.maxUnavailable, queue.length);
+  let tally = carried as Tally | undefined;
+  if (!tally) {
+    const surveyed = {
+      nodes,
+      nodeSelector,
+      skipMissing,
+      action,
+      jobs,
+      drain,
+      hostTask,
+      series: input.series,
+      work: workOf(input),
+    };
+    const { queue, gone, finished, hasTestedNode, plan, summary } = await run.step(SURVEY, surveyed);
+    if (plan) return { summary, nodes: [...finished, ...plan] };
+    const maxUnavailable = resolveShare(input.maxUnavailable, queue.length + finished.length);
     tally = emptyTally(queue, { maxUnavailable, maxWaiting: jobs.maxWaiting ?? maxUnavailable });
     tally.rows = gone.map((name) => ({ name, outcome: 'gone' }));
+    for (const { name, ...ending } of finished) addRow(tally, name, ending);
+    tally.awaitsCanary = !hasTestedNode && !action.manual && !run.hasFormerDefaults;
     tally.report.warnings = run.report().warnings;
   }
   await new Maintenance(run, input, tally).toEnd(() =>
@@ -27,7 +40,12 @@ async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: 
   );
   const failure = toFailure(tally, input.maxFailures);
   if (failure) throw toApplicationFailure(failure);
-  return { summary: summarise(tally.rows), nodes: tally.rows, attention: tally.attention };
+  await closeSeries(run);
+  return {
+    summary: summarise(tally.rows) + describeDeferred(run.origin, 'node'),
+    nodes: tally.rows,
+    attention: tally.attention,
+  };
 }
 
 /** maintenance.ts waits for the jobs and gives out the turns, and maintain-node.ts has each node's own steps. */

@@ -7,7 +7,7 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
-import type { RunEnding } from '../../contracts/fleet.js';
+import { reportOf, type RunEnding } from '../../contracts/fleet.js';
 import {
   CANCEL_NODE_SIGNAL,
   NODE_DONE_SIGNAL,
@@ -69,7 +69,7 @@ export class Maintenance implements Supervisor {
     private readonly input: MaintenanceInput,
     private readonly tally: Tally,
   ) {
-    this.series = input.series ?? workflowInfo().firstExecutionRunId;
+    this.series = run.origin.pins.series ?? input.series ?? run.origin.lineage;
     this.children = new ChildSet(run, tally, 'nodes');
     this.window = new WindowClock(input.window);
     this.waiting = new WaitingNodes(run, tally, (node) => this.inputOf(node));
@@ -231,7 +231,7 @@ export class Maintenance implements Supervisor {
       workflow: NODE_WORKFLOW,
       input,
       summary: node.name,
-      defaults: this.run.defaults,
+      parent: this.run,
     });
     this.children.add(child, (ending) => this.count(node, ending));
   }
@@ -241,14 +241,17 @@ export class Maintenance implements Supervisor {
     const { name, isCritical, afterWait } = node;
     const { outcome, detail } = toNodeEnding(ending);
     tally.active = tally.active.filter((other) => other !== node);
-    if (ending && 'report' in ending) addReport(tally, ending.report);
+    if (ending) addReport(tally, reportOf(ending));
+    if (outcome === 'done') tally.awaitsCanary = false;
     if (ending && 'concern' in ending && ending.concern && tally.attention.length < MOST_ATTENTION)
       tally.attention.push(ending.concern);
     const isRecalled = outcome === 'cancelled' && node.isRecalled;
     if (outcome === 'pending' || isRecalled) tally.queue.push({ name, isCritical, isBusy: outcome === 'pending' });
     else addRow(tally, name, { outcome, detail });
     // Its run may have ended before it took the cordon over.
-    if (afterWait && outcome !== 'done' && !isRecalled) this.runErrand(() => giveUp(run, tally, { node: name }));
+    const terminated = ending && 'failure' in ending && ending.failure.reason === 'Terminated' ? node.runId : undefined;
+    if (terminated ?? (afterWait && outcome !== 'done' && !isRecalled))
+      this.runErrand(() => giveUp(run, tally, { node: name, terminated }));
   }
 
   private inputOf({ name: node, isCritical }: WaitingNode): NodeInput {
@@ -258,6 +261,7 @@ export class Maintenance implements Supervisor {
       pauseOnFailure,
       node,
       series: this.series,
+      work: this.run.origin.pins.work || undefined,
       action,
       jobs,
       drain,
@@ -267,7 +271,7 @@ export class Maintenance implements Supervisor {
       maxUnavailable: this.tally.maxUnavailable,
       isCritical,
       faultRules,
-      parentRunId: workflowInfo().firstExecutionRunId,
+      parentRunId: this.run.origin.runId,
     };
   }
 

@@ -41,11 +41,15 @@ function chooseTurns<T extends QueuedNode>(candidates: T[], active: readonly Que
 
 export function planMoves<Waiting extends WaitingNode>(
   { queue, waiting, active }: { queue: QueuedNode[]; waiting: Waiting[]; active: QueuedNode[] },
-  { maxUnavailable, maxWaiting }: Limits,
+  { maxUnavailable, maxWaiting, awaitsCanary }: Limits & { awaitsCanary?: boolean },
 ): Moves<Waiting> {
   const ready = waiting.filter(({ isReady }) => isReady);
   // Ready nodes go first: they are cordoned, so their GPUs do nothing meanwhile.
-  const turns = chooseTurns([...ready, ...queue.filter(({ isBusy }) => !isBusy)], active, maxUnavailable);
+  const turns = chooseTurns(
+    [...ready, ...queue.filter(({ isBusy }) => !isBusy)],
+    active,
+    awaitsCanary ? 1 : maxUnavailable,
+  );
   const busy = queue.filter(({ isBusy, isOverdue }) => isBusy && (maxWaiting > 0 || isOverdue));
   return { turns, ahead: busy.slice(0, Math.max(0, Math.max(maxWaiting, 1) - waiting.length)) };
 }

@@ -3,7 +3,7 @@ import { CancellationScope, ContinueAsNew } from '@temporalio/workflow';
 import type { HostTaskOptions } from '../../contracts/disruption.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { emptyReport } from '../../contracts/report.js';
-import { REMOVE_TASK_PODS } from '../engine/clean-up.js';
+import { describeLeftovers, REMOVE_TASK_PODS } from '../engine/leftovers.js';
 import { type OptionsOf, Run } from '../engine/run.js';
 import { GIVE_UP } from './steps.js';
 import { addReport, type Tally } from './tally.js';
@@ -14,9 +14,12 @@ const RELEASE_WAITING = { activity: GIVE_UP.activity, title: 'Release the nodes 
 export async function giveUp(run: Run, tally: Tally, options: OptionsOf<'slipwayGiveUpNode'>): Promise<void> {
   const spec = options.node ? { ...GIVE_UP, target: options.node } : RELEASE_WAITING;
   try {
-    addReport(tally, await CancellationScope.nonCancellable(() => run.inBackground(spec, options)));
+    addReport(
+      tally,
+      await CancellationScope.nonCancellable(() => run.inBackground({ ...spec, kind: 'cleanUp' }, options)),
+    );
   } catch (error) {
-    const warning = `Clean-up is not complete. ${spec.title}: ${toRunFailure(error).message}`;
+    const warning = describeLeftovers(spec, options, tally.report, toRunFailure(error).message);
     addReport(tally, { ...emptyReport(), warnings: [warning] });
   }
 }

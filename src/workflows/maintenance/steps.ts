@@ -15,8 +15,8 @@ export type NodeInput = z.output<typeof nodeRun.input>;
 export type StepOptions = OptionsOf<'slipwayReboot'> & Pick<NodeInput, 'action' | 'hostTask' | 'timeout'>;
 
 export function toStepOptions(input: NodeInput): StepOptions {
-  const { node, series, action, jobs, drain, hostTask, timeout, isCritical, faultRules } = input;
-  return { node, series, action, jobs, drain, hostTask, timeout, isCritical, faultRules, evictsJobs: false };
+  const { node, series, work, action, jobs, drain, hostTask, timeout, isCritical, faultRules } = input;
+  return { node, series, work, action, jobs, drain, hostTask, timeout, isCritical, faultRules, evictsJobs: false };
 }
 
 type TakeStep = <Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>) => Promise<ResultOf<Name>>;

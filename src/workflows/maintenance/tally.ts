@@ -49,6 +49,8 @@ export interface Tally extends Limits {
   rows: NodeRow[];
   version: number;
   failures: number;
+  /** Until a node is back and tested, only one node has its turn. */
+  awaitsCanary?: boolean;
   /** Why the run itself cannot go on. */
   obstacle?: string;
   /** With `maxWaiting: 0`: when the busy nodes of the queue have had their time, unless one becomes idle first. */

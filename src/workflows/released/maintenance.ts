@@ -181,7 +181,7 @@ export class Maintenance {
       hasTurn: node.stage === 'active',
       faultRules,
     };
-    const launch = { workflow: NODE_WORKFLOW, input, summary: node.name, defaults: this.run.defaults };
+    const launch = { workflow: NODE_WORKFLOW, input, summary: node.name, parent: this.run };
     const child = new ChildRun(node.runId, launch, node.hasStarted);
     this.children.set(node, child);
     void child.run().then((ending) => {

@@ -3,7 +3,6 @@ import type { ParsedInput } from '../../contracts/catalogue.js';
 import { FORMAT_VERSION } from '../../contracts/defaults.js';
 import { resolveShare } from '../../contracts/maintenance.js';
 import { OWN_NOTICES_MEMO } from '../../contracts/progress.js';
-import type { Report } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { childId, childOptions } from '../engine/child.js';
 import { defineEntry } from '../engine/define.js';
@@ -32,7 +31,7 @@ async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally):
     faultRules: { gpusPerNode, xidActions },
     // One node's failure says nothing of the next, and the brake has counted them all.
     maxFailures: Infinity,
-    series: `${workflowInfo().firstExecutionRunId}-${state.round}`,
+    series: `${run.origin.runId}-${state.round}`,
   };
   const handOn = () => run.continueAsNew({ ...input, cluster: run.options.cluster }, { ...state, tally });
   await new Maintenance(run, settings, tally).toEnd(handOn);
@@ -40,7 +39,7 @@ async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally):
 }
 
 async function repair(run: Run, input: Input, state: Rounds) {
-  for (let report: Report | undefined; ; state.round++) {
+  for (let last: Tally | undefined; ; state.round++) {
     if (!state.tally) {
       const round = planRound(state, input.maxAttempts);
       if (!round) break;
@@ -50,10 +49,11 @@ async function repair(run: Run, input: Input, state: Rounds) {
       if (input.dryRun || queue.length === 0) break;
       const maxUnavailable = resolveShare(input.maxUnavailable, gpuNodes);
       state.tally = emptyTally(queue, { maxUnavailable, maxWaiting: input.jobs.maxWaiting ?? queue.length });
-      state.tally.report = report ?? state.tally.report;
+      // The last round's handlers have heard the signals that came during the search.
+      if (last) Object.assign(state.tally, { report: last.report, isPaused: last.isPaused });
     }
     await repairQueue(run, input, state, state.tally);
-    ({ report } = state.tally);
+    last = state.tally;
     state.tally = undefined;
   }
   return concludeRepair(state, input.dryRun);
@@ -63,9 +63,7 @@ export const repairGpu = defineEntry('repairGpu', (run, input, carried) => {
   if (isParentOfV2(run, carried)) return repairGpuV2(run, input, carried);
   const { cluster, dryRun, pauseOnFailure } = input;
   run.options = { cluster, dryRun, pauseOnFailure };
-  const state: Rounds = workflowInfo().continuedFromExecutionRunId
-    ? (carried as Rounds)
-    : { version: FORMAT_VERSION, round: 1, gpuNodes: 0, rows: {} };
+  const state: Rounds = (carried as Rounds | undefined) ?? { version: FORMAT_VERSION, round: 1, gpuNodes: 0, rows: {} };
   return releasingWaitingNodes(run, () => repair(run, input, state));
 });
 
@@ -77,7 +75,11 @@ export async function startRepair(run: Run, settings: Settings, window: Input['w
   const workflowId = childId(`gpu-repair-${workflowInfo().runId.slice(-8)}`);
   const names = few(queue.map(({ name }) => name));
   const input = { ...settings, cluster: run.options.cluster, window };
-  const options = childOptions(workflowId, { input, summary: `Repair ${names}`, defaults: run.defaults });
+  const options = childOptions(
+    workflowId,
+    { workflow: 'repairGpu', input, summary: `Repair ${names}`, parent: run },
+    { isDetached: true },
+  );
   const memo = { ...options.memo, [OWN_NOTICES_MEMO]: true };
   await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' });
   const started = `Started ${workflowId} for ${names}`;

@@ -1,12 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Nodes, Pods } from '../../../src/kube/objects.js';
 import { answer, drop, isWrite } from '../proxy.js';
-import { labelOf } from './writes.js';
+import { isOwn, labelOf } from './writes.js';
 
 /** A second run reaches the cluster under this path, so the proxy can tell the two apart. */
 export const RIVAL_PATH = '/k8s/clusters/rival';
 export const isRival = ({ url }) => url.startsWith(RIVAL_PATH);
 
+const OTHER_CLUSTER = JSON.stringify({ kind: 'Namespace', metadata: { name: 'kube-system', uid: 'other' } });
 /** After a write that a wait follows, this is within that wait. */
 const INTO_WAIT_MS = 100;
 /** Longer than from a run's last read to the write that follows from it. */
@@ -18,6 +19,9 @@ const IN_FLIGHT_MS = 300;
  */
 export class Gate {
   harmToOpenNodes = [];
+  /** Whether a request reaches another cluster, as behind a gateway whose backend has changed. */
+  isElsewhere = () => false;
+  writesElsewhere = [];
   /** The write at the point, and those before it. */
   writes = [];
   /** Resolves when the run has reached the point. */
@@ -67,7 +71,11 @@ export class Gate {
       await this.opened;
       if (isWrite(seen)) return (exchange.forward ? answer(429, '', { 'Retry-After': '0' }) : drop)(exchange);
     }
+    if (this.isElsewhere(seen) && seen.url.endsWith('/namespaces/kube-system'))
+      return answer(200, OTHER_CLUSTER)(exchange);
     if (!isWrite(seen)) return exchange.pass();
+    // Helm is a process of its own, and checks nothing once it runs.
+    if (this.isElsewhere(seen) && isOwn(seen)) this.writesElsewhere.push(labelOf(seen));
     const passing = this.inspect(seen).then(() => exchange.pass());
     this.passing.add(passing);
     await passing.finally(() => this.passing.delete(passing));

@@ -9,7 +9,7 @@ import { ReplicaSets } from '../workloads.js';
 import { describeSweep, MISSED } from './cases.js';
 import { COMPANY } from './company.js';
 import { Gate, isRival } from './gate.js';
-import { BY_PEOPLE, OF_WORKERS, ON_CORDONS, secondRun } from './interferences.js';
+import { BY_PEOPLE, OF_RERUNS, OF_WORKERS, ON_CORDONS, secondRun } from './interferences.js';
 import { settledState, stateOf } from './state.js';
 import { isOwn, labelOf, writesOf } from './writes.js';
 
@@ -30,6 +30,7 @@ function interferencesOf(scenario, { onHosts }) {
     ...(!onHosts && BY_PEOPLE),
     ...(!onHosts && cordons && ON_CORDONS),
     ...OF_WORKERS,
+    ...(!onHosts && OF_RERUNS),
   };
 }
 
@@ -88,10 +89,40 @@ async function conclude(stack, run, outcome, mustSucceed) {
   return outcome;
 }
 
+/** A roll-out is the parent of every workflow that may have one. */
+async function begin(stack, { workflow }, input, { needsParent }) {
+  if (!needsParent || ['rollOut', 'reconcileGpuStack'].includes(workflow))
+    return { run: await stack.begin(workflow, input) };
+  const clusters = [{ kubeconfig: stack.kubeconfigOf(workflow) }];
+  const parent = await stack.begin('rollOut', { workflow, input, clusters });
+  const startOf = ({ events }) =>
+    events.find((event) => event.childWorkflowExecutionStartedEventAttributes)
+      ?.childWorkflowExecutionStartedEventAttributes;
+  const { workflowExecution } = await until(async () => startOf(await stack.history(parent)), "the roll-out's child");
+  const run = await stack.slipway.attach(workflowExecution.workflowId);
+  stack.runs.push(run);
+  return { run, parent };
+}
+
+/** A second run of the same workflow is new work, if it starts as the first one ends. */
+function disruptedTwice({ stack, scenario, rival }) {
+  if (rival?.workflow === scenario.workflow && !rival.isRepeat) return [];
+  return stack.machines.filter(({ reboots = 0, commands = 0 }) => reboots > 1 || commands > 1);
+}
+
+function begunAfterStop({ stack, stoppedAt = Infinity }) {
+  const begins = ({ method, url, body }) =>
+    url.includes('/eviction') ||
+    (method !== 'DELETE' && /"unschedulable":true|"name":"slipway-(reboot|run)-/.test(body));
+  return stack.proxy.requests
+    .filter((seen) => labelOf(seen) && seen.at > stoppedAt && seen.status < 300 && begins(seen))
+    .map(labelOf);
+}
+
 async function play(stack, scenario, interfere, point) {
   const input = await arrange(stack, scenario);
   const gate = new Gate(stack, point);
-  const run = await stack.begin(scenario.workflow, input);
+  const { run, parent } = await begin(stack, scenario, input, interfere);
   const states = [];
   const look = async () => states.push(await lookAt(stack, scenario));
   const outcome = outcomeOf(stack, scenario, run).then(
@@ -103,6 +134,7 @@ async function play(stack, scenario, interfere, point) {
     scenario,
     input,
     run,
+    parent,
     gate,
     outcome,
     startWorker,
@@ -128,7 +160,9 @@ async function play(stack, scenario, interfere, point) {
   return { ...scene, ...ended };
 }
 
-async function lateWrites({ stack, run, wasFrozen }) {
+async function lateWrites({ stack, run, rival, wasFrozen }) {
+  // A repeated command uses the same address.
+  if (rival?.isRepeat) return [];
   const { closeTime } = await stack.client.workflow.getHandle(run.id).describe();
   // Helm is a process of its own, which a frozen worker cannot stop.
   const counts = (seen) => isWrite(seen) && !isRival(seen) && (isOwn(seen) || !wasFrozen);
@@ -168,6 +202,9 @@ export async function expectInvariants(stack, scenario, undisturbed, { fault, ..
   const played = await play(stack, scenario, undisturbed.interferences[fault], point);
   const { gate, result, error, rival, mustSucceed } = played;
   expect(gate.harmToOpenNodes, 'evictions from an uncordoned node, or actions on one').toEqual([]);
+  expect(gate.writesElsewhere, 'writes to another cluster').toEqual([]);
+  expect(disruptedTwice(played), 'nodes that were disrupted twice').toEqual([]);
+  expect(begunAfterStop(played), 'work that began after a terminate').toEqual([]);
   // That scenario's end is a terminate, which the last confirmation outlasts by a moment.
   if (!scenario.finish) expect(await lateWrites(played), 'writes after the run had closed').toEqual([]);
   expect(await liftedCordons(played), 'lifted cordons that another actor holds').toEqual([]);

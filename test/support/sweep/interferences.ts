@@ -122,6 +122,44 @@ export const OF_WORKERS = {
   },
 };
 
+/** A check of the cluster, or of the runs above, is used for no longer than this. */
+const STALE_MS = 1100;
+const prefixOf = ({ url }) => /^\/k8s\/clusters\/\w+/.exec(url)?.[0];
+
+export const OF_RERUNS = {
+  async 'its address comes to lead to another cluster'({ gate }) {
+    // A roll-out's other clusters have addresses of their own.
+    const prefix = prefixOf(gate.writes.at(-1));
+    gate.isElsewhere = (seen) => prefixOf(seen) === prefix;
+    await sleep(STALE_MS);
+  },
+  async 'it is cancelled, and its command is repeated'(scene) {
+    const { stack, run, gate, scenario, input } = scene;
+    await run.cancel().catch(() => {});
+    await gate.open();
+    // After a success, the same command is new work.
+    if ((await scene.outcome).result && !scenario.finish) return MISSED;
+    scene.rival = {
+      run: await stack.begin(scenario.workflow, input),
+      workflow: scenario.workflow,
+      input,
+      isRepeat: true,
+    };
+  },
+  async 'it is reset'({ stack, run }) {
+    await stack.resetToStart(run);
+    await sleep(STALE_MS);
+  },
+  'its parent is terminated': Object.assign(
+    async (scene) => {
+      await scene.stack.terminate(scene.parent ?? scene.run);
+      await sleep(STALE_MS);
+      scene.stoppedAt = Date.now();
+    },
+    { needsParent: true },
+  ),
+};
+
 /** Starts a second run, and lets it go as far as it can while the first stands still. */
 export function secondRun({ workflow, input, thenCancel = false, bothSucceed = false }) {
   return async (scene) => {

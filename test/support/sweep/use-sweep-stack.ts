@@ -1,3 +1,4 @@
+import { isWrite } from '../../../src/contracts/permissions.js';
 import { afterAll, beforeAll } from 'vitest';
 import { Modules } from '../../../src/activities/cluster/gpus/stack/components.js';
 import { Alertmanagers, Prometheuses } from '../../../src/activities/upkeep/monitoring.js';
@@ -10,12 +11,9 @@ import { installRook, ROOK_KINDS } from '../rook.js';
 import { useStack } from '../use-stack.js';
 import { ReplicaSets } from '../workloads.js';
 
-const isWriting = ({ resource, verbs }) =>
-  resource !== 'pods/exec' && verbs.some((verb) => !/get|list|watch/.test(verb));
-
 /** The workflows that each sweep must cover. */
 export const WRITING_WORKFLOWS = WORKFLOW_NAMES.filter(
-  (name) => name === 'rollOut' || catalogue[name].permissions.some(isWriting),
+  (name) => name === 'rollOut' || catalogue[name].permissions.some(isWrite),
 );
 
 /** A stack with all that the scenarios on simulated nodes need. */

@@ -70,10 +70,10 @@ describe('reconcileStorage', () => {
     await ceph.ceph('osd pool set device_health_metrics min_size 2');
     await stack.run('reconcileStorage', { ...input, allowLowering: true });
     expect(await managerPool()).toMatchObject({ size: 2, min_size: 1 });
-    await ceph.ceph('osd pool set device_health_metrics size 3');
+    await ceph.ceph('osd pool set device_health_metrics size 4');
     await ceph.ceph('osd pool set device_health_metrics min_size 1');
-    await stack.run('reconcileStorage', { ...input, minReplication: 4, maxReplication: 4 });
-    expect(await managerPool()).toMatchObject({ size: 4, min_size: 1 });
+    await stack.run('reconcileStorage', { ...input, maxReplication: 3, allowLowering: true });
+    expect(await managerPool()).toMatchObject({ size: 3, min_size: 1 });
     await ceph.ceph('osd pool set device_health_metrics size 2');
   });
 

@@ -36,22 +36,20 @@ it('brings a real node up, upgrades and shares its GPUs, and tells busy from wor
     devicePlugin: { gpuNodes: [{ name: 'gpu', gpus: 2 }] },
     untaint: { schedulableNodes: 2 },
   });
-  expect(result.verify.nodes).toEqual([
-    { name: 'gpu', outcome: 'passed', detail: expect.stringMatching(/PASSED on GPU-\d/) },
-  ]);
+  expect(result.verify.nodes).toEqual([{ name: 'gpu', outcome: 'passed', detail: '2 GPUs passed' }]);
   expect((await stack.run('bringUp', { untaint: {} })).changes).toEqual([]);
 
   expect(await stack.run('deployDevicePlugin', { version: 'v0.17.4', timeSlicing: { replicas: 3 } })).toMatchObject({
     gpus: 6,
   });
   expect(await stack.gpusOf('gpu')).toBe('6');
-  expect(await stack.failureOf('verifyGpu', { command: ['sh', '-c', 'echo no CUDA; exit 7'] })).toMatchObject({
-    message: expect.stringContaining('gpu (exit code 7: no CUDA)'),
-  });
+  const { message } = await stack.failureOf('verifyGpu', { command: ['sh', '-c', 'echo no CUDA; exit 7'] });
+  const [, namespace, name, container] = /exit code 7: To read .* logs -n (\S+) (\S+) -c ([\w-]+)/.exec(message);
+  expect(await stack.kube.log({ namespace, name, container })).toBe('no CUDA\n');
   await stack.addPod('training', 'gpu', {
     container: { image: BUSYBOX, resources: { limits: { 'nvidia.com/gpu': 6 } } },
   });
-  expect(await stack.run('verifyGpu')).toMatchObject({ busy: 1, passed: 0 });
+  expect((await stack.failureOf('verifyGpu')).reason).toBe('GpuTestNotRun');
   expect((await stack.run('removeDevicePlugin', { allowInUse: true })).counts.deleted).toBe(3);
 });
 
@@ -110,7 +108,9 @@ it("installs, diagnoses, upgrades and tests AMD's plugin, which idles in silence
     gpus: 2,
     counts: { deleted: 1 },
   });
-  expect((await stack.run('verifyGpu')).nodes).toEqual([{ name: 'amd', outcome: 'passed', detail: 'Test PASSED' }]);
+  expect((await stack.run('verifyGpu', { allGpus: false })).nodes).toEqual([
+    { name: 'amd', outcome: 'passed', detail: 'Test PASSED' },
+  ]);
   await stack.run('removeDevicePlugin', { vendor: 'amd' });
   await stack.kube.delete(Nodes, await stack.node('amd'));
 });

@@ -20,7 +20,7 @@ import { hang, writeTo } from '../../support/proxy.js';
 import { BUSYBOX } from '../../support/real-node/images.js';
 import { containersOf, KubeadmPlane, servedCertificate, servedDays } from '../../support/real-node/kubeadm-plane.js';
 import { BRIDGE } from '../../support/real-node/real-node.js';
-import { Stack, textOf } from '../../support/stack.js';
+import { failureOf, Stack, textOf } from '../../support/stack.js';
 
 // The tests build on each other: each leaves the cluster that the next one needs.
 const stack = new Stack();
@@ -255,19 +255,22 @@ describe('the endpoint', () => {
     expect((await stack.failureOf('reconcileInternalLoadBalancer')).message).toContain(
       '/etc/haproxy/haproxy.cfg on cp1 is not managed by Slipway',
     );
-    expect(await stack.run('reconcileInternalLoadBalancer', { takeOver: true })).toMatchObject({
-      server: LOCAL,
-      balancedNodes: 3,
-      deadNodes: ['dead'],
-      counts: { configured: 3, skipped: 1 },
-      backends: [cp1, cp2].map(({ address }) => `${address}:6443`),
+    const run = await stack.begin('reconcileInternalLoadBalancer', { takeOver: true });
+    expect(await failureOf(run)).toMatchObject({
+      reason: 'WorkLeft',
+      message: expect.stringContaining('Skipped dead'),
     });
+    expect((await run.status()).counts).toMatchObject({ configured: 3, skipped: 1 });
+    await stack.kube.delete(Nodes, await stack.node('dead'));
     expect(cp1.read('/etc/haproxy/haproxy.cfg.before-slipway')).toBe('theirs');
     stack.proxy.reset();
-    expect([(await stack.run('reconcileInternalLoadBalancer')).counts.unchanged, stack.proxy.writes()]).toEqual([
-      3,
-      [],
-    ]);
+    expect(await stack.run('reconcileInternalLoadBalancer')).toMatchObject({
+      server: LOCAL,
+      balancedNodes: 3,
+      counts: { unchanged: 3 },
+      backends: [cp1, cp2].map(({ address }) => `${address}:6443`),
+    });
+    expect(stack.proxy.writes()).toEqual([]);
   });
 
   async function openQuietWatch() {
@@ -320,6 +323,7 @@ describe('the endpoint', () => {
   });
 
   it('moves to the balancer once, and leaves a kubelet that uses its own API server', async () => {
+    await stack.kube.create(Nodes, { metadata: { name: 'dead' } });
     const input = { nodes: ['cp1', 'cp2', 'w1', 'dead'], server: LOCAL };
     // The first attempt takes cp2 for dead, and ends after the last node, with its progress saved.
     // The second must go back to cp2.
@@ -331,10 +335,14 @@ describe('the endpoint', () => {
     expect([cp2, w1].map(restarts)).toEqual([0, 3]);
     await worker.kill('SIGTERM');
     worker = await stack.startWorker();
-    expect(await run.result()).toMatchObject({
+    expect((await failureOf(run)).message).toContain('dead may still use the old address');
+    expect(await run.status()).toMatchObject({
       counts: { configured: 3, skipped: 1 },
-      staleConfigMaps: ['kube-system/kubeadm-config'],
-      warnings: expect.arrayContaining([expect.stringContaining("cp1 keeps using its own node's API server")]),
+      warnings: expect.arrayContaining(
+        ["cp1 keeps using its own node's API server", 'kube-system/kubeadm-config'].map((words) =>
+          expect.stringContaining(words),
+        ),
+      ),
     });
     const moved = (node, file) => node.read(`/etc/kubernetes/${file}.conf`).includes(`server: ${LOCAL}\n`);
     expect([
@@ -347,13 +355,15 @@ describe('the endpoint', () => {
 
     const some = { ...input, nodes: ['w1'], updateConfigMaps: true };
     expect((await stack.failureOf('setKubeconfigServer', some)).reason).toBe('NodesLeftOut');
+    await stack.kube.delete(Nodes, await stack.node('dead'));
     const { changes } = await stack.run('setKubeconfigServer', {
       ...input,
+      nodes: ['cp1', 'cp2', 'w1'],
       updateConfigMaps: true,
     });
     const { data } = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kubeadm-config' });
     expect([changes.map(({ name }) => name), [cp1, cp2, w1].map(restarts), data.ClusterConfiguration]).toEqual([
-      ['kubeadm-config', 'dead'],
+      ['kubeadm-config'],
       [0, 1, 3],
       expect.stringContaining('controlPlaneEndpoint: "127.0.0.1:6444"'),
     ]);
@@ -392,7 +402,7 @@ describe('the endpoint', () => {
 });
 
 it('rotates the one control-plane node that is left, through the absence of its API, and logs no key', async () => {
-  for (const name of ['cp2', 'dead']) await stack.kube.delete(Nodes, await stack.node(name));
+  await stack.kube.delete(Nodes, await stack.node('cp2'));
   const [before, oldKey] = [await containers(), cp1.read(`${PKI}/apiserver.key`)];
   const logs = collectLogs();
   const { changes } = await stack.run('rotateCerts', { targets: ['controlPlane'], renewNow: true });

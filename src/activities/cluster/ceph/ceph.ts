@@ -19,6 +19,9 @@ const treeNode = z.object({
   type: z.string(),
   children: z.array(z.int()).default([]),
   device_class: z.string().optional(),
+  /** Of an OSD. One that is out has a weight of 0. */
+  status: z.string().optional(),
+  reweight: z.number().optional(),
 });
 
 const osdTree = z.object({ nodes: z.array(treeNode) });

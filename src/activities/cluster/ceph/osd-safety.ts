@@ -45,13 +45,16 @@ function countPlaces(
   return among.filter((node) => node.type === domain && descendants(tree, node).some(counts)).length;
 }
 
-/** How many failure domains have OSDs, by `DOMAIN/CLASS`. An empty class stands for any. */
+/** How many failure domains have OSDs that are up and in, by `DOMAIN/CLASS`. An empty class stands for any. */
 export function placesIn(tree: readonly TreeNode[]): Record<string, number> {
   const domains = new Set(tree.map(({ type }) => type));
   const classes = [...new Set(['', ...tree.flatMap(({ device_class }) => device_class ?? [])])];
   return Object.fromEntries(
     [...domains].flatMap((domain) =>
-      classes.map((one) => [`${domain}/${one}`, countPlaces(tree, tree, domain, (node) => hasClass(node, one))]),
+      classes.map((one) => [
+        `${domain}/${one}`,
+        countPlaces(tree, tree, domain, (node) => hasClass(node, one) && node.status !== 'down' && node.reweight !== 0),
+      ]),
     ),
   );
 }

@@ -6,9 +6,11 @@ import {
   Deployments,
   fullName,
   hostnameOf,
+  isNodeReady,
   type KubeObject,
   nameOf,
   type Node,
+  Nodes,
 } from '../../../kube/objects.js';
 import type { KubeReader } from '../../../kube/reader.js';
 import type { Attempt } from '../../ops/activity.js';
@@ -107,7 +109,7 @@ export async function checkStorage(
   const isListed = cluster.spec.storage?.nodes?.some(({ name }) => name === hostname || name === options.node) ?? false;
   const ceph = await Ceph.open(kube, rook).catch((error: unknown) => {
     if (isListed || deployments.length > 0 || !lacksToolbox(error)) throw error;
-    attempt.report.warn(
+    attempt.gaps.unchecked(
       `Rook has nothing on ${hostname}. Ceph itself was not checked, because no toolbox pod is Ready`,
     );
   });
@@ -119,4 +121,21 @@ export async function checkStorage(
   const why = whyNeverSafe(layout, ids);
   if (why && !options.acceptDataLoss) throw neverSafe(hostname, ids, why);
   return { hasStorage: isListed || deployments.length > 0 || crushHostOf(layout.tree, hostname) !== undefined, osds };
+}
+
+/** The OSDs that can take data now, and their hosts, as Rook's Deployments show them. Nothing if Rook runs no OSD here. */
+export async function countLiveOsds(
+  kube: KubeReader,
+  { namespace }: Rook,
+): Promise<{ hosts: number; osds: number } | undefined> {
+  const deployments = await kube.list({ kind: Deployments, namespace, labelSelector: OSD_SELECTOR });
+  if (deployments.length === 0) return undefined;
+  const ready = await kube.list({ kind: Nodes, keep: isNodeReady });
+  const hosts = deployments.flatMap((osd) => {
+    const [label, host] = pinOf(osd) ?? [];
+    // Ceph takes a portable volume for a host of its own.
+    if (!label || !host) return osd.status?.readyReplicas ? [nameOf(osd)] : [];
+    return ready.some((node) => (node.metadata.labels?.[label] ?? nameOf(node)) === host) ? [host] : [];
+  });
+  return { hosts: new Set(hosts).size, osds: hosts.length };
 }

@@ -4,6 +4,7 @@ import { toMs } from '../../../contracts/duration.js';
 import { MOST_LISTED } from '../../../contracts/report.js';
 import { clip, groupBy } from '../../../contracts/text.js';
 import { ConfigMaps, type Event, Events } from '../../../kube/objects.js';
+import { KubeReader } from '../../../kube/reader.js';
 import type { Attempt } from '../../ops/activity.js';
 import { readCertificates, rowAt, toRow } from './x509.js';
 
@@ -44,22 +45,33 @@ function rowOfWarning(
     : { ...dated, due: true, note: "restart the node's service to renew them" };
 }
 
+export async function readRootCas(kube: KubeReader) {
+  return readCertificates(
+    (await kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kube-root-ca.crt' }))?.data?.['ca.crt'],
+  );
+}
+
 export async function apiRows(attempt: Attempt, renewBefore: string): Promise<CertificateRow[]> {
   const { kube } = attempt;
   const [serving, roots, events] = await Promise.all([
     kube.servingCertificate(),
-    kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kube-root-ca.crt' }),
+    readRootCas(kube),
     kube.list({ kind: Events, namespace: 'default', keep: ({ reason }) => REPORT.test(reason ?? '') }),
   ]);
   const isProxied = new URL(kube.server).pathname !== '/';
   const note = isProxied ? { note: 'belongs to a proxy such as Rancher, not to the cluster' } : {};
   return [
     ...(serving ? [{ ...toRow('serving certificate', kube.server, serving, renewBefore), ...note }] : []),
-    ...readCertificates(roots?.data?.['ca.crt']).map((ca) =>
-      caRow(attempt, toRow('ca', 'ConfigMap kube-system/kube-root-ca.crt', ca, renewBefore)),
-    ),
+    ...roots.map((ca) => caRow(attempt, toRow('ca', 'ConfigMap kube-system/kube-root-ca.crt', ca, renewBefore))),
     ...currentWarnings(events)
       .slice(0, MOST_LISTED)
       .map((event) => rowOfWarning(attempt, event, renewBefore)),
   ];
+}
+
+/** When this certificate expires, every run and schedule on the cluster stops. */
+export async function ownCertificateRows({ kube }: Attempt, renewBefore: string): Promise<CertificateRow[]> {
+  const [own] = readCertificates(await kube.clientCertificate());
+  const note = 'Slipway does not renew it';
+  return own ? [{ ...toRow("Slipway's client certificate", 'the kubeconfig', own, renewBefore), note }] : [];
 }

@@ -9,7 +9,7 @@ import { TIMINGS } from '../../runtime/timings.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { podSpecOf } from '../workloads/daemon-sets.js';
 import { isDraDriver } from './dra.js';
-import { hasAllocatableGpus } from './inventory.js';
+import { countOf, everHadGpus, hasAllocatableGpus, hasGpuLabel, isGpuResource, isOfOtherVendor } from './inventory.js';
 import { describePlugin, isPlugin, isPluginOf, mountsPluginDirectory, pluginContainer } from './plugins.js';
 import type { Vendor } from './vendors/index.js';
 
@@ -67,6 +67,38 @@ function withLastingGpus(attempt: Attempt, vendor: Vendor, candidates: readonly 
   });
 }
 
+/**
+ * Describes a device plugin that hands out these nodes' GPUs under a resource name of its own, as Volcano's and HAMi's do.
+ * It registers with the kubelet, and either its node shows such a resource, or it runs on a GPU node and reaches for the GPUs.
+ */
+export function findOtherGpuPlugin(
+  vendor: Vendor,
+  nodes: readonly Node[],
+  daemonSets: readonly DaemonSet[],
+): string | undefined {
+  const isOtherName = (name: string) => /\/.*gpu/i.test(name) && !isGpuResource(name) && !OTHER_DEVICES.test(name);
+  const showsOtherName = (node: Node) => countOf(node.status?.allocatable, isOtherName) > 0;
+  for (const daemonSet of daemonSets.filter((one) => mayServeGpus(one) && !one.metadata.deletionTimestamp)) {
+    const spec = podSpecOf(daemonSet);
+    const reachesGpus = new RegExp(`${vendor.name}|vgpu`, 'i').test(
+      JSON.stringify([spec.runtimeClassName, spec.volumes, spec.containers]),
+    );
+    const isServed = (node: Node) =>
+      showsOtherName(node) || (reachesGpus && hasGpuLabel(node, [vendor]) && !everHadGpus(node, vendor));
+    const served = nodes.filter((node) => selectsNode(spec, node) && !isOfOtherVendor(node, vendor) && isServed(node));
+    if (served.length > 0) return `The device plugin of ${few(served.map(nameOf))} is ${describePlugin(daemonSet)}`;
+  }
+  return undefined;
+}
+
+/** Whether it registers with the kubelet, and is neither a known GPU plugin nor one for other devices. */
+function mayServeGpus(daemonSet: DaemonSet): boolean {
+  const spec = podSpecOf(daemonSet);
+  const registering = spec.containers.filter((container) => mountsPluginDirectory(spec, container));
+  const words = [nameOf(daemonSet), ...registering.map(({ image }) => image)].join(' ');
+  return registering.length > 0 && !OTHER_DEVICES.test(words) && !isPlugin(daemonSet) && !isDraDriver(daemonSet);
+}
+
 /** Looks for a provider of these nodes' GPUs that a new plugin would compete with. */
 export async function findHiddenProvider(
   attempt: Attempt,
@@ -91,13 +123,7 @@ export async function findHiddenProvider(
   );
   const served = unexplained.length > 0 ? await withLastingGpus(attempt, vendor, unexplained) : [];
   if (served.length === 0) return undefined;
-  const daemonSet = daemonSets.find((one) => {
-    const spec = podSpecOf(one);
-    const registering = spec.containers.filter((container) => mountsPluginDirectory(spec, container));
-    const words = [nameOf(one), ...registering.map(({ image }) => image)].join(' ');
-    const isForOthers = OTHER_DEVICES.test(words) || isPlugin(one);
-    return registering.length > 0 && !isForOthers && served.some((node) => selects(one, node));
-  });
+  const daemonSet = daemonSets.find((one) => mayServeGpus(one) && served.some((node) => selects(one, node)));
   if (!daemonSet) return { managedBy: HOST, description: HOST, nodes: served };
   return { managedBy: ownerOf(daemonSet), description: describePlugin(daemonSet), daemonSet, nodes: served };
 }

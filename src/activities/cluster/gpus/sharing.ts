@@ -46,6 +46,15 @@ export function sharingOf(template: PodTemplate): Sharing {
   return { vendor, replicas: 1, mig, resource: envOf(template, 'CONFIG_FILE') ? undefined : vendor.resource };
 }
 
+/** Whether a pod that runs under `before` may find no GPU of its kind, or too few shares, under `after`. */
+export function takesGpusAway(before: Sharing, after: Sharing): boolean {
+  return (
+    after.resource !== before.resource ||
+    after.replicas < before.replicas ||
+    (after.mig !== before.mig && before.mig !== 'none')
+  );
+}
+
 /** Whether these settings lead to a resource of this name. */
 export function implies({ vendor, resource, mig }: Sharing, name: string): boolean {
   if (!resource) return vendor.isResource(name);

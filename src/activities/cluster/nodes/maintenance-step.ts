@@ -3,12 +3,14 @@ import { z } from 'zod';
 import { target, timeout } from '../../../contracts/cluster.js';
 import { Failure } from '../../../contracts/failures.js';
 import { nodeRunOptions, repairNeed } from '../../../contracts/maintenance.js';
-import { isCordoned, isFinished, type Node, Nodes, type Pod } from '../../../kube/objects.js';
+import { isCordoned, isFinished, nameOf, type Node, Nodes, type Pod } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
+import { withdrawTasks } from '../../ops/task-pods.js';
 import type { DrainRules } from '../workloads/drain-plan.js';
 import { isDriverLoader, jobTest } from '../workloads/jobs.js';
 import { NodeClaims } from './claims.js';
 import { whyUnproved } from './gate.js';
+import { describeFinished, replaceRecord, visitOf } from './series.js';
 import { isHeldBy, maintenanceOf, type MaintenanceRecord, unfinishedRecordOf, writeState } from './state.js';
 
 const { maxUnavailable, hasTurn, parentRunId, afterWait, verify, ...ofEveryStep } = nodeRunOptions;
@@ -36,16 +38,16 @@ export function drainRulesOf({
   return { ...drain, isJob: evictsJobs ? undefined : jobTest(jobs), stays };
 }
 
-export function isDoneBy(node: Node, series: string): boolean {
-  const record = maintenanceOf(node);
-  return record?.state === 'done' && record.series === series;
-}
+export const isDoneBy = (node: Node, series: string) => describeFinished(node, series) !== undefined;
+
+/** For a record. */
+export const timeIn = ({ kube }: Attempt) => new Date(kube.now()).toISOString();
 
 /** Cordons and claims the node, with the record in the same write. Returns the node, unless it is gone. */
 export async function claimNode(
   attempt: Attempt,
   node: Node,
-  { series, repair }: StepInput,
+  { series, work, repair }: StepInput,
   state: 'waiting' | 'active',
   gpus: number,
   claims = new NodeClaims(attempt),
@@ -54,7 +56,7 @@ export async function claimNode(
   function recordOf(live: Node) {
     const earlier = unfinishedRecordOf(live);
     // A retry does not repeat an action that has had its effect.
-    const { bootId, hasRunTask } = earlier?.series === series ? earlier : {};
+    const { bootId, hasRunTask } = visitOf(live, series) ?? {};
     const inherited = {
       bootId,
       hasRunTask,
@@ -67,17 +69,22 @@ export async function claimNode(
       ...kept,
       workflowId,
       series,
+      work,
+      at: (earlier?.run === run && earlier.at) || timeIn(attempt),
       state,
       run,
       isRepair: repair && true,
       gpus: Math.max(gpus, earlier?.gpus ?? 0, repair?.gpus ?? 0),
     };
-    return { maintenance };
+    return replaceRecord(live, maintenance);
   }
   await attempt.requestCleanUp();
   const predecessor = unfinishedRecordOf(node)?.run;
   // So that the claim of a closed run is taken over.
-  await claims.findHeld([node]);
+  const isHeld = await claims.findHeld([node]);
+  const last = maintenanceOf(node);
+  // A terminated run may have left a task that would start beside whatever comes next.
+  if (!isHeld && last?.hasBegun && last.run !== run) await withdrawTasks(attempt, last.workflowId, nameOf(node));
   const [claimed] = await claims.take([node], MAINTENANCE, { recordOf, predecessor });
   return claimed;
 }

@@ -15,10 +15,29 @@ const claim = {
   since: z.string(),
 };
 
-const maintenance = {
-  workflowId: z.string(),
+/** How far a series has come on a node. */
+const visit = {
   /** Names the whole maintenance, with its resets and retries. */
   series: z.string(),
+  /** The digest of the action and the choice of nodes, by which a repeated command finds the series. */
+  work: z.string().optional(),
+  /** When the node was taken, or done. On the API server's clock. */
+  at: z.string().optional(),
+  /** The boot that a reboot ends. */
+  bootId: z.string().optional(),
+  /** Whether the user's command has succeeded. */
+  hasRunTask: z.boolean().optional(),
+  /** Whether the whole action was over when the node failed. */
+  hasActed: z.boolean().optional(),
+  /** Whether the series has succeeded on this cluster, or also on all others of its roll-out. */
+  success: z.enum(['cluster', 'whole']).optional(),
+};
+
+const earlier = { visits: z.array(z.object({ ...visit, isDone: z.boolean().optional() })) };
+
+const maintenance = {
+  workflowId: z.string(),
+  ...visit,
   /** `active` is in drain, action or proof. */
   state: z.enum(['waiting', 'active', 'done', 'failed']),
   /** The mark of the node's run, until the node is done. */
@@ -27,11 +46,8 @@ const maintenance = {
   gpus: z.number().optional(),
   /** Whether that run's action has begun. */
   hasBegun: z.boolean().optional(),
-  /** The boot that a reboot ends. */
-  bootId: z.string().optional(),
-  /** The id of the run that has started the user's command, and whether the command has succeeded. */
+  /** The id of the run that has started the user's command. */
   taskRunId: z.string().optional(),
-  hasRunTask: z.boolean().optional(),
   /** The GPU stack whose driver an action has begun to change. */
   driverOf: z.string().optional(),
   isRepair: z.boolean().optional(),
@@ -53,6 +69,7 @@ const repair = {
 
 export type NodeClaim = z.infer<z.ZodObject<typeof claim>>;
 export type MaintenanceRecord = z.infer<z.ZodObject<typeof maintenance>>;
+export type Visit = z.infer<typeof earlier.visits.element>;
 export type RepairRecord = z.infer<z.ZodObject<typeof repair>>;
 
 export interface NodeState {
@@ -63,6 +80,8 @@ export interface NodeState {
   cordonedBy: string | undefined;
   /** What a reset or a retry must know, and why a node that failed is cordoned. */
   maintenance: MaintenanceRecord | undefined;
+  /** What is left of the maintenance records that later ones have replaced. */
+  earlier: { visits: Visit[] } | undefined;
   /** What repairs have learnt of the node. It outlasts Temporal's retention. */
   repair: RepairRecord | undefined;
 }
@@ -75,12 +94,14 @@ export const STATE_KEYS = {
   claim: 'slipway.dev/claim',
   cordonedBy: 'slipway.dev/cordoned-by',
   maintenance: 'slipway.dev/maintenance',
+  earlier: 'slipway.dev/earlier-maintenance',
   repair: 'slipway.dev/gpu-repair',
 };
 
 const RECORDS = {
   claim: new AnnotationRecord(STATE_KEYS.claim, claim),
   maintenance: new AnnotationRecord(STATE_KEYS.maintenance, maintenance),
+  earlier: new AnnotationRecord(STATE_KEYS.earlier, earlier),
   repair: new AnnotationRecord(STATE_KEYS.repair, repair),
 };
 
@@ -92,16 +113,24 @@ export function stateOf(node: Node, essential?: keyof typeof RECORDS): NodeState
     claim: RECORDS.claim.tryRead(node),
     cordonedBy: node.metadata.annotations?.[STATE_KEYS.cordonedBy],
     maintenance: RECORDS.maintenance.tryRead(node),
+    earlier: RECORDS.earlier.tryRead(node),
     repair: RECORDS.repair.tryRead(node),
   };
 }
 
 /** For a patch that changes the state in the same write as the cordon. */
-export function toAnnotations({ claim, cordonedBy, maintenance, repair }: StateChange): Record<string, string | null> {
+export function toAnnotations({
+  claim,
+  cordonedBy,
+  maintenance,
+  earlier,
+  repair,
+}: StateChange): Record<string, string | null> {
   return {
     ...(cordonedBy !== undefined && { [STATE_KEYS.cordonedBy]: cordonedBy }),
     ...(claim !== undefined && RECORDS.claim.toPatch(claim)),
     ...(maintenance !== undefined && RECORDS.maintenance.toPatch(maintenance)),
+    ...(earlier !== undefined && RECORDS.earlier.toPatch(earlier)),
     ...(repair !== undefined && RECORDS.repair.toPatch(repair)),
   };
 }

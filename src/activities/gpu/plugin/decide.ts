@@ -17,7 +17,7 @@ import { helpersOf } from '../../cluster/gpus/diagnose/helpers.js';
 import { pluginStatus, registeredResources } from '../../cluster/gpus/diagnose/plugin-logs.js';
 import { isIdle } from '../../cluster/gpus/diagnose/signs.js';
 import { knownGpuNodes } from '../../cluster/gpus/gpu-nodes.js';
-import { gpusOf, isForVirtualMachines } from '../../cluster/gpus/inventory.js';
+import { gpusOf, isForVirtualMachines, isGpuNode } from '../../cluster/gpus/inventory.js';
 import { otherPciLabel } from '../../cluster/gpus/plugins.js';
 import type { Sharing } from '../../cluster/gpus/sharing.js';
 import { podsByNode, podSpecOf } from '../../cluster/workloads/daemon-sets.js';
@@ -26,6 +26,7 @@ import { nodeMark } from '../../ops/node-by-node.js';
 import type { Held } from '../../runtime/held.js';
 import { TIMINGS } from '../../runtime/timings.js';
 import type { Verdict } from '../../runtime/wait.js';
+import { type NodeGoal, resolveNodeGoal } from './awaited-nodes.js';
 import { surveyDraNodes } from './dra-nodes.js';
 import { hasRestartsLeft, type IdlePod, planRestarts, type Restarts } from './idle-restarts.js';
 import { devicesOwed, type OldCounts, servedGpus, trackOldCounts } from './served-gpus.js';
@@ -36,11 +37,10 @@ import { explainWait } from './verdict.js';
 /** Where no label tells GPU nodes from CPU nodes, idle pods are restarted only in a cluster this small. */
 const MOST_BLIND_RESTARTS = 10;
 
-export interface GpuGoal {
+export interface GpuGoal extends NodeGoal {
   /** Whether Slipway may replace the plugin's pods. */
   isOurs: boolean;
   sharing: Sharing;
-  minNodes: number;
   gpusPerNode: number;
   timeoutMs: number;
   /** The nodes that the caller asked for, whether the plugin or a DRA driver serves them. */
@@ -254,7 +254,14 @@ export function decideGpus(goal: GpuGoal, snapshot: GpuSnapshot, before: GpuWait
   const { state, nodes, window, replace, down, queued } = advanceUpgrade(goal, snapshot, observePods(snapshot, before));
   const done = new Set(nodes.filter(({ isServed, devices }) => isServed && devices >= goal.gpusPerNode));
   const dra = surveyDraNodes(goal, { ...snapshot, pods: [...snapshot.pods, ...snapshot.driverPods] });
-  if (down.length === 0 && done.size + dra.done.length >= goal.minNodes) {
+  const selected = nodes.map(({ node }) => node);
+  const known = new Set(knownGpuNodes(selected, plugin));
+  const { minNodes, missing } = resolveNodeGoal(
+    goal,
+    [...selected.filter((node) => known.has(node) || isGpuNode(node, goal.sharing.vendor)), ...dra.knownNodes],
+    [...[...done].map(({ node }) => nameOf(node)), ...dra.done.map(({ name }) => name)],
+  );
+  if (down.length === 0 && done.size + dra.done.length >= minNodes) {
     const unchecked = nodes.filter(({ isReady, oldPod }) => oldPod && !isReady).map(({ node }) => nameOf(node));
     const warning =
       unchecked.length > 0
@@ -266,9 +273,8 @@ export function decideGpus(goal: GpuGoal, snapshot: GpuSnapshot, before: GpuWait
     return { state, window, replace, restart: [], readLogs: [], warning, verdict };
   }
 
-  const selected = nodes.map(({ node }) => node);
-  const known = new Set(knownGpuNodes(selected, plugin));
-  const isExpected = (node: Node) => (known.size === 0 ? !isForVirtualMachines(node) : known.has(node));
+  const isKnown = (node: Node) => (known.size === 0 ? !isForVirtualMachines(node) : known.has(node));
+  const isExpected = (node: Node) => (missing.size > 0 ? missing.has(node) : isKnown(node));
   const lacking = nodes.filter((one) => !done.has(one) && isExpected(one.node));
   // No further node would be labelled otherwise than these.
   const mislabelled =
@@ -286,12 +292,16 @@ export function decideGpus(goal: GpuGoal, snapshot: GpuSnapshot, before: GpuWait
 
   const tally = {
     done: done.size + dra.done.length,
-    known: known.size + mislabelled.length + dra.known,
+    known: known.size + mislabelled.length + dra.knownNodes.length,
     down: down.map(({ node }) => nameOf(node)),
     queued: queued.length,
-    diagnoses: down.length > 0 ? diagnoses : [...diagnoses, ...dra.lacking],
+    diagnoses:
+      down.length > 0
+        ? diagnoses
+        : [...diagnoses, ...dra.lacking.filter(({ node }) => missing.size === 0 || missing.has(node))],
+    missing: [...missing].map(nameOf),
   };
-  const { fault, blocker } = explainWait({ ...goal, plugin }, tally, state.fault, now);
+  const { fault, blocker } = explainWait({ ...goal, minNodes, plugin }, tally, state.fault, now);
   return {
     state: { ...state, restarts, idle, causes, fault },
     window,

@@ -1,14 +1,16 @@
 import { z } from 'zod';
 import { target } from '../../../contracts/cluster.js';
 import { devicePluginOptions, oneVersion } from '../../../contracts/gpu.js';
+import { objectName } from '../../../contracts/names.js';
 import { MOST_LISTED } from '../../../contracts/report.js';
 import { taintPatterns } from '../../../contracts/taints.js';
 import { few, plural } from '../../../contracts/text.js';
 import { ConfigMaps, type DaemonSet, DaemonSets, fullName, nameOf, RuntimeClasses } from '../../../kube/objects.js';
 import { selectsNode } from '../../../kube/scheduling.js';
+import { refuseWhileInUse } from '../../cluster/gpus/in-use.js';
 import { gpusOf } from '../../cluster/gpus/inventory.js';
 import { pluginContainer } from '../../cluster/gpus/plugins.js';
-import { configMapFor, timeSlicingOf } from '../../cluster/gpus/sharing.js';
+import { configMapFor, sharingOf, takesGpusAway, timeSlicingOf } from '../../cluster/gpus/sharing.js';
 import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
 import { converge, createIfAbsent, ensureNamespace } from '../../ops/converge.js';
@@ -21,7 +23,13 @@ import { waitWithoutPlugin } from './wait-without-plugin.js';
 import { type GpuOutcome, requireUnchanged, waitForGpus } from './wait.js';
 
 const input = z
-  .strictObject({ ...target, ...devicePluginOptions, tolerateTaints: taintPatterns.optional() })
+  .strictObject({
+    ...target,
+    ...devicePluginOptions,
+    tolerateTaints: taintPatterns.optional(),
+    /** For a scheduled pass: without minNodes, it waits only for these. */
+    newNodes: z.array(objectName).optional(),
+  })
   .check(oneVersion);
 
 /** What the plugin's pods cannot start without. */
@@ -51,6 +59,7 @@ async function writePlugin(attempt: Attempt, desired: DaemonSet, live: DaemonSet
 async function install(
   attempt: Attempt,
   { vendor, allNodes, desired, live, other }: Site,
+  allowInUse = false,
 ): Promise<DaemonSet | undefined> {
   if (other) {
     const detail = `the GPUs are served by ${other.description}`;
@@ -62,6 +71,9 @@ async function install(
   const dropped = allNodes.filter(
     (node) => live && selectsNode(podSpecOf(live), node) && !nodes.has(node) && gpusOf(node, vendor.isResource) > 0,
   );
+  const isReshared = live && takesGpusAway(sharingOf(live.spec.template), sharingOf(desired.spec.template));
+  const losing = new Set((isReshared ? [...nodes, ...dropped] : dropped).map(nameOf));
+  if (losing.size > 0 && !allowInUse) await refuseWhileInUse(attempt, vendor, (node) => losing.has(nameOf(node)));
   if (dropped.length > 0)
     attempt.report.warn(`With the new nodeSelector, ${few(dropped.map(nameOf))} will no longer have allocatable GPUs`);
   return writePlugin(attempt, guardUpgrade(desired, live, [...nodes]), live);
@@ -94,7 +106,7 @@ function present(
 export const deployDevicePlugin = defineActivity(input, async (attempt, options) => {
   const { site, ours } = await attempt.writer.retryConflicts(async () => {
     const site = await surveySite(attempt, options);
-    return { site, ours: await install(attempt, site) };
+    return { site, ours: await install(attempt, site, options.allowInUse) };
   });
   const { vendor, census, within, drivers, other } = site;
   if (attempt.dryRun) {
@@ -106,7 +118,8 @@ export const deployDevicePlugin = defineActivity(input, async (attempt, options)
   }
 
   // Wait even when nothing changed: an earlier attempt may have died between its write and its wait.
-  const wanted = { vendor, within, drivers, minNodes: options.minNodes, gpusPerNode: options.gpusPerNode };
+  const { minNodes, newNodes, gpusPerNode } = options;
+  const wanted = { vendor, within, drivers, minNodes, newNodes, gpusPerNode };
   const plugin = ours ?? other?.rival;
   const outcome = await (plugin
     ? waitForGpus(attempt, { ...wanted, plugin, isOurs: plugin === ours })

@@ -46,7 +46,7 @@ export function surveyDraNodes(
   const names = new Set<string | undefined>(lacking.map(({ name }) => name));
   return {
     done: rows.filter(({ isDone }) => isDone).map(({ name, gpus }) => ({ name, gpus })),
-    known: known.length,
+    knownNodes: known,
     lacking: lacking.map(({ verdict }) => verdict),
     readLogs: evidence.pods.filter((pod) => names.has(nodeNameOf(pod)) && !isPodRunning(pod)),
   };

@@ -1,7 +1,7 @@
 // Who is to serve the GPUs that a deploy asks for. It writes nothing.
 import { z } from 'zod';
 import { Failure } from '../../../contracts/failures.js';
-import { type VendorName, vendorName } from '../../../contracts/gpu.js';
+import { splitImage, type VendorName, vendorName } from '../../../contracts/gpu.js';
 import { parseSelector, type Requirement, satisfies } from '../../../contracts/selectors.js';
 import { few } from '../../../contracts/text.js';
 import { type DaemonSet, DaemonSets, nameOf, type Node, Nodes } from '../../../kube/objects.js';
@@ -16,8 +16,9 @@ import {
   labelSelectorsOf,
 } from '../../cluster/gpus/inventory.js';
 import { describePlugin, picksGpuNodes } from '../../cluster/gpus/plugins.js';
-import { findHiddenProvider, type HiddenProvider } from '../../cluster/gpus/providers.js';
+import { findHiddenProvider, findOtherGpuPlugin, type HiddenProvider } from '../../cluster/gpus/providers.js';
 import { chooseVendor, type Vendor, VENDORS } from '../../cluster/gpus/vendors/index.js';
+import { NVIDIA } from '../../cluster/gpus/vendors/nvidia.js';
 import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import type { Attempt } from '../../ops/activity.js';
 import { defineState } from '../../runtime/saved-state.js';
@@ -27,6 +28,9 @@ import { findRival, locatePlugin } from './rivals.js';
 
 /** A retry keeps the first attempt's vendor, though other nodes may have joined. */
 export const VENDOR_STATE = defineState('vendor', z.object({ name: vendorName.optional() }));
+
+/** What a run of an earlier release installs. */
+const FORMER_VERSION = 'v0.17.0';
 
 type Options = PluginPlan & { vendor?: VendorName | undefined; namespace?: string | null | undefined };
 
@@ -101,7 +105,9 @@ export async function surveySite(attempt: Attempt, options: Options): Promise<Si
   ]);
   const vendor = pickVendor(attempt, options, allNodes, census);
   const { identity, live } = locatePlugin(vendor, daemonSets, options.namespace);
-  const asked = pluginDaemonSet(identity, options, live && withoutExclusions(live), vendor);
+  const isUnpinned = !live && vendor === NVIDIA && !splitImage(options.image ?? '').pin;
+  const version = attempt.hasFormerDefaults && isUnpinned ? (options.version ?? FORMER_VERSION) : options.version;
+  const asked = pluginDaemonSet(identity, { ...options, version }, live && withoutExclusions(live), vendor);
   const within = (node: Node) => selectsNode(podSpecOf(asked), node);
 
   const nodes = allNodes.filter(within);
@@ -139,6 +145,17 @@ export async function surveySite(attempt: Attempt, options: Options): Promise<Si
     const hidden = draProvider(vendor, drivers[0]);
     return { ...site, other: { hidden, description: hidden.description } };
   }
+  const stranger = findOtherGpuPlugin(
+    vendor,
+    kept.filter((node) => !live || !selectsNode(podSpecOf(live), node)),
+    daemonSets,
+  );
+  if (stranger)
+    throw new Failure(
+      'Conflict',
+      'SecondPlugin',
+      `${stranger}. Leave those nodes out with nodeSelector, or remove that plugin`,
+    );
   const hidden = await findHiddenProvider(attempt, vendor, kept, daemonSets, { isFirstInstall: !live });
   if (!hidden) return site;
   refuseToShare(hidden, kept, site);

@@ -48,7 +48,7 @@ async function waitForPodsGone(attempt: Attempt, namespace: string, keep: (pod: 
     if (stopping.length > 0)
       return { waitReason: 'Deletion', waitingFor: `${plural(stopping.length, 'pod')} to stop on ${few(stopping)}` };
     if (names.length > 0)
-      attempt.report.warn(
+      attempt.gaps.unchecked(
         `These nodes are not Ready, so their plugin pods stop only when the nodes return: ${few(names)}`,
       );
     return { done: undefined };

@@ -33,24 +33,28 @@ export interface Tally {
   /** The nodes that an upgrade has taken down, and how many wait for their turn. */
   down: string[];
   queued: number;
+  /** Without minNodes: the GPU nodes that the wait still needs. */
+  missing?: string[];
   /** Of the nodes that block the wait. */
   diagnoses: NodeDiagnosis[];
 }
 
 /** Whether the faults that waiting cannot fix keep the goal out of reach. */
-function isOutOfReach({ minNodes }: Aim, { done, known, down, diagnoses }: Tally): boolean {
+function isOutOfReach({ minNodes }: Aim, { done, known, down, missing = [], diagnoses }: Tally): boolean {
   const final = diagnoses.flatMap(({ diagnosis }) => (diagnosis && !diagnosis.waitingHelps ? diagnosis : []));
   if (final.length === 0) return false;
   // An upgrade must bring back every node that it took down.
   if (down.length > 0) return true;
   if (final.some(({ code }) => (CAUSES[code] as Cause).everywhere)) return true;
+  // The nodes that may still come get their time, so that one bad node does not keep them closed.
+  if (missing.length > 0) return final.length >= missing.length;
   // With fewer known GPU nodes than wanted, more are to join.
   return known >= minNodes && done + diagnoses.length - final.length < minNodes;
 }
 
 function describeWait(
   { minNodes, gpusPerNode, sharing, plugin, provider }: Aim,
-  { done, down, queued, diagnoses }: Tally,
+  { done, down, queued, missing = [], diagnoses }: Tally,
 ): Blocker {
   const findings = toFindings(diagnoses);
   const resource = describeResource(sharing);
@@ -78,11 +82,15 @@ function describeWait(
   }
   const each = gpusPerNode > 1 ? `${gpusPerNode} × ` : '';
   const joining = done + diagnoses.length < minNodes ? '; more nodes must join' : '';
+  const lacking = missing.length > 0 && done > 0 ? `; not yet on ${few(missing)}` : joining;
   return {
     waitReason: 'Gpus',
-    waitingFor: `${each}${resource} on ${plural(minNodes, 'node')} (${done} so far${joining})`,
+    waitingFor: `${each}${resource} on ${plural(minNodes, 'node')} (${done} so far${lacking})`,
     findings,
-    advice: 'Check that the GPU nodes join the cluster, or lower minNodes',
+    advice:
+      missing.length > 0
+        ? 'Fix or cordon those nodes, or set minNodes'
+        : 'Check that the GPU nodes join the cluster, or lower minNodes',
   };
 }
 

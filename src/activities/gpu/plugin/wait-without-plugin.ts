@@ -2,10 +2,12 @@ import { DaemonSets, isNodeReady, nameOf, Nodes } from '../../../kube/objects.js
 import { CensusTaker, SLICES_QUERY } from '../../cluster/gpus/census.js';
 import { PluginLogs } from '../../cluster/gpus/diagnose/plugin-logs.js';
 import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
+import { isGpuNode } from '../../cluster/gpus/inventory.js';
 import { tally, unknownSharing } from '../../cluster/gpus/sharing.js';
 import type { Attempt } from '../../ops/activity.js';
 import { Held } from '../../runtime/held.js';
 import { waitUntil } from '../../runtime/wait.js';
+import { resolveNodeGoal } from './awaited-nodes.js';
 import { driverPodsQuery, surveyDraNodes } from './dra-nodes.js';
 import { explainWait } from './verdict.js';
 import type { GpuOutcome, Wanted } from './wait.js';
@@ -43,12 +45,25 @@ export function waitWithoutPlugin(
       return isDone ? { name: nameOf(node), gpus: shares } : [];
     });
     const gpuNodes = [...counted, ...dra.done];
-    if (gpuNodes.length >= aim.minNodes) return { done: { gpuNodes, concerns: findConcerns(seen.nodes, census, aim) } };
+    const known = [...seen.nodes.filter((node) => isGpuNode(node, vendor)), ...dra.knownNodes];
+    const { minNodes, missing } = resolveNodeGoal(
+      wanted,
+      known,
+      gpuNodes.map(({ name }) => name),
+    );
+    if (gpuNodes.length >= minNodes) return { done: { gpuNodes, concerns: findConcerns(seen.nodes, census, aim) } };
 
     logs.refresh(dra.readLogs, wake);
     const explained = explainWait(
-      aim,
-      { done: gpuNodes.length, known: dra.known, down: [], queued: 0, diagnoses: dra.lacking },
+      { ...aim, minNodes },
+      {
+        done: gpuNodes.length,
+        known: dra.knownNodes.length,
+        down: [],
+        queued: 0,
+        missing: [...missing].map(nameOf),
+        diagnoses: dra.lacking,
+      },
       fault,
       now,
     );

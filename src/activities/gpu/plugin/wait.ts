@@ -91,7 +91,7 @@ export class GpuWait {
     };
   }
 
-  goal(vendor: Vendor, wanted: Pick<GpuGoal, 'minNodes' | 'gpusPerNode' | 'within'>): GpuGoal {
+  goal(vendor: Vendor, wanted: Pick<GpuGoal, 'minNodes' | 'newNodes' | 'gpusPerNode' | 'within'>): GpuGoal {
     const { isOurs, plugin, attempt } = this;
     const sharing = isOurs ? { ...sharingOf(plugin.spec.template), vendor } : unknownSharing(vendor);
     return { ...wanted, isOurs, sharing, timeoutMs: attempt.deadline.timeoutMs };
@@ -132,7 +132,7 @@ export class GpuWait {
       const names = few(decision.restart.map(({ node }) => nameOf(node)));
       report.warn(`Restarted the plugin on ${names}. The plugin found no GPU, and may have started before the driver`);
     }
-    if (decision.warning) report.warn(decision.warning);
+    if (decision.warning) this.attempt.gaps.unchecked(decision.warning);
     this.logs.refresh(decision.readLogs, wake);
     this.state = decision.state;
   }
@@ -150,7 +150,7 @@ export class GpuWait {
   }
 }
 
-export interface Wanted extends Pick<GpuGoal, 'minNodes' | 'gpusPerNode'> {
+export interface Wanted extends Pick<GpuGoal, 'minNodes' | 'newNodes' | 'gpusPerNode'> {
   vendor: Vendor;
   within: (node: Node) => boolean;
   /** The vendor's DRA drivers, if the cluster uses DRA. */

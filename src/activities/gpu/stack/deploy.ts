@@ -4,18 +4,20 @@ import { formatMs } from '../../../contracts/duration.js';
 import { Failure } from '../../../contracts/failures.js';
 import { lateStackPermissions, nodeAccessPermissions, stackOptions } from '../../../contracts/gpu-stack.js';
 import { driverUpgradePermissions } from '../../../contracts/maintenance.js';
+import { objectName } from '../../../contracts/names.js';
 import { taintPatterns } from '../../../contracts/taints.js';
 import { canonical, few } from '../../../contracts/text.js';
 import { type DaemonSet, DaemonSets, nameOf, type Node, Nodes } from '../../../kube/objects.js';
+import { selectsNode } from '../../../kube/scheduling.js';
 import { Census, takeCensus } from '../../cluster/gpus/census.js';
 import { NO_DRA } from '../../cluster/gpus/dra.js';
 import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
 import { refuseWhileInUse } from '../../cluster/gpus/in-use.js';
-import { everHadGpus } from '../../cluster/gpus/inventory.js';
-import { findHiddenProvider } from '../../cluster/gpus/providers.js';
-import { unknownSharing } from '../../cluster/gpus/sharing.js';
+import { everHadGpus, hasAllocatableGpus } from '../../cluster/gpus/inventory.js';
+import { findHiddenProvider, findOtherGpuPlugin } from '../../cluster/gpus/providers.js';
+import { sharingOf, takesGpusAway, unknownSharing } from '../../cluster/gpus/sharing.js';
 import { claimNodes, findOutsider, readClaims } from '../../cluster/gpus/stack/claims.js';
-import { Modules, TOOLKIT_LABEL } from '../../cluster/gpus/stack/components.js';
+import { metadataOf, Modules, TOOLKIT_LABEL } from '../../cluster/gpus/stack/components.js';
 import { isOutdated, losesDriver, withModules } from '../../cluster/gpus/stack/driver-modules.js';
 import {
   asksFor,
@@ -30,10 +32,13 @@ import {
 } from '../../cluster/gpus/stack/record.js';
 import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
+import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
 import { ensureNamespace } from '../../ops/converge.js';
+import { release } from '../../ops/lock.js';
 import { requirePermissions } from '../../ops/permissions.js';
 import { waitUntil } from '../../runtime/wait.js';
+import { pluginDaemonSet } from '../plugin/manifest.js';
 import { CONFIRM_MS } from '../plugin/verdict.js';
 import type { PassStatus } from './decide.js';
 import { keepOnPrevious, listModules, requireNodeByNode } from './driver-upgrade.js';
@@ -49,6 +54,8 @@ const input = z.strictObject({
   ...target,
   ...stackOptions,
   tolerateTaints: taintPatterns.optional(),
+  /** For a scheduled pass, which does not fail for any other node. */
+  newNodes: z.array(objectName).optional(),
   /** For a caller that upgrades the driver of `outdatedNodes` itself. Any other is refused a new driver. */
   nodeByNode: z.boolean().optional(),
   /** That caller has deployed this input already. If another run has recorded its own since, that one stands. */
@@ -67,11 +74,23 @@ async function requireKmm(attempt: Attempt, { namespace }: StackSpec): Promise<v
   throw new Failure('Unsupported', 'KmmMissing', message);
 }
 
-/** Refuses to take the driver or the toolkit from under GPU pods. It goes by the live objects, since a record can be lost. */
+/** Refuses to take the driver, the toolkit or the plugin from under GPU pods. It goes by the live objects, since a record can be lost. */
 async function guardLayers(attempt: Attempt, spec: StackSpec, { allowInUse }: Input) {
   if (allowInUse) return;
-  const modules = await listModules(attempt, spec);
+  const [modules, [plugin]] = await Promise.all([
+    listModules(attempt, spec),
+    attempt.kube.list({
+      kind: DaemonSets,
+      namespace: spec.namespace,
+      fieldSelector: `metadata.name=${metadataOf(spec, 'device-plugin').name}`,
+    }),
+  ]);
+  const wanted =
+    spec.devicePlugin && pluginDaemonSet({ name: spec.name, namespace: spec.namespace }, spec.devicePlugin, undefined);
+  const keepsPlugin =
+    plugin && wanted && !takesGpusAway(sharingOf(plugin.spec.template), sharingOf(wanted.spec.template));
   await refuseWhileInUse(attempt, NVIDIA, (node) => {
+    if (plugin && selectsNode(podSpecOf(plugin), node) && !(keepsPlugin && selects(spec, node))) return true;
     const losesToolkit = node.metadata.labels?.[TOOLKIT_LABEL] === spec.name && !(spec.toolkit && selects(spec, node));
     return losesToolkit || modules.some((live) => losesDriver(spec, live, node));
   });
@@ -89,6 +108,12 @@ async function findHiddenOutsider(
   const { draOn } = await takeCensus(attempt, daemonSets);
   const byDra = wanted.filter((node) => draOn(node)?.vendor === NVIDIA).map(nameOf);
   if (byDra.length > 0) return `A DRA driver serves ${few(byDra)}. Set devicePlugin: false, or narrow nodeSelector`;
+  const stranger = findOtherGpuPlugin(
+    NVIDIA,
+    wanted.filter((node) => !live || !selects(live.spec, node)),
+    daemonSets,
+  );
+  if (stranger) return `${stranger}. Remove it, or narrow nodeSelector`;
   const provider = await findHiddenProvider(attempt, NVIDIA, wanted, daemonSets, {
     isFirstInstall: !live,
     isStack: true,
@@ -106,10 +131,11 @@ async function admit(attempt: Attempt, options: Input): Promise<StackRecord> {
     kube.list({ kind: DaemonSets }),
   ]);
   const earlier = claims.find(({ name }) => name === options.name);
-  const given = resolveSpec(options, options.namespace ?? earlier?.namespace ?? 'kube-system', nodes, process.env);
+  const namespace = options.namespace ?? earlier?.namespace ?? 'kube-system';
+  const live = await findRecord(kube, { name: options.name, namespace });
+  const given = resolveSpec(options, namespace, nodes, process.env, live?.spec);
   const modules = given.driver ? await listModules(attempt, given) : [];
   const spec = withModules(given, modules, nodes);
-  const live = await findRecord(kube, spec);
   if (live?.isRemoving)
     throw new Failure(
       'Conflict',
@@ -165,6 +191,13 @@ function conclude({ deadline, dryRun }: Attempt, status: PassStatus): { recorded
   };
 }
 
+/** A pass that has changed a component must see that change through on every node. */
+function servesNewNodes({ report }: Attempt, { newNodes }: Input, nodes: Node[]): boolean {
+  const hasChanged = () => report.settle().changes.some(({ kind }) => kind !== Nodes.kind);
+  const isServed = (node: Node) => !newNodes?.includes(nameOf(node)) || hasAllocatableGpus(node, NVIDIA);
+  return newNodes !== undefined && nodes.every(isServed) && !hasChanged();
+}
+
 export const deployGpuStack = defineActivity(input, async (attempt, options) => {
   const { kube, writer } = attempt;
   let record = await writer.retryConflicts(() => admit(attempt, options));
@@ -186,6 +219,10 @@ export const deployGpuStack = defineActivity(input, async (attempt, options) => 
 
     const { outdatedNodes } = status;
     if (outdatedNodes) requireNodeByNode(spec, options.nodeByNode);
+    if ((failure ?? status.waitReason === 'Gpus') && servesNewNodes(attempt, options, watched.nodes)) {
+      await release(attempt);
+      return { done: { nodes: watched.nodes, outdatedNodes: undefined } };
+    }
     if (!failure && (status.state === 'Ready' || attempt.dryRun || outdatedNodes))
       return { done: { nodes: watched.nodes, outdatedNodes } };
     return {

@@ -30,6 +30,7 @@ import {
   UPGRADE_TAINT,
 } from '../../cluster/gpus/stack/driver-modules.js';
 import type { StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
+import { CHECK_XID_109 } from '../../cluster/gpus/vendors/nvidia.js';
 import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
 import { pluginDaemonSet, uniqueTolerations } from '../plugin/manifest.js';
 import {
@@ -134,6 +135,8 @@ function devicePlugin(spec: StackSpec, settings: NonNullable<StackSpec['devicePl
   const { labels, ...identity } = metadataOf(spec, 'device-plugin');
   const plugin = pluginDaemonSet(identity, settings, undefined);
   const [container] = podSpecOf(plugin).containers;
+  if (container && !settings.checksXid109)
+    container.env = container.env?.filter(({ name }) => name !== CHECK_XID_109.name);
   if (!spec.revision && container?.securityContext?.privileged)
     container.securityContext = { capabilities: { add: ['SYS_ADMIN'] } };
   const { initContainers, volumes = [] } = toPodSpec([toolkitCheck(spec)], []);

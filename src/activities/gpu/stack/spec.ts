@@ -13,6 +13,7 @@ import { isOfOtherVendor, labelSelectorsOf, vendorOfNode } from '../../cluster/g
 import { type ContainerdPaths, selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
 import { standardTolerations, uniqueTolerations } from '../plugin/manifest.js';
+import { type StackSettings, withLiveSettings } from './live-settings.js';
 
 type Distribution = (typeof DISTRIBUTIONS)[number];
 
@@ -47,7 +48,7 @@ function detectPaths(nodes: readonly Node[]): ContainerdPaths {
   throw new Failure('Unsupported', 'UnknownContainerd', message);
 }
 
-function resolveToolkit(given: Exclude<StackOptions['toolkit'], false | undefined>, nodes: readonly Node[]) {
+function resolveToolkit(given: Exclude<StackSettings['toolkit'], false | undefined>, nodes: readonly Node[]) {
   const {
     distribution,
     containerdConfig: config,
@@ -76,11 +77,13 @@ const badField = (message: string) => new Failure('InvalidInput', 'BadField', me
 const LONGEST_MODULE = 40;
 
 export function resolveSpec(
-  options: StackOptions & { tolerateTaints?: (string | TaintPattern)[] | undefined },
+  input: StackOptions & { tolerateTaints?: (string | TaintPattern)[] | undefined },
   namespace: string,
   allNodes: readonly Node[],
   env: NodeJS.ProcessEnv,
+  live?: StackSpec,
 ): StackSpec {
+  const options = withLiveSettings(input, live);
   const { name, driver = {}, toolkit = {}, devicePlugin = {}, dcgm = {}, dcgmExporter = {}, driverExporter } = options;
   const { mirror, pullSecrets = [], ...given } = options.images ?? {};
   const own = Object.entries({ driver, toolkit, devicePlugin, dcgm, dcgmExporter, driverExporter });
@@ -93,9 +96,11 @@ export function resolveSpec(
     return onMirror(images[key], mirror);
   };
 
-  const selectors = options.nodeSelector ? [parseSelector(options.nodeSelector)] : labelSelectorsOf(NVIDIA);
+  const selectors = options.nodeSelector
+    ? [parseSelector(options.nodeSelector)]
+    : (options.selectors ?? labelSelectorsOf(NVIDIA));
   const chosen = allNodes.filter((node) => selects({ selectors }, node));
-  const hasOnlyOthers = !options.nodeSelector && !allNodes.some((node) => vendorOfNode(node) === NVIDIA);
+  const hasOnlyOthers = !options.nodeSelector && !live && !allNodes.some((node) => vendorOfNode(node) === NVIDIA);
   refuseOtherVendors(hasOnlyOthers ? allNodes : chosen);
   const { version, kernelRegexp = '^.+$' } = driver || {};
   if (driver && !version && (driver.image ?? given.driver))
@@ -111,7 +116,14 @@ export function resolveSpec(
   const plugin = (settings: Exclude<typeof devicePlugin, false>) => {
     const reference = imageOf('devicePlugin');
     const image = settings.version ? `${splitImage(reference).repository}:${settings.version}` : reference;
-    return { failOnInitError: true, gpusPerNode: 1, ...settings, image, version: undefined };
+    return {
+      failOnInitError: true,
+      gpusPerNode: 1,
+      ...settings,
+      image,
+      version: undefined,
+      checksXid109: options.checksXid109,
+    };
   };
   const wantsDriverExporter = driverExporter ?? images.driverExporter;
   return {
@@ -122,10 +134,11 @@ export function resolveSpec(
     tolerations: uniqueTolerations([
       ...standardTolerations(NVIDIA),
       ...(options.tolerations ?? []).map(toToleration),
-      ...(options.tolerateTaints ?? []).map((taint) => tolerationOf(toPattern(taint))),
+      ...(input.tolerateTaints ?? []).map((taint) => tolerationOf(toPattern(taint))),
     ]),
     minNodes: options.minNodes ?? 1,
     pullSecrets: [...new Set(pullSecrets)],
+    mirror,
     validation: { driver: driver ? imageOf('driverValidation') : undefined, toolkit: imageOf('toolkitValidation') },
     driver: version ? { image: imageOf('driver'), version, kernelRegexp } : undefined,
     toolkit: toolkit

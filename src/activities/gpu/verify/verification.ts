@@ -19,7 +19,7 @@ import type { Attempt } from '../../ops/activity.js';
 import { indexEvents } from '../../ops/events.js';
 import { nodeMark, NodeTurns, planWindow, type Stage } from '../../ops/node-by-node.js';
 import { describeProblem, explainPod, whyUnschedulable } from '../../ops/pod-problem.js';
-import { type TaskPods, unlessExists } from '../../ops/task-pods.js';
+import { isKeptForLog, type TaskPods, unlessExists } from '../../ops/task-pods.js';
 import { Held } from '../../runtime/held.js';
 import { defineState } from '../../runtime/saved-state.js';
 import type { Verdict } from '../../runtime/wait.js';
@@ -62,6 +62,8 @@ export interface PlannedTest {
   /** With one container, and no GPU yet. */
   spec: PodSpec;
   takesAllGpus: boolean;
+  /** It runs a user's command, whose output stays in the cluster. */
+  keepsLog?: boolean;
 }
 
 /** Runs the test pods, a few nodes at a time. Outcomes outlive the attempt, so no node is tested twice. */
@@ -108,11 +110,18 @@ export class Verification {
     });
 
     const needed = new Set(this.openWindow().map((node) => this.podName(node)));
-    const spent = pods.filter((pod) => !needed.has(nameOf(pod)) && !pod.metadata.deletionTimestamp);
+    const kept = new Set(pods.filter(isKeptForLog).map(nameOf));
+    const leaving = pods.filter((pod) => !kept.has(nameOf(pod)));
+    const spent = leaving.filter((pod) => !needed.has(nameOf(pod)) && !pod.metadata.deletionTimestamp);
     if (spent.length > 0) await this.attempt.checkpoint();
     await this.tasks.remove(spent);
     if (needed.size === 0)
-      return this.awaitRemoval(pods.length > 0 ? pods : claims, pods.length > 0 ? 'test pod' : 'claim');
+      return leaving.length > 0
+        ? this.awaitRemoval(leaving, 'test pod')
+        : this.awaitRemoval(
+            claims.filter((one) => !kept.has(nameOf(one))),
+            'claim',
+          );
     return {
       waitReason: 'GpuTest',
       waitingFor: `the GPU test on ${few(waits)}`,
@@ -165,11 +174,13 @@ export class Verification {
 
   private async start(node: Node): Promise<string> {
     const name = this.podName(node);
-    const { spec, target, takesAllGpus } = this.planOf(node);
+    const { spec, target, takesAllGpus, keepsLog } = this.planOf(node);
     if (!this.unseen.has(name)) {
       // With no free GPU it asks for one, and the scheduler's refusal then shows who holds them.
       const free = takesAllGpus ? (await this.usageOf(node)).free.slice(0, mostGpusOf(target)) : [];
-      await this.tasks.start(name, withGpus(spec, target, free.length > 0 ? free : [target.resource ?? ''], name));
+      await this.tasks.start(name, withGpus(spec, target, free.length > 0 ? free : [target.resource ?? ''], name), {
+        keepsLog,
+      });
     }
     this.unseen.add(name);
     return 'its pod is being created';
@@ -182,7 +193,7 @@ export class Verification {
     const startAgain = () => void (this.tests[nodeMark(node)] = { pods: pods + 1 });
     if (isFinished(pod)) {
       if (pod.status?.message?.includes('no healthy devices') && pods < MOST_PODS_PER_NODE) return startAgain();
-      return this.settle(node, await this.judge(pod));
+      return this.settle(node, await this.judge(pod, this.planOf(node)));
     }
 
     const { deviceClass } = this.planOf(node).target;
@@ -202,14 +213,17 @@ export class Verification {
       : this.settle(node, failed(`timed out: ${detail}`));
   }
 
-  private async judge(pod: Pod): Promise<TestOutcome> {
+  private async judge(pod: Pod, { keepsLog }: PlannedTest): Promise<TestOutcome> {
     const { kube } = this.attempt;
     const ending = pod.status?.initContainerStatuses?.find(({ name }) => name === DCGM)?.state?.terminated;
     const log = ending && (await kube.log(pod.metadata, { container: DCGM, limitBytes: DCGM_LOG_BYTES }));
     const { results: dcgm, failure, blamesGpu } = ending ? judgeDcgm(log, ending.exitCode) : {};
     if (failure) return { ...failed(failure), blamesGpu, dcgm };
     const container = containerToJudge(pod)?.name;
-    return { ...testOutcomeOf(pod, await kube.log(pod.metadata, { container, tailLines: 20 })), dcgm };
+    return {
+      ...testOutcomeOf(pod, await kube.log(pod.metadata, { container, tailLines: 20 }), { quotes: !keepsLog }),
+      dcgm,
+    };
   }
 
   /**

@@ -33,7 +33,7 @@ import { waitUntil } from '../../runtime/wait.js';
 import { standardTolerations, uniqueTolerations } from '../plugin/manifest.js';
 import { DCGM_TIMES } from './dcgm.js';
 import { type PlannedTest, type Tests, TESTS_STATE, Verification } from './verification.js';
-import { obstacleOn, targetOn, verifyPodSpec } from './verify-pod.js';
+import { isVendorsImage, obstacleOn, targetOn, verifyPodSpec } from './verify-pod.js';
 
 const input = z
   .strictObject({
@@ -42,6 +42,8 @@ const input = z
     tolerateTaints: taintPatterns.optional(),
     /** For a repair: a failed test that blames no GPU has a reason of its own. */
     tellsCause: z.boolean().optional(),
+    /** For a caller that judges busy nodes itself. */
+    mayTestNone: z.boolean().optional(),
     /** For a caller that first wants to act on the nodes that passed: returns a failure in place of throwing it. */
     deferFailure: z.boolean().optional(),
   })
@@ -67,14 +69,19 @@ function awaitStragglers(attempt: Attempt, options: Input): Promise<undefined> {
 }
 
 /** A user's own test is made for one vendor's GPUs. */
-function ofOneVendor({ report }: Attempt, { image, command, runtimeClassName }: Input, nodes: Node[], census: Census) {
+function ofOneVendor(
+  { report, gaps }: Attempt,
+  { image, command, runtimeClassName }: Input,
+  nodes: Node[],
+  census: Census,
+) {
   if (!(image ?? command ?? runtimeClassName)) return nodes;
   const vendorOf = (node: Node) => targetOn(node, census).vendor;
   const vendor = chooseVendor(undefined, nodes.map(vendorOf));
   const others = nodes.filter((node) => vendorOf(node) !== vendor).map(nameOf);
   for (const name of others) report.skipped({ kind: 'Node', name }, 'its GPUs are from another vendor');
   if (others.length > 0)
-    report.warn(
+    gaps.unchecked(
       `Not tested, because their GPUs are from another vendor: ${few(others)}. To test them, choose them with nodeSelector`,
     );
   return nodes.filter((node) => vendorOf(node) === vendor);
@@ -89,7 +96,7 @@ function nodesToTest(attempt: Attempt, options: Input, chosen: Node[], census: C
   const nodes = chosen.filter(isIn);
   const untested = chosen.filter((node) => (hasGpuLabel(node) || draOn(node)?.isKnown) && !isIn(node)).map(nameOf);
   for (const name of untested) attempt.report.skipped({ kind: 'Node', name }, 'it has no GPU to test');
-  if (untested.length > 0) attempt.report.warn(`Labelled as GPU nodes, but with no GPU to test: ${few(untested)}`);
+  if (untested.length > 0) attempt.gaps.unchecked(`Labelled as GPU nodes, but with no GPU to test: ${few(untested)}`);
   if (nodes.length > 0 || attempt.dryRun) return ofOneVendor(attempt, options, nodes, census);
   throw new Failure('Unhealthy', 'NoGpus', 'No Ready node has an allocatable GPU. "slipway diagnose-gpu" says why');
 }
@@ -110,7 +117,12 @@ function planTest(node: Node, census: Census, providers: DaemonSet[], options: I
   ]);
   const runtimeClassName = options.runtimeClassName ?? (plugin && podSpecOf(plugin).runtimeClassName);
   const spec = verifyPodSpec(node, target, options, runtimeClassName || undefined, tolerations);
-  return { target, spec, takesAllGpus: Boolean(options.allGpus) || options.dcgmLevel !== undefined };
+  return {
+    target,
+    spec,
+    takesAllGpus: Boolean(options.allGpus) || options.dcgmLevel !== undefined,
+    keepsLog: Boolean(options.command) || !isVendorsImage(target.vendor, options.image),
+  };
 }
 
 function present(attempt: Attempt, nodes: Node[], tests: Tests) {
@@ -123,7 +135,7 @@ function present(attempt: Attempt, nodes: Node[], tests: Tests) {
   );
   for (const { name, detail } of busy) attempt.report.skipped({ kind: 'Node', name }, detail);
   if (busy.length > 0)
-    attempt.report.warn(`Not tested, because all their GPUs are in use: ${few(busy.map(({ name }) => name))}`);
+    attempt.gaps.unchecked(`Not tested, because all their GPUs are in use: ${few(busy.map(({ name }) => name))}`);
 
   const tested = passed.length + failures.length;
   const isUntested = tested === 0;
@@ -180,6 +192,8 @@ export const verifyGpu = defineActivity(input, async (attempt, options) => {
     const isSetUp = options.tellsCause && !Object.values(tests).some(({ blamesGpu }) => blamesGpu);
     throw new Failure('Unhealthy', isSetUp ? 'GpuTestNotRun' : 'GpuTestFailed', result.failure);
   }
+  if (result.skipped && !(options.mayTestNone ?? options.tellsCause ?? attempt.hasFormerDefaults))
+    throw new Failure('Unhealthy', 'GpuTestNotRun', `${result.summary}. Run the test again when a GPU is free`);
   const passed = Object.keys(tests).filter((mark) => tests[mark]?.outcome === 'passed');
   return { ...result, verifiedNodes: options.deferFailure ? passed : undefined };
 });

@@ -17,6 +17,7 @@ import type { Census } from '../../cluster/gpus/census.js';
 import { advertisedResources, gpusOf } from '../../cluster/gpus/inventory.js';
 import { NVIDIA, type Vendor, VENDORS } from '../../cluster/gpus/vendors/index.js';
 import { pickEvidence, quote } from '../../ops/evidence.js';
+import { whereToRead } from '../../ops/task-pods.js';
 import { dcgmContainer } from './dcgm.js';
 
 export type VerifyOptions = z.infer<z.ZodObject<typeof verifyOptions>>;
@@ -93,6 +94,11 @@ export function withGpus(spec: PodSpec, { deviceClass }: TestTarget, resources: 
   };
 }
 
+export function isVendorsImage({ name }: Vendor, image: string | undefined): boolean {
+  const { test } = VENDOR_IMAGES[name];
+  return (image ?? test).endsWith(test.slice(test.lastIndexOf('/')));
+}
+
 /** Pinned by affinity: with nodeName the kubelet would fail the pod where the scheduler says that the GPUs are busy. */
 export function verifyPodSpec(
   node: Node,
@@ -104,7 +110,7 @@ export function verifyPodSpec(
   const dcgm = dcgmLevel && dcgmContainer(dcgmImage ?? resolveImages({}, process.env).dcgm ?? '', dcgmLevel);
   // A mirror of the vendor's test image needs its command too.
   const { test } = VENDOR_IMAGES[vendor.name];
-  const own = (image ?? test).endsWith(test.slice(test.lastIndexOf('/'))) ? vendor.test : undefined;
+  const own = isVendorsImage(vendor, image) ? vendor.test : undefined;
   const securityContext = {
     allowPrivilegeEscalation: false,
     capabilities: { drop: ['ALL'] },
@@ -141,16 +147,19 @@ export function containerToJudge({ status }: Pod) {
   return containers.find(({ state }) => state?.terminated?.exitCode) ?? containers[0];
 }
 
-export function testOutcomeOf(pod: Pod, log: string | undefined): TestOutcome {
+/** Without `quotes`, the log only chooses a hint. */
+export function testOutcomeOf(pod: Pod, log: string | undefined, { quotes = true } = {}): TestOutcome {
   const lines = (log ?? '').split('\n').filter((line) => line.trim());
   const count = pod.spec?.containers.length ?? 1;
   if (pod.status?.phase === 'Succeeded') {
-    const words = clip(lines.find((line) => line.includes('PASSED')) ?? 'exit code 0', 100);
+    const words = clip(lines.find((line) => quotes && line.includes('PASSED')) ?? 'exit code 0', 100);
     return { outcome: 'passed', detail: count > 1 ? `${count} GPUs passed` : words };
   }
   const ending = containerToJudge(pod)?.state?.terminated;
-  const words =
-    pickEvidence(log) ?? pickEvidence(ending?.message) ?? pod.status?.message ?? pod.status?.reason ?? 'no output';
+  const isHidden = !quotes && ending && ending.reason !== 'StartError';
+  const words = isHidden
+    ? whereToRead(pod, containerToJudge(pod)?.name)
+    : (pickEvidence(log) ?? pickEvidence(ending?.message) ?? pod.status?.message ?? pod.status?.reason ?? 'no output');
   const hint = VENDORS.flatMap(({ test }) => test.hints).find(([sign]) => sign.test(log ?? words))?.[1];
   const failures = pod.status?.containerStatuses?.filter(({ state }) => state?.terminated?.exitCode).length;
   const share = count > 1 && failures ? `${failures} of ${count} GPUs, ` : '';

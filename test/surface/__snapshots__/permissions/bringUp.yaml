@@ -216,6 +216,12 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - namespaces
+    verbs:
+      - get
+  - apiGroups:
+      - ''
+    resources:
       - pods/exec
     verbs:
       - create

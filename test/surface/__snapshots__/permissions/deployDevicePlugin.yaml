@@ -86,10 +86,29 @@ rules:
   - apiGroups:
       - resource.k8s.io
     resources:
+      - resourceclaims
+    verbs:
+      - list
+  - apiGroups:
+      - resource.k8s.io
+    resources:
       - resourceslices
     verbs:
       - list
       - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: slipway
+  namespace: kube-system
+rules:
+  - apiGroups:
+      - ''
+    resources:
+      - namespaces
+    verbs:
+      - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -279,6 +279,12 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - namespaces
+    verbs:
+      - get
+  - apiGroups:
+      - ''
+    resources:
       - pods
     verbs:
       - delete

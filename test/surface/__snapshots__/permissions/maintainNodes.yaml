@@ -144,6 +144,12 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - namespaces
+    verbs:
+      - get
+  - apiGroups:
+      - ''
+    resources:
       - pods/exec
     verbs:
       - create

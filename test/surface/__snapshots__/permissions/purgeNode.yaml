@@ -128,6 +128,12 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - namespaces
+    verbs:
+      - get
+  - apiGroups:
+      - ''
+    resources:
       - pods/exec
     verbs:
       - create

@@ -58,6 +58,12 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - namespaces
+    verbs:
+      - get
+  - apiGroups:
+      - ''
+    resources:
       - pods
     verbs:
       - list

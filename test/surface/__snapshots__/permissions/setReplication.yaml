@@ -12,6 +12,12 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - nodes
+    verbs:
+      - list
+  - apiGroups:
+      - ''
+    resources:
       - pods
     verbs:
       - list
@@ -33,6 +39,12 @@ rules:
       - list
       - update
       - watch
+  - apiGroups:
+      - ''
+    resources:
+      - namespaces
+    verbs:
+      - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

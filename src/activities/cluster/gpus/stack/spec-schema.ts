@@ -27,6 +27,8 @@ export const stackSpec = z.object({
   tolerations: z.array(toleration),
   minNodes: z.number(),
   pullSecrets: z.array(z.string()),
+  /** The images have it already. It is for those that a later deploy adds. */
+  mirror: z.string().optional(),
   /** The images of the checks that order the layers. Without `driver`, the driver is not checked. */
   validation: z.object({ driver: z.string().optional(), toolkit: z.string() }),
   driver: component
@@ -41,7 +43,15 @@ export const stackSpec = z.object({
     .optional(),
   toolkit: component.extend({ settleSeconds: z.number(), ...containerdPaths.shape }).optional(),
   devicePlugin: component
-    .extend({ gpusPerNode: z.number(), failOnInitError: z.boolean(), maxUnavailable, timeSlicing, migStrategy })
+    .extend({
+      gpusPerNode: z.number(),
+      failOnInitError: z.boolean(),
+      maxUnavailable,
+      timeSlicing,
+      migStrategy,
+      /** A plugin that was installed without it stays so, since a change would restart it. */
+      checksXid109: z.boolean().optional(),
+    })
     .optional(),
   dcgm: component.optional(),
   dcgmExporter: component.extend({ kubeletRoot: z.string() }).optional(),

@@ -10,6 +10,9 @@ export const UNPRIVILEGED = { allowPrivilegeEscalation: false, capabilities: { d
 export const ClusterPolicies = defineKind<OperatorConfig>('nvidia.com/v1', 'ClusterPolicy', 'clusterpolicies');
 const GpuClusters = defineKind<OperatorConfig>('nvidia.com/v1alpha1', 'GPUCluster');
 
+/** Since v0.18 the plugin ignores this Xid, although the GPU then fails every job. */
+export const CHECK_XID_109 = { name: 'DP_ENABLE_HEALTHCHECKS', value: '109' };
+
 const CONTAINER = 'nvidia-device-plugin-ctr';
 const PLUGIN_IMAGE = /(^|\/)(k8s-device-plugin|nvidia-(gpu-|k8s-)?device-plugin)$/;
 /** NVIDIA's image also runs these, and AMD's has the same name. */
@@ -91,7 +94,11 @@ export const NVIDIA: Vendor = {
     pod: {
       runtimeClassName: 'nvidia',
       containers: [
-        { name: CONTAINER, env: [{ name: 'FAIL_ON_INIT_ERROR', value: 'false' }], securityContext: UNPRIVILEGED },
+        {
+          name: CONTAINER,
+          env: [{ name: 'FAIL_ON_INIT_ERROR', value: 'false' }, CHECK_XID_109],
+          securityContext: UNPRIVILEGED,
+        },
       ],
     },
     unsupportedSettings: [],

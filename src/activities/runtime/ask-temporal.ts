@@ -1,0 +1,29 @@
+import type { Context } from '@temporalio/activity';
+import { Failure } from '../../contracts/failures.js';
+
+const TIMEOUT_MS = 5000;
+
+export async function askTemporal<T>(
+  { context: { client } }: { context: Context },
+  question: () => Promise<T>,
+): Promise<T> {
+  try {
+    return await client.withDeadline(Date.now() + TIMEOUT_MS, question);
+  } catch {
+    throw new Failure('Unreachable', 'NoTemporal', 'Cannot find out from Temporal how other runs stand', {
+      retry: 'untilDeadline',
+    });
+  }
+}
+
+/** Nothing for a run that Temporal does not have. */
+export function describeRun(attempt: { context: Context }, workflowId: string, runId?: string) {
+  return askTemporal(attempt, async () => {
+    try {
+      return await attempt.context.client.workflow.getHandle(workflowId, runId).describe();
+    } catch (error) {
+      if (error instanceof Error && error.name === 'WorkflowNotFoundError') return undefined;
+      throw error;
+    }
+  });
+}
