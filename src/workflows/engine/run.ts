@@ -45,6 +45,7 @@ import type { ChildRun } from './child.js';
 import { toMarkdown } from './details.js';
 import { describeLeftovers, RELEASE_LOCK } from './leftovers.js';
 import { Origin } from './origin.js';
+import { StepLog } from './step-log.js';
 import { StepRecord, toSummary } from './step-record.js';
 import { versionOfDefaults, versionOfHistory } from './versions.js';
 
@@ -84,7 +85,7 @@ export function toApplicationFailure({ type, message, ...details }: RunFailure):
   return failure;
 }
 
-/** Runs steps and keeps the record of them that the `progress` query, the UI and the result all read. */
+/** Runs steps, and publishes their progress to the `progress` query and the UI. */
 export class Run {
   options: RunOptions = { cluster: {} };
   /** Whether a step may have left something temporary behind. */
@@ -106,9 +107,7 @@ export class Run {
   private state: RunState = 'running';
   private failure: RunFailure | undefined;
   private pausedUntil: string | undefined;
-  private target: string | undefined;
-  private readonly records = new Map<string, StepRecord>();
-  private readonly background = new Set<StepRecord>();
+  private readonly log = new StepLog();
 
   constructor(
     private readonly workflow: string,
@@ -132,18 +131,18 @@ export class Run {
 
   /** Lists the steps to come, so that progress shows them from the start. */
   plan(...steps: StepSpec[]): void {
-    for (const step of steps) this.recordOf(step);
+    for (const step of steps) this.log.recordOf(step);
     this.publish();
   }
 
   /** Gives the steps of `work` a target, for a run that takes the same steps several times. */
   async on<T>(target: string, work: () => Promise<T>): Promise<T> {
-    const outer = this.target;
-    this.target = target;
+    const outer = this.log.target;
+    this.log.target = target;
     try {
       return await work();
     } finally {
-      this.target = outer;
+      this.log.target = outer;
     }
   }
 
@@ -175,7 +174,7 @@ export class Run {
     options: OptionsOf<Name>,
     cleanUp?: (failure: RunFailure | undefined) => Promise<void>,
   ): Promise<ResultOf<Name>> {
-    const record = this.recordOf(spec);
+    const record = this.log.recordOf(spec);
     for (;;) {
       const token = uuid4();
       record.begin(token);
@@ -206,7 +205,7 @@ export class Run {
 
   /** Runs an activity that a cancel must not stop. If it fails, the run says what is left and ends as it would have. */
   async cleanUp<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>): Promise<void> {
-    const record = this.recordOf(spec);
+    const record = this.log.recordOf(spec);
     const token = uuid4();
     record.begin(token);
     this.publish();
@@ -236,7 +235,7 @@ export class Run {
     const record = new StepRecord(stepIdOf(spec.activity), spec.title, target);
     const token = uuid4();
     record.begin(token);
-    this.background.add(record);
+    this.log.background.add(record);
     const own = {
       summary: toSummary(target ? `${target}: ${spec.title}` : spec.title),
       ...(onlyReads && { cancellationType: ActivityCancellationType.TRY_CANCEL }),
@@ -247,13 +246,13 @@ export class Run {
       return result;
     } finally {
       record.end('completed', undefined, {});
-      this.background.delete(record);
+      this.log.background.delete(record);
     }
   }
 
   /** Shows a wait of the workflow's own as a step. */
   async wait<T>(spec: StepSpec, wait: Wait, until: () => Promise<T>): Promise<T> {
-    const record = this.recordOf(spec);
+    const record = this.log.recordOf(spec);
     record.begin(uuid4());
     record.hear(wait);
     record.drawBlocker();
@@ -281,7 +280,7 @@ export class Run {
       if (!ended || scope.consideredCancelled) throw new CancelledFailure('Cancelled');
       return ended;
     });
-    const record = this.recordOf(spec);
+    const record = this.log.recordOf(spec);
     record.add(reportOf(ending));
     if ('failure' in ending) return this.failUnlessRetried(spec, ending.failure);
     record.attention = ending.concern ? [ending.concern] : [];
@@ -293,7 +292,7 @@ export class Run {
 
   /** Ends the run with a step's failure, unless it may pause and someone sends `retry` in time. */
   async failUnlessRetried(spec: StepSpec, failure: RunFailure): Promise<void> {
-    const record = this.recordOf(spec);
+    const record = this.log.recordOf(spec);
     Object.assign(record.progress, { state: 'failed', outcome: failure.message });
     if (await this.pause(record)) return;
     const { id, target } = record.progress;
@@ -317,33 +316,30 @@ export class Run {
   }
 
   report(): Report {
-    const own = [...this.records.values()].map((record) => record.report);
+    const own = this.log.records.map((record) => record.report);
     return mergeReports(this.children ? [...own, this.children().report] : own);
   }
 
   attention(): string[] {
-    return [...this.records.values()].flatMap((record) => record.attention);
+    return this.log.records.flatMap((record) => record.attention);
   }
 
   unchecked(): string[] {
-    return [...this.records.values()].flatMap((record) => record.unchecked);
+    return this.log.records.flatMap((record) => record.unchecked);
   }
 
   progress(): Progress {
     const { workflow, state, failure, pausedUntil } = this;
-    const steps = [...this.records.values()].map((record) => record.progress);
-    const retrying = [...this.background].flatMap(({ progress }) => (progress.waitingFor ? progress : []));
-    const conditions = [...this.records.values()].findLast((record) => record.conditions)?.conditions;
     const { fleet, nodes, steps: ofChildren = [] } = this.children?.() ?? {};
     return {
       workflow,
       state: (pausedUntil ?? fleet?.awaits ?? nodes?.awaits) ? 'paused' : state,
       fleet,
       nodes,
-      steps: [...steps, ...retrying, ...ofChildren],
+      steps: [...this.log.steps, ...ofChildren],
       ...this.report(),
       failure,
-      conditions,
+      conditions: this.log.conditions,
       pausedUntil,
     };
   }
@@ -377,22 +373,8 @@ export class Run {
     return callStep<ResultOf<Name>>(spec.activity, { cluster, dryRun, ...options }, link, own);
   }
 
-  private complete(
-    spec: StepSpec,
-    { summary, skipped, attention = [], unchecked = [], conditions, counts, changes, truncated, warnings }: StepResult,
-  ): void {
-    const record = this.recordOf(spec);
-    Object.assign(record, { attention, unchecked });
-    record.end(skipped ? 'skipped' : 'completed', summary, {
-      conditions,
-      report: { counts, changes, truncated, warnings },
-    });
-    if (skipped && counts.skipped === 0) {
-      const report = emptyReport();
-      report.counts.skipped++;
-      report.changes.push({ action: 'skipped', kind: 'Step', name: stepIdOf(spec.activity), detail: summary });
-      record.add(report);
-    }
+  private complete(spec: StepSpec, result: StepResult): void {
+    this.log.complete(spec, result);
     this.publish();
   }
 
@@ -423,21 +405,12 @@ export class Run {
   }
 
   private hear(news: (StepNews & StepLink) | undefined): void {
-    const record = news?.token
-      ? [...this.records.values(), ...this.background].find(({ token }) => token === news.token)
-      : undefined;
+    const record = this.log.find(news?.token);
     if (!news || !record) return;
     this.announcer.learn(news, { isLasting: true });
     this.origin.learn(news.pins);
     record.hear(news);
     record.drawBlocker();
     this.publish();
-  }
-
-  private recordOf(spec: StepSpec): StepRecord {
-    const key = `${spec.activity} ${this.target}`;
-    const record = this.records.get(key) ?? new StepRecord(stepIdOf(spec.activity), spec.title, this.target);
-    this.records.set(key, record);
-    return record;
   }
 }
