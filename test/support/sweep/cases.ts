@@ -1,5 +1,6 @@
 // What both sweeps share: which cases run, and how their failures are told.
 import { execFileSync } from 'node:child_process';
+import { appendFileSync, readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { afterAll, describe, it } from 'vitest';
 import { ROOT } from '../processes.js';
@@ -13,6 +14,8 @@ const CHOICE = process.env.SLIPWAY_TEST_SWEEP ?? String(seedOfCommit());
 if (!/^(all|\d+)$/.test(CHOICE)) throw new Error('SLIPWAY_TEST_SWEEP must be "all" or a number');
 /** Narrows "all" to the cases whose titles match. */
 const ONLY = new RegExp(process.env.SLIPWAY_TEST_CASES ?? '');
+/** A whole sweep takes hours. This file lists the cases that have passed, so that a later run leaves them out. */
+const PASSED = CHOICE === 'all' ? process.env.SLIPWAY_TEST_PASSED : undefined;
 const HOURS = 3_600_000;
 
 /** What `check` returns for a case whose fault never struck. How often a write repeats may depend on timing. */
@@ -35,21 +38,24 @@ function inSampleOrder(cases, seed) {
 export async function runCases(name, cases, check, { seed, only = ONLY, log = console.log } = {}) {
   const labelOf = (one) => `${name}: ${one.label} (${one.nth}) ${one.fault}`;
   const matching = cases.filter((one) => only.test(labelOf(one)));
+  const passed = new Set(PASSED ? readFileSync(PASSED, { encoding: 'utf8', flag: 'a+' }).split('\n') : []);
+  const left = matching.filter((one) => !passed.has(labelOf(one)));
   const errors = [];
   let struck = 0;
-  for (const one of seed === undefined || matching.length === 0 ? matching : inSampleOrder(matching, seed)) {
+  for (const one of seed === undefined || matching.length === 0 ? left : inSampleOrder(matching, seed)) {
     const outcome = await check(one).catch((thrown) => thrown);
     const error = outcome === MISSED ? undefined : outcome;
     log(
       `${error ? '✖' : outcome === MISSED ? 'missed' : '✓'} [${CHOICE}] ${labelOf(one)}${error ? `: ${error.message}` : ''}`,
     );
     if (error) errors.push(Object.assign(error, { message: `${labelOf(one)}: ${error.message}` }));
+    else if (PASSED) appendFileSync(PASSED, `${labelOf(one)}\n`);
     if (outcome !== MISSED) struck++;
     if (struck > 0 && seed !== undefined) break;
   }
   if (errors.length > 0)
     throw errors.length === 1 ? errors[0] : new AggregateError(errors, `${errors.length} cases failed`);
-  if (matching.length > 0 && struck === 0) throw new Error(`No fault struck in ${name}`);
+  if (left.length > 0 && left.length === matching.length && struck === 0) throw new Error(`No fault struck in ${name}`);
   return matching.length;
 }
 
