@@ -90,7 +90,13 @@ export class SimulatedKubelet {
       conditions: [readyCondition(true)],
       addresses: [{ type: 'InternalIP', address: '127.0.0.1' }],
       daemonEndpoints: { kubeletEndpoint: { Port: (this.logServer.address() as AddressInfo).port } },
-      nodeInfo: { bootID, kubeletVersion, osImage: 'simulated', containerRuntimeVersion: 'simulated' },
+      nodeInfo: {
+        bootID,
+        kernelVersion: node.machine.kernel,
+        kubeletVersion,
+        osImage: 'simulated',
+        containerRuntimeVersion: 'simulated',
+      },
     };
     const standard = {
       'kubernetes.io/hostname': name,
@@ -159,7 +165,8 @@ export class SimulatedKubelet {
     const { name, machine } = host;
     const bootID = randomUUID();
     const allocatable = Object.fromEntries(Object.keys(host.devices).map((resource) => [resource, '0']));
-    const status = { nodeInfo: { bootID }, conditions: [readyCondition(true)], allocatable };
+    const kernelVersion = machine.afterBoot?.kernel ?? machine.kernel;
+    const status = { nodeInfo: { bootID, kernelVersion }, conditions: [readyCondition(true)], allocatable };
     await this.writer.patch(Nodes, { name }, { status }, 'status');
     Object.assign(
       machine,
@@ -176,6 +183,8 @@ export class SimulatedKubelet {
     const { uid, namespace } = pod.metadata;
     const { fate: earlier, startedAt = 0 } = this.fates.get(uid) ?? {};
     if (Date.now() >= startedAt + (earlier?.runsForMs ?? Infinity)) return this.report(host, pod, ended(0));
+    if (earlier?.loadsForMs && Date.now() >= startedAt + earlier.loadsForMs)
+      return this.report(host, pod, { ...earlier, loadsForMs: undefined });
     if (earlier && !earlier.container.state?.waiting) return;
 
     const configName = pod.spec?.volumes?.find(({ configMap }) => configMap)?.configMap?.name;

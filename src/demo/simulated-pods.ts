@@ -21,9 +21,12 @@ export interface Machine extends GpuHardware {
   reportDelayMs?: number;
   /** How far its clock is ahead. */
   clockSkewMs?: number;
+  /** How long a running pod with a GPU takes to become Ready. */
+  loadMs?: number;
   /** How long a pod takes to stop. */
   stopDelayMs?: number;
   bootId?: string;
+  kernel?: string;
   /** How often it has rebooted, and how long it is then away. */
   reboots?: number;
   bootMs?: number;
@@ -53,6 +56,8 @@ export interface Fate {
   isCommand?: boolean;
   /** It succeeds after this long. */
   runsForMs?: number;
+  /** It becomes Ready after this long. */
+  loadsForMs?: number | undefined;
   /** Only this container ends as `container` says. The others succeed. */
   onlyContainer?: number;
   /** How its init container has ended. */
@@ -155,7 +160,8 @@ export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefi
   const wantsGpu =
     resources?.claims ?? Object.keys(resources?.limits ?? {}).some((name) => /^(nvidia|amd)\.com\//.test(name));
   const isJob = pod.spec?.restartPolicy === 'Never' && !controllerOf(pod);
-  return wantsGpu && isJob && !machine.slowGpuWork ? runGpuWork(pod, machine) : running(machine);
+  if (wantsGpu && isJob && !machine.slowGpuWork) return runGpuWork(pod, machine);
+  return { ...running(machine), loadsForMs: wantsGpu ? machine.loadMs : undefined };
 }
 
 export function toPodStatus(pod: Pod, fate: Fate, machine: Machine): Pod['status'] {
@@ -176,7 +182,7 @@ export function toPodStatus(pod: Pod, fate: Fate, machine: Machine): Pod['status
     conditions: [
       // A kubelet keeps the condition that the API server set at the binding.
       pod.status?.conditions?.find(({ type }) => type === 'PodScheduled') ?? { type: 'PodScheduled', status: 'True' },
-      { type: 'Ready', status: ready ? 'True' : 'False' },
+      { type: 'Ready', status: ready && !fate.loadsForMs ? 'True' : 'False' },
     ],
     initContainerStatuses: pod.spec?.initContainers?.map((one) => ({ ...statusOf(one), ready, state: initialised })),
     containerStatuses: pod.spec?.containers.map((one, index) => ({
