@@ -58,7 +58,8 @@ export const COMMON_FLAGS: Partial<Record<WorkflowName, string>> = {
   deployGpuStack: `name namespace node-selector driver-image driver-version driver-upgrade-max-unavailable no-toolkit
     no-dcgm no-dcgm-exporter images-mirror timeout`,
   maintainNodes: `node-selector action-reboot action-reboot-only-if-required action-run-command action-run-on-host
-    action-manual max-unavailable max-failures jobs-timeout drain-delete-emptydir-data drain-allow-unmanaged no-verify`,
+    action-manual expect-kernel-version finish-by max-unavailable max-failures jobs-timeout jobs-on-timeout
+    jobs-evict-selector drain-delete-emptydir-data drain-allow-unmanaged no-verify`,
   drain: `node-selector ignore-daemonsets delete-emptydir-data allow-unmanaged disable-eviction grace-period pod-selector
     wait-for-volumes timeout max-parallel`,
   purgeNode: 'drain accept-data-loss min-ready-control-plane-nodes min-ready-workers snapshot-dir osd-timeout timeout',

@@ -4,7 +4,7 @@ import type { RunStatus } from '../client.js';
 import { formatMs } from '../contracts/duration.js';
 import { formatFinding } from '../contracts/findings.js';
 import { formatBar, formatFailureGroup } from '../contracts/fleet.js';
-import { describeUndone } from '../contracts/maintenance.js';
+import { describeForecast, describeUndone } from '../contracts/maintenance.js';
 import type { StepProgress, StepState } from '../contracts/progress.js';
 import { countWrites, formatCounts } from '../contracts/report.js';
 import { type Colour, isTerminal, paint, say } from './output.js';
@@ -45,7 +45,7 @@ function remarksOf({ id, stalled, pausedUntil, fleet, nodes }: RunStatus): strin
     stalled,
     pausedUntil && `Paused until ${pausedUntil}. "slipway retry ${id}" tries the step again`,
     ...(fleet?.failures.map(formatFailureGroup) ?? []),
-    ...(nodes ? describeUndone(nodes) : []),
+    ...(nodes ? [...describeUndone(nodes), ...describeForecast(nodes)] : []),
     awaits && `Waiting for "slipway ${awaits} ${id}"`,
   ].filter((line): line is string => Boolean(line));
 }

@@ -192,6 +192,7 @@ const onOneCluster = {
     examples: [
       '-l pool=gpu --action-reboot --max-unavailable 10% --dry-run',
       '-l pool=gpu --action-reboot-only-if-required',
+      "-l pool=gpu --action-reboot --expect-kernel-version '>=6.8.0-52' --finish-by 3d",
       'gpu-1 --action-manual',
     ],
   },

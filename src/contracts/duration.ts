@@ -28,3 +28,6 @@ export const duration = z
   .refine((text) => toMs(text) > 0, FORM)
   .refine((text) => toMs(text) <= LONGEST_MS, 'must be at most 3650d')
   .meta({ format: 'go-duration' });
+
+/** In UTC, to the second. */
+export const formatTime = (ms: number) => new Date(ms).toISOString().replace(/\.\d+Z/, 'Z');

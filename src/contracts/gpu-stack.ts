@@ -1,13 +1,13 @@
 import { z } from 'zod';
 import { timeout } from './cluster.js';
 import { condition } from './conditions.js';
+import { lockPermissions } from './disruption.js';
 import { duration } from './duration.js';
 import { stackImages } from './gpu-images.js';
-import { lockPermissions } from './disruption.js';
 import { allowInUse, devicePluginPermissions, image, inUsePermissions, oneVersion, pluginSettings } from './gpu.js';
 import { driverUpgradePermissions, nodeSettings, paceSettings } from './maintenance.js';
 import { dnsLabel, hostPath } from './names.js';
-import { APPLY, type Permission, WATCH } from './permissions.js';
+import { APPLY, type Permission, WATCH, workloadPermissions } from './permissions.js';
 import { nodeSelector } from './selectors.js';
 import { tolerations } from './taints.js';
 
@@ -157,6 +157,7 @@ const stackWriterPermissions: Permission[] = [
   ...stackStatusPermissions,
   ...lockPermissions,
   ...inUsePermissions,
+  ...workloadPermissions,
   { resource: 'configmaps', verbs: ['update'], namespace: 'kube-system' },
   { resource: 'nodes', verbs: [...WATCH, 'get', 'patch'] },
   { resource: 'pods', verbs: WATCH },

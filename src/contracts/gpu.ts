@@ -3,7 +3,7 @@ import { timeout } from './cluster.js';
 import { changedDefault } from './defaults.js';
 import { finding } from './findings.js';
 import { dnsLabel, objectName } from './names.js';
-import { APPLY, type Permission, WATCH } from './permissions.js';
+import { APPLY, type Permission, WATCH, workloadPermissions } from './permissions.js';
 import { nodeChoice, nodeSelector } from './selectors.js';
 import { tolerations } from './taints.js';
 import { xidActions } from './xids.js';
@@ -228,6 +228,7 @@ export const healthPermissions: Permission[] = [...diagnosePermissions, { resour
 
 export const devicePluginPermissions: Permission[] = [
   ...inUsePermissions,
+  ...workloadPermissions,
   ...diagnosePermissions,
   ...['nodes', 'apps:daemonsets', 'pods', 'events', 'node.k8s.io:runtimeclasses'].map((resource) => ({
     resource,
@@ -247,6 +248,7 @@ export const devicePluginPermissions: Permission[] = [
 
 export const removeDevicePluginPermissions: Permission[] = [
   ...inUsePermissions,
+  ...workloadPermissions,
   { resource: 'nodes', verbs: WATCH },
   { resource: 'pods', verbs: WATCH },
   { resource: 'apps:daemonsets', verbs: ['list'] },

@@ -4,7 +4,8 @@ import { hostTaskOptions, hostTaskPermissions } from './disruption.js';
 import { drainPermissions, drainSettings } from './drain.js';
 import { diagnoseOptions, image, verifyOptions, verifyPermissions } from './gpu.js';
 import { labelValue, objectName } from './names.js';
-import { type Permission, WATCH } from './permissions.js';
+import { expect, finishBy } from './outcome.js';
+import { type Permission, WATCH, workloadPermissions } from './permissions.js';
 import type { StepProgress } from './progress.js';
 import { nodeChoice, nodeSelector } from './selectors.js';
 import type { Wait } from './wait-reasons.js';
@@ -79,6 +80,9 @@ export type NodeAction = z.infer<typeof action>;
 const jobs = z
   .strictObject({
     podSelector: nodeSelector.optional().describe('Also treat the pods with these labels as jobs, and wait for them'),
+    evictSelector: nodeSelector
+      .optional()
+      .describe('Do not wait for the pods with these labels. They never end, and may be evicted'),
     timeout: timeout('24h', "How long to wait for a node's jobs"),
     onTimeout: z
       .enum(['skip', 'fail', 'evict'])
@@ -91,12 +95,45 @@ const jobs = z
       .min(0)
       .max(MOST_AT_ONCE)
       .optional()
-      .describe('How many busy nodes to cordon before their turn. Default: maxUnavailable'),
+      .describe(
+        'How many busy nodes to cordon before their turn. Default: 3 times maxUnavailable, up to 30% of the nodes. Near finishBy, 30%',
+      ),
   })
   .prefault({})
   .describe("How to wait for a node's jobs");
 
 export type JobRules = z.infer<typeof jobs>;
+
+/** docs/performance.md has the figures behind these. */
+const WAITING_PER_TURN = 3;
+const MOST_WAITING_SHARE = '30%';
+
+export interface Limits {
+  maxUnavailable: number;
+  maxWaiting: number;
+  /** What `maxWaiting` becomes when the deadline is near. */
+  mostWaiting?: number;
+}
+
+export function resolveLimits(
+  given: { maxUnavailable: number | string; jobs: Pick<JobRules, 'maxWaiting'> },
+  nodeCount: number,
+): Limits {
+  const maxUnavailable = resolveShare(given.maxUnavailable, nodeCount);
+  const mostWaiting = given.jobs.maxWaiting ?? Math.max(maxUnavailable, resolveShare(MOST_WAITING_SHARE, nodeCount));
+  return {
+    maxUnavailable,
+    maxWaiting: given.jobs.maxWaiting ?? Math.min(WAITING_PER_TURN * maxUnavailable, mostWaiting),
+    mostWaiting,
+  };
+}
+
+/**
+ * The jobs that a maintenance has chosen to evict, by key. Each has the second in which its newest pod was created.
+ * A later pod belongs to a new start of the job, and is waited for.
+ */
+export const evictedJobs = z.record(z.string(), z.number());
+export type EvictedJobs = z.infer<typeof evictedJobs>;
 
 const { nodes, nodeSelector: verifySelector, maxParallel, ...verifySettings } = verifyOptions;
 
@@ -127,6 +164,8 @@ export const paceSettings = {
 export const maintenanceOptions = {
   ...nodeChoice,
   action,
+  expect,
+  finishBy,
   ...paceSettings,
   ...nodeSettings,
   hostTask: hostTaskOptions,
@@ -159,6 +198,7 @@ export const nodeRunOptions = {
   series: z.string(),
   work: z.string().optional(),
   action,
+  expect,
   ...nodeSettings,
   hostTask: hostTaskOptions,
   maxUnavailable: z.int().min(1),
@@ -168,8 +208,8 @@ export const nodeRunOptions = {
   hasTurn: z.boolean().optional(),
   /** The first run id of the parent, whose cordon the node's run takes over. */
   parentRunId: z.string().optional(),
-  /** For a node that was cordoned before its turn: what the parent found then, and whether the jobs may be evicted. */
-  afterWait: nodeNeed.extend({ evictsJobs: z.boolean() }).optional(),
+  /** For a node that was cordoned before its turn: what the parent found then, and the jobs to evict. */
+  afterWait: nodeNeed.extend({ evicts: evictedJobs.optional() }).optional(),
   /** For a repair, whose `action` is taken only if the node's fault needs a reboot. */
   faultRules: z.strictObject(faultRules).optional(),
 };
@@ -193,7 +233,7 @@ export const maintenanceFindings = z.object({
     .describe('A row for each node, in the order in which the nodes ended. In a dry run, in the planned order'),
 });
 
-/** `pending` asks to be queued again, since a job came before the cordon. */
+/** `pending` gives the turn back, since the node must wait for something after all. */
 export const nodeRunFindings = z.object({ row: nodeRow });
 
 export type NodeEnding = Omit<NodeRow, 'name'>;
@@ -207,7 +247,13 @@ export interface Standing {
   isHeld?: boolean;
   wait?: Wait | undefined;
   /** The time for its wait is up. */
-  isOverdue?: boolean;
+  isOverdue?: boolean | undefined;
+  /** One of its jobs has a pod that finds no node, so it must not be cordoned now. */
+  starves?: boolean;
+  /** The keys of the jobs that it has had while it waited. */
+  jobs?: string[];
+  /** The jobs that its turn evicts. */
+  evicts?: EvictedJobs | undefined;
 }
 
 /** The response to `NODE_QUERY`. It is empty for a node that the run does not have. */
@@ -237,6 +283,12 @@ export interface NodesProgress {
   rows: NodeRow[];
   /** The signal that it waits for. */
   awaits?: 'resume' | undefined;
+  /** When the last node is likely to be done. */
+  estimatedEnd?: string | undefined;
+  /** `finishBy`, as an instant. */
+  finishBy?: string | undefined;
+  /** Why the run may not be done by then. */
+  atRisk?: string | undefined;
   /** @internal As a number. A retry of a few nodes must not take a percentage of those few. */
   maxUnavailable?: number;
 }
@@ -245,6 +297,11 @@ export interface NodesProgress {
 export function describeUndone({ rows }: Pick<NodesProgress, 'rows'>, most = 10): string[] {
   const undone = rows.filter((row) => isUndone(row) && row.outcome !== 'pending').slice(0, most);
   return undone.map(({ name, outcome, detail }) => `${name} ${outcome}${detail ? `: ${detail}` : ''}`);
+}
+
+/** The lines on when a maintenance ends. */
+export function describeForecast({ estimatedEnd, atRisk }: NodesProgress): string[] {
+  return [estimatedEnd ? `Estimated end: ${estimatedEnd.replace(/:\d\d(\.\d+)?Z/, 'Z')}` : [], atRisk ?? []].flat();
 }
 
 /** A kubelet that renews its Lease is back. */
@@ -256,6 +313,9 @@ export const driverUpgradePermissions: Permission[] = [
   ...drainPermissions,
   ...verifyPermissions,
   ...nodeLeasePermissions,
+  ...workloadPermissions,
+  // For the warning before an eviction.
+  { resource: 'events', verbs: ['create'] },
   // For etcd's and Ceph's own word on a node.
   { resource: 'apps:deployments', verbs: ['list'] },
   { resource: 'pods/exec', verbs: ['get', 'create'], namespace: 'kube-system' },

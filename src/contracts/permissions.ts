@@ -31,3 +31,14 @@ export function withIdentityPermission(permissions: readonly Permission[]): Perm
   const identity: Permission = { resource: 'namespaces', verbs: ['get'], namespace: 'kube-system' };
   return [...permissions, ...(permissions.some(isWrite) ? [identity] : [])];
 }
+
+/** What the owners of pods say. Without one of these, the pods of that kind are waited for. */
+export const workloadPermissions: Permission[] = [
+  'apps:replicasets',
+  'apps:statefulsets',
+  'kubeflow.org:mpijobs',
+  'kubevirt.io:kubevirts',
+  'kubevirt.io:virtualmachineinstances',
+  'ray.io:rayclusters',
+  'ray.io:rayjobs',
+].map((resource) => ({ resource, verbs: ['list'] }));

@@ -60,6 +60,8 @@ function ofOpenRun(progress: Progress): Standing {
   const [manual] = stepsAwaitingPerson(progress);
   if (manual) return { state: 'paused', reason: manual.isPaused ? 'retry' : 'nodeDone', detail: describe(manual) };
 
+  if (nodes?.atRisk) return { state: 'blocked', reason: 'DeadlineAtRisk', detail: nodes.atRisk };
+
   // A reconciler's whole work is to wait.
   const holding = progress.workflow === 'reconcileGpuStack' && conditions.find(({ status }) => status === 'True');
   if (holding && holding.type === 'Ready') return { state: 'working' };

@@ -26,8 +26,8 @@ describe('jobs', () => {
     expect(plan.nodes.map(({ name, detail }) => `${name}: ${detail}`)).toEqual([
       'c: evicts 1 pod',
       'd: idle',
-      'a: waits for 1 job to finish: default/train-a',
-      'b: waits for 1 job to finish: default/train-b',
+      'a: waits for 1 job to finish: default/train-a (runs to an end)',
+      'b: waits for 1 job to finish: default/train-b (runs to an end)',
     ]);
     expect(await cordons('abc')).toEqual([false, false, false]);
 

@@ -6,11 +6,9 @@ import { judgeStaticPods } from '../../src/activities/certs/static-pods.js';
 import { whyEtcdNeeds } from '../../src/activities/cluster/control-plane/stopping.js';
 import { losesDriver, mappingsOf } from '../../src/activities/cluster/gpus/stack/driver-modules.js';
 import { describeOtherTool } from '../../src/activities/cluster/nodes/other-tools.js';
-import { jobTest } from '../../src/activities/cluster/workloads/jobs.js';
-import { readWindow } from '../../src/activities/ops/window.js';
 import { Held } from '../../src/activities/runtime/held.js';
 import { catalogue } from '../../src/contracts/catalogue.js';
-import { resolveShare } from '../../src/contracts/maintenance.js';
+import { resolveLimits, resolveShare } from '../../src/contracts/maintenance.js';
 import { validate } from '../../src/contracts/validate.js';
 import { needsIdleNodes, planMoves, planWait } from '../../src/workflows/maintenance/plan.js';
 import { planRound } from '../../src/workflows/repair/plan.js';
@@ -29,7 +27,9 @@ describe('the schedule', () => {
       const done = [];
       const without = (all, ...gone) => all.filter((one) => !gone.includes(one));
       for (let round = 0; queue.length + waiting.length + active.length > 0; round++) {
-        for (let moves; (moves = planMoves({ queue, waiting, active }, limit)).turns.length + moves.ahead.length > 0;) {
+        const plan = () =>
+          planMoves({ queue, waiting, active }, limit, limit.maxWaiting > 0 ? queue.map(({ name }) => [name]) : []);
+        for (let moves; (moves = plan()).turns.length + moves.ahead.length > 0;) {
           queue = without(queue, ...moves.turns, ...moves.ahead);
           waiting = [...without(waiting, ...moves.turns), ...moves.ahead];
           active = [...active, ...moves.turns];
@@ -71,6 +71,15 @@ describe('the schedule', () => {
     ['100%', 5000, 500],
     [3, 2, 3],
   ])('takes %s of %i nodes for %i', (share, count, limit) => expect(resolveShare(share, count)).toBe(limit));
+
+  it.each([
+    [1, 4, undefined, 1],
+    [4, 200, undefined, 12],
+    ['10%', 200, undefined, 60],
+    [4, 200, 0, 0],
+  ])('with maxUnavailable %s of %i nodes and maxWaiting %s, lets %i wait', (maxUnavailable, count, maxWaiting, limit) =>
+    expect(resolveLimits({ maxUnavailable, jobs: { maxWaiting } }, count).maxWaiting).toBe(limit),
+  );
 });
 
 const JOBS = { waitReason: 'Jobs', waitingFor: '1 job' };
@@ -82,10 +91,11 @@ const skipped = (what) => ({
 
 it.each([
   [{}, 'skip', { do: 'cordon' }],
-  [{ isHeld: true }, 'skip', { do: 'awaitTurn', evictsJobs: false }],
-  [{ isHeld: true, wait: JOBS }, 'evict', { do: 'wait', wait: JOBS }],
+  [{ isHeld: true }, 'skip', { do: 'awaitTurn' }],
+  [{ isHeld: true, wait: JOBS }, 'evict', { do: 'wait', wait: JOBS, liftsCordon: false }],
+  [{ isHeld: true, wait: JOBS, starves: true }, 'skip', { do: 'wait', liftsCordon: true }],
   [{ isHeld: true, wait: JOBS, isOverdue: true }, 'skip', skipped('1 job')],
-  [{ isHeld: true, wait: JOBS, isOverdue: true }, 'evict', { do: 'awaitTurn', evictsJobs: true }],
+  [{ isHeld: true, wait: JOBS, isOverdue: true }, 'evict', skipped('1 job')],
   [{ isHeld: true, wait: JOBS, isOverdue: true }, 'fail', { do: 'fail', failure: { reason: 'JobsStillRun' } }],
   [{ wait: KURED, isOverdue: true }, 'evict', skipped('kured')],
   [{ ending: { outcome: 'gone' } }, 'fail', { do: 'end', ending: { outcome: 'gone' } }],
@@ -101,23 +111,6 @@ it.each([
 ])('plans round %i of a repair after %j', (round, outcomes, plan) => {
   const rows = Object.fromEntries(Object.entries(outcomes).map(([name, outcome]) => [name, { name, outcome }]));
   expect(planRound({ round, rows }, 2)).toEqual(plan);
-});
-
-const owned = (kind) => ({ ownerReferences: [{ kind, controller: true }] });
-
-it.each([
-  ['a pod that never restarts', {}, { restartPolicy: 'Never' }, true],
-  ['one that restarts on failure', {}, { restartPolicy: 'OnFailure' }, true],
-  ['a server', {}, { restartPolicy: 'Always' }, false],
-  ["Karpenter's annotation", { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } }, {}, true],
-  ["the autoscaler's", { annotations: { 'cluster-autoscaler.kubernetes.io/safe-to-evict': 'false' } }, {}, true],
-  ['its opposite', { annotations: { 'cluster-autoscaler.kubernetes.io/safe-to-evict': 'true' } }, {}, false],
-  ['a selected pod', { labels: { team: 'ml' } }, {}, true],
-  ["a DaemonSet's, which never ends", { labels: { team: 'ml' }, ...owned('DaemonSet') }, {}, false],
-  ["Slipway's own task", { labels: { 'slipway.dev/step': 'x' } }, { restartPolicy: 'Never' }, false],
-])('tells whether %s is a job', (_, metadata, spec, isJob) => {
-  const test = jobTest({ podSelector: 'team=ml' });
-  expect([test({ metadata, spec }), test({ metadata, spec, status: { phase: 'Succeeded' } })]).toEqual([isJob, false]);
 });
 
 it.each([
@@ -144,14 +137,6 @@ it.each([
     isLearner: state === 'L',
   }));
   expect(whyEtcdNeeds(members, members[0])).toEqual(need && expect.objectContaining(need));
-});
-
-it('finds the next opening of a window, up to a week away', () => {
-  const window = { from: '02:00', to: '05:00', days: ['Sat'], timeZone: 'Europe/Berlin' };
-  expect(readWindow(window, Date.parse('2026-03-28T04:00:30Z'))).toEqual({
-    isOpen: false,
-    until: Date.parse('2026-04-04T00:00:00Z'),
-  });
 });
 
 it("orders RKE2's nodes as Rancher does, and finds their data", () => {

@@ -3,6 +3,7 @@ export const QUICK = {
   kubeletTurnMs: 4000,
   pluginSettleMs: 7000,
   reportDelayMs: 10_000,
+  labelDelayMs: 10_000,
   briefRetryMs: 3000,
   cleanUpMs: 45_000,
   awaitTurnMs: 5000,

@@ -5,10 +5,15 @@ export const ReplicaSets = defineKind('apps/v1', 'ReplicaSet');
 export const StatefulSets = defineKind('apps/v1', 'StatefulSet');
 
 /** Pods of a real controller, on whichever nodes take them. Resolves when they are Ready. */
-export async function addWorkload(stack, name, replicas, { kind = ReplicaSets, container = {}, ...pod } = {}) {
+export async function addWorkload(
+  stack,
+  name,
+  replicas,
+  { kind = ReplicaSets, container = {}, metadata: ofPods, ...pod } = {},
+) {
   const [metadata, labels] = [{ name, namespace: 'default' }, { app: name }];
   const template = {
-    metadata: { labels },
+    metadata: { ...ofPods, labels: { ...labels, ...ofPods?.labels } },
     spec: { containers: [{ name: 'main', image: 'app', ...container }], ...pod },
   };
   await stack.kube.create(kind, { metadata, spec: { replicas, selector: { matchLabels: labels }, template } });

@@ -4,18 +4,10 @@ import { Failure } from '../../contracts/failures.js';
 import { RELEASE, removeOptions } from '../../contracts/karpenter.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
-import {
-  controllerOf,
-  fullName,
-  isFinished,
-  isMirrorPod,
-  type KubeObject,
-  nameOf,
-  Nodes,
-  type Pod,
-  Pods,
-} from '../../kube/objects.js';
+import { fullName, type KubeObject, nameOf, Nodes, type Pod } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
+import { podsOn } from '../cluster/workloads/drain-plan.js';
+import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { isOurs, MANAGED_BY, notOurs } from '../ops/ownership.js';
@@ -28,9 +20,13 @@ const input = z.strictObject({ ...target, ...removeOptions });
 
 const WORK = 'the removal of Karpenter';
 
-const isWorkload = (pod: Pod) =>
-  !isFinished(pod) && !pod.metadata.deletionTimestamp && !isMirrorPod(pod) && controllerOf(pod)?.kind !== 'DaemonSet';
 const present = <T extends KubeObject>(objects: T[]) => objects.filter(({ metadata }) => !metadata.deletionTimestamp);
+
+async function findWorkOn(attempt: Attempt, nodes: string[]): Promise<Pod[]> {
+  const pods = present(await attempt.kube.list(podsOn(nodes)));
+  const workloads = await new WorkloadReader(attempt, {}).of(pods);
+  return pods.filter((pod) => workloads.judge(pod).fate !== 'stay' && !workloads.judge(pod).isOver);
+}
 
 async function survey(attempt: Attempt, allowInUse = false) {
   const { kube } = attempt;
@@ -48,9 +44,7 @@ async function survey(attempt: Attempt, allowInUse = false) {
   }
   const names = new Set(nodes.map(nameOf));
   const isGuarded = !allowInUse && names.size > 0 && present(pools).length > 0;
-  const pods = isGuarded
-    ? await kube.list({ kind: Pods, keep: (pod) => names.has(pod.spec?.nodeName ?? '') && isWorkload(pod) })
-    : [];
+  const pods = isGuarded ? await findWorkOn(attempt, [...names]) : [];
   if (pods.length > 0) {
     const message = `Karpenter's nodes run ${few(pods.map(({ metadata }) => fullName(metadata)))}. Move them, or set allowInUse`;
     throw new Failure('Unsafe', 'InUse', message);

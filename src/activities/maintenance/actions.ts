@@ -5,16 +5,20 @@ import type { Change } from '../../contracts/report.js';
 import { isNodeReady, isReporting, type Node, Nodes } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import { lacksDriver } from '../cluster/gpus/stack/driver-need.js';
-import { keepLock, requireReadyForAction } from '../cluster/nodes/action-guards.js';
+import { jobsOn, keepLock, requireReadyForAction } from '../cluster/nodes/action-guards.js';
+import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
 import {
   amendRecord,
   isDoneBy,
+  mayGiveTurnBack,
+  mustWaitFor,
   ownRecordOf,
   requireNode,
   stepInput,
   type StepInput,
 } from '../cluster/nodes/maintenance-step.js';
+import { describeJobs } from '../cluster/workloads/jobs.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { handOver } from '../ops/hand-over.js';
 import type { HostAccess, HostCommand } from '../ops/host-pod.js';
@@ -58,16 +62,33 @@ async function requiresReboot(attempt: Attempt, { node, hostTask }: StepInput): 
   throw new Failure('Unsupported', 'NoSentinel', message);
 }
 
+async function needsAction(attempt: Attempt, node: Node, input: StepInput): Promise<boolean> {
+  const {
+    expect,
+    action: { driver, reboot },
+  } = input;
+  const mismatch = expect && findMismatch(node, expect);
+  if (expect && !mismatch) return false;
+  const isDue = driver
+    ? await lacksDriver(attempt, driver.stack, node)
+    : !(reboot && reboot.onlyIfRequired) || (await requiresReboot(attempt, input));
+  if (isDue || !mismatch) return isDue;
+  const why = driver ? "has the stack's driver already" : 'does not require a reboot';
+  throw new Failure(
+    'Unhealthy',
+    'NotAsExpected',
+    `${mismatch.detail}. The node ${why}, so the action would not change that`,
+  );
+}
+
 /** A node that an earlier run left unproved needs its proof, even if the action has had its effect. */
 export const checkNeed = defineActivity(stepInput, async (attempt, input) => {
-  const { node: name, series, action } = input;
+  const { node: name, series } = input;
   const node = await attempt.kube.find(Nodes, { name });
   // The next step says what becomes of such a node.
   const isOutOfReach = !node || !isReporting(node) || isDoneBy(node, series);
-  const isDue =
-    isOutOfReach ||
-    (await (action.driver ? lacksDriver(attempt, action.driver.stack, node) : requiresReboot(attempt, input)));
-  if (isDue) return { need: 'action' as const, summary: `${name} needs the action` };
+  if (isOutOfReach || (await needsAction(attempt, node, input)))
+    return { need: 'action' as const, summary: `${name} needs the action` };
   if (whyUnproved(node)) return { need: 'proof' as const, summary: `${name} only needs to be verified` };
   return { need: 'none' as const, summary: `${name} does not need the action` };
 });
@@ -150,9 +171,13 @@ export const reboot = defineActivity(stepInput, async (attempt, input) => {
 
 /** Each action checks again. This step is where a wait for that happens, since a cancel can still end it. */
 export const checkNode = defineActivity(stepInput, async (attempt, input) => {
-  await requireReadyForAction(attempt, input);
+  const jobs = mayGiveTurnBack(input) ? await jobsOn(attempt, input) : [];
+  // A reset may have come in the middle of the action.
+  const isLate = jobs.length > 0 && !ownRecordOf(attempt, await requireNode(attempt, input.node)).hasBegun;
+  const ending = isLate ? mustWaitFor(describeJobs(jobs)) : undefined;
+  if (!ending) await requireReadyForAction(attempt, input);
   await attempt.ancestry.requireWanted();
-  return { summary: `${input.node} is cordoned and empty` };
+  return { ending, summary: ending?.detail ?? `${input.node} is cordoned and empty` };
 });
 
 /** A wait for a person never holds the lock. The node's claim keeps other critical nodes from their turns. */

@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import { inParallel } from '../../common/async.js';
 import { target, timeout } from '../../contracts/cluster.js';
-import { Failure } from '../../contracts/failures.js';
 import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
@@ -13,6 +12,7 @@ import { type Obstacle, type ReturnRequest, returnToService, whyNotInService } f
 import { awaitSignOfLife } from '../cluster/nodes/liveness.js';
 import {
   isDoneBy,
+  nodeGone,
   ownRecordOf,
   requireNode,
   stepInput,
@@ -20,11 +20,12 @@ import {
   timeIn,
 } from '../cluster/nodes/maintenance-step.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
-import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf } from '../cluster/nodes/state.js';
+import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { release } from '../ops/lock.js';
 import { withdrawTasks } from '../ops/task-pods.js';
 import { Held } from '../runtime/held.js';
+import { runMark } from '../runtime/temporal-attempt.js';
 import { TIMINGS } from '../runtime/timings.js';
 import { waitUntil } from '../runtime/wait.js';
 
@@ -41,7 +42,7 @@ function awaitGate(attempt: Attempt, name: string, hasGpus: boolean, holdMs: num
   let whole = new Held();
   const queries = { nodes: nodeQuery({ nodes: [name] }), resourceSlices: hasGpus ? SLICES_QUERY : undefined };
   return waitUntil(attempt, queries, async ({ nodes: [node], ...seen }) => {
-    if (!node) throw new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${name}`);
+    if (!node) throw nodeGone(name);
     const census = await taker.take(seen);
     const gpusOf = (live: Node) => ({ usable: census.gpusOf(live) });
     const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), 'verified');
@@ -85,8 +86,15 @@ async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maint
 async function reopen(attempt: Attempt, { node: name, series, work }: StepInput): Promise<{ staysCordoned: boolean }> {
   for (let gpusOf: ReturnRequest['gpusOf']; ;) {
     const node = await requireNode(attempt, name);
-    const { gpus = 0 } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
-    const done = { workflowId: attempt.run.workflowId, series, work, at: timeIn(attempt), state: 'done' } as const;
+    const { gpus = 0, evicted } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
+    const done = {
+      workflowId: attempt.run.workflowId,
+      series,
+      work,
+      at: timeIn(attempt),
+      evicted,
+      state: 'done',
+    } as const;
     // The test pod may have made a GPU fail, so a node with GPUs passes only once they are counted again.
     const outcome = await letGo(attempt, node, { grounds: 'verified', gpusOf }, done);
     if (!outcome.obstacle) return outcome;
@@ -112,6 +120,8 @@ const giveUpInput = z.strictObject({
   hasActed: z.boolean().optional(),
   /** The id of the node's own run, if that was terminated. */
   terminated: z.string().optional(),
+  /** The parent, if the node goes back to it with its cordon. */
+  handBackTo: z.strictObject({ workflowId: z.string(), runId: z.string() }).optional(),
   timeout: timeout('1m'),
 });
 
@@ -140,10 +150,27 @@ async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailed
   return { summary: `${name} stays cordoned` };
 }
 
+/** In one write, so that the node is never without a run that will lift its cordon. */
+async function handBack(attempt: Attempt, name: string, { workflowId, runId }: { workflowId: string; runId: string }) {
+  const [own, run] = [attempt.run.mark, runMark(runId)];
+  const nodes = await attempt.kube.list(nodeQuery({ nodes: [name] }));
+  await writeState(attempt, nodes, (node) => {
+    const { claim, cordonedBy, maintenance } = stateOf(node);
+    if (claim?.run !== own || !maintenance) return {};
+    return {
+      claim: { ...claim, workflowId, run },
+      maintenance: { ...maintenance, workflowId, run, state: 'waiting' },
+      ...(cordonedBy === own && { cordonedBy: run }),
+    };
+  });
+  return { summary: `${name} waits again` };
+}
+
 /** Clean-up after a node's maintenance that ends early. */
 export const giveUpNode = defineActivity(giveUpInput, async (attempt, input) => {
   await release(attempt);
   if (input.node && input.terminated) await withdrawTasks(attempt, input.terminated, input.node);
+  if (input.node && input.handBackTo) return handBack(attempt, input.node, input.handBackTo);
   if (input.node) return giveUp(attempt, input.node, input);
   const claimed = await attempt.kube.list({
     kind: Nodes,

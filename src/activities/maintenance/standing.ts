@@ -1,14 +1,19 @@
 // What keeps a node from its turn.
 import type { NodeEnding, Standing } from '../../contracts/maintenance.js';
-import { groupBy } from '../../contracts/text.js';
+import type { Expectation } from '../../contracts/outcome.js';
+import { few } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
-import { nameOf, type Node, type Pod } from '../../kube/objects.js';
+import { nameOf, type Node } from '../../kube/objects.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
+import { findMismatch } from '../cluster/nodes/expectations.js';
+import { whyUnproved } from '../cluster/nodes/gate.js';
 import { wasTakenBack } from '../cluster/nodes/maintenance-step.js';
 import { describeOtherTool } from '../cluster/nodes/other-tools.js';
 import { describeFinished } from '../cluster/nodes/series.js';
 import { isHeldBy, stateOf } from '../cluster/nodes/state.js';
-import { describeJobs } from '../cluster/workloads/jobs.js';
+import { describeJobs, type Job } from '../cluster/workloads/jobs.js';
+import type { Replica } from '../cluster/workloads/services.js';
+import { Workloads } from '../cluster/workloads/workloads.js';
 import { Attempt } from '../ops/activity.js';
 
 export const GONE: NodeEnding = { outcome: 'gone', detail: 'someone deleted the Node' };
@@ -21,11 +26,24 @@ export function endingOf(node: Node, series: string, run: string): NodeEnding | 
   return wasTakenBack(node, run) ? UNCORDONED : undefined;
 }
 
-export async function findOtherWork(attempt: Attempt, node: Node): Promise<Wait | undefined> {
-  const held = await new NodeClaims(attempt).findHeld([node]);
-  if (held) return { waitReason: 'NodeHeld', waitingFor: `the node ${nameOf(node)}: ${held.holder}` };
-  const waitingFor = describeOtherTool(node);
-  return waitingFor ? { waitReason: 'OtherTool', waitingFor } : undefined;
+/** A node that an earlier run left unproved still needs its proof. */
+export function isAsExpected(node: Node, expect: Expectation | undefined): boolean {
+  return expect !== undefined && !findMismatch(node, expect) && !whyUnproved(node);
+}
+
+/** What other runs and tools are doing to these nodes. */
+export async function findOtherWork(attempt: Attempt, nodes: readonly Node[]): Promise<Map<string, Wait>> {
+  const claims = new NodeClaims(attempt);
+  const held = new Set(await claims.findAllHeld(nodes));
+  const waits = new Map<string, Wait>();
+  for (const node of nodes) {
+    const name = nameOf(node);
+    const tool = describeOtherTool(node);
+    if (held.has(node))
+      waits.set(name, { waitReason: 'NodeHeld', waitingFor: `the node ${name}: ${claims.describeHolder(node)}` });
+    else if (tool) waits.set(name, { waitReason: 'OtherTool', waitingFor: tool });
+  }
+  return waits;
 }
 
 /** Whether the node's own run of this maintenance, from before a reset or a terminate, has begun its turn. */
@@ -34,48 +52,42 @@ export function isInOwnTurn({ run }: Attempt, node: Node): boolean {
   return isCordoned && maintenance?.state === 'active' && claim?.workflowId === `${run.workflowId}/${nameOf(node)}`;
 }
 
-/** The busy nodes, each with what it waits for. */
-export async function findBusy(attempt: Attempt, nodes: Node[], running: Pod[]): Promise<Map<Node, string>> {
-  const held = new Set(await new NodeClaims(attempt).findAllHeld(nodes.filter((node) => !isInOwnTurn(attempt, node))));
-  const jobsByNode = groupBy(running, ({ spec }) => spec?.nodeName ?? '');
-  return new Map(
-    nodes.flatMap((node): [Node, string][] => {
-      const own = jobsByNode.get(nameOf(node));
-      const what = held.has(node)
-        ? 'another run to release the node'
-        : (describeOtherTool(node) ?? (own && describeJobs(own)));
-      return what ? [[node, what]] : [];
-    }),
+export const waitForJobs = (jobs: readonly Job[]): Wait => ({ waitReason: 'Jobs', waitingFor: describeJobs(jobs) });
+
+export function waitForReplicas(replicas: readonly Replica[]): Wait {
+  return {
+    waitReason: 'Jobs',
+    waitingFor: `its turn among the replicas of ${few(replicas.map(({ service }) => service))}`,
+  };
+}
+
+/** Whether a node can go straight from the queue to its turn. */
+export function isIdle(workloads: Workloads, name: string): boolean {
+  return (
+    workloads.jobsOn(name).length + workloads.replicasOn(name).length + Object.keys(workloads.evictsOn(name)).length ===
+    0
   );
 }
 
 export interface WaitRules {
-  name: string;
   series: string;
+  expect?: Expectation | undefined;
   isRepair: boolean;
-  /** On Temporal's clock. */
-  until: number;
+  /** The parent's mark. */
+  run: string;
 }
 
-/** Where a node stands that the parent means to cordon, or has. `jobs` are those that its action must wait for. */
-export async function standingOf(
-  attempt: Attempt,
-  node: Node | undefined,
-  jobs: Pod[],
-  rules: WaitRules,
-): Promise<Standing> {
-  const { name, series, isRepair, until } = rules;
-  const ending = node ? endingOf(node, series, attempt.run.mark) : GONE;
+/** Where a node stands that the parent means to cordon, or has, apart from its pods. */
+export function standingOf(name: string, node: Node | undefined, other: Wait | undefined, rules: WaitRules): Standing {
+  const { series, expect, isRepair, run } = rules;
+  const ending = node ? endingOf(node, series, run) : GONE;
   if (!node || ending) return { name, ending };
-  const isHeld = isHeldBy(node, attempt.run.mark);
-  const other = await findOtherWork(attempt, node);
+  if (isAsExpected(node, expect)) return { name, ending: { outcome: 'notNeeded' } };
+  const isHeld = isHeldBy(node, run);
   // Whoever has taken a faulty node is repairing it.
   if (other && isRepair && !isHeld)
     return { name, ending: { outcome: 'skipped', detail: `it would have to wait for ${other.waitingFor}` } };
-  const ofJobs: Wait | undefined =
-    isHeld && jobs.length > 0 ? { waitReason: 'Jobs', waitingFor: describeJobs(jobs) } : undefined;
-  const wait = other ?? ofJobs;
-  return { name, isHeld, wait, isOverdue: wait && attempt.clock.now() >= until };
+  return { name, isHeld, wait: other };
 }
 
 /** No watch announces the end of a run that holds a node. */

@@ -1,34 +1,43 @@
 import { z } from 'zod';
 import { target, timeout } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
-import { maintenanceOptions, type NodeAction, type NodeRow } from '../../contracts/maintenance.js';
+import {
+  type EvictedJobs,
+  maintenanceOptions,
+  type NodeRow,
+  numberOrPercentage,
+  resolveLimits,
+} from '../../contracts/maintenance.js';
 import { requiredNodeChoice } from '../../contracts/nodes.js';
 import { nodeChoice, oneNodeChoice } from '../../contracts/selectors.js';
-import { clip, few, groupBy, plural } from '../../contracts/text.js';
-import { byName, DaemonSets, isCordoned, isLinux, nameOf, type Node, type Pod } from '../../kube/objects.js';
+import { few, plural } from '../../contracts/text.js';
+import { byName, isLinux, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
 import { checkDriverUpgrade } from '../cluster/gpus/stack/driver-need.js';
 import { chooseNodes, missingNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { NodeClaims } from '../cluster/nodes/claims.js';
-import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
-import { drainRulesOf, isDoneBy } from '../cluster/nodes/maintenance-step.js';
+import { isDoneBy } from '../cluster/nodes/maintenance-step.js';
 import { describeFinished, findUnfinishedSeries, visitOf } from '../cluster/nodes/series.js';
-import { classifier, objectionTo, podsOn } from '../cluster/workloads/drain-plan.js';
-import { jobTest } from '../cluster/workloads/jobs.js';
+import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask } from '../ops/host-task.js';
-import { changeOf, rebootTask, userTask } from './actions.js';
-import { findBusy, isInOwnTurn } from './standing.js';
+import { rebootTask, userTask } from './actions.js';
+import { checkPlan, describeWaits, rehearse } from './rehearse.js';
+import { findOtherWork, isAsExpected, isIdle, isInOwnTurn } from './standing.js';
 
-const { skipMissing, action, jobs, drain, hostTask } = maintenanceOptions;
+const { skipMissing, action, expect, jobs, drain, hostTask } = maintenanceOptions;
 const input = z
   .strictObject({
     ...target,
     ...nodeChoice,
     skipMissing,
     action,
+    expect,
+    maxUnavailable: numberOrPercentage.optional(),
+    /** `finishBy`, on Temporal's clock. */
+    finishAt: z.number().optional(),
     jobs,
     drain,
     hostTask,
@@ -38,10 +47,10 @@ const input = z
   })
   .check(oneNodeChoice, requiredNodeChoice);
 
-type Input = z.infer<typeof input>;
+export type SurveyInput = z.infer<typeof input>;
 
 /** Finds what would fail on every node, before any is cordoned. */
-async function checkAction(attempt: Attempt, nodes: Node[], { action, hostTask }: Input): Promise<void> {
+async function checkAction(attempt: Attempt, nodes: Node[], { action, hostTask }: SurveyInput): Promise<void> {
   if (action.driver) return checkDriverUpgrade(attempt, action.driver.stack, nodes);
   if (action.manual) return;
   const others = nodes.filter((node) => !isLinux(node)).map(nameOf);
@@ -54,43 +63,11 @@ async function checkAction(attempt: Attempt, nodes: Node[], { action, hostTask }
   if (action.reboot || action.run?.reboot) await checkHostTask(attempt, rebootTask(first, ''), hostTask);
 }
 
-function describeCondition({ reboot, driver }: NodeAction): string | undefined {
-  if (driver) return 'only if it lacks that driver';
-  return reboot && reboot.onlyIfRequired ? 'only if it requires a reboot' : undefined;
-}
-
-async function rehearse(
-  attempt: Attempt,
-  options: Input,
-  nodes: Node[],
-  pods: Pod[],
-  notesOn: (node: Node) => string[],
-) {
-  const claims = new NodeClaims(attempt);
-  await editNodes(attempt, nodes, (node) => (isCordoned(node) ? undefined : claims.planCordon(node)));
-  const rules = drainRulesOf({ ...options, evictsJobs: false });
-  const fateOf = classifier(rules, await attempt.kube.list({ kind: DaemonSets }), attempt.kube.now());
-  const podsByNode = groupBy(pods, ({ spec }) => spec?.nodeName ?? '');
-  return nodes.map((node): NodeRow => {
-    const own = podsByNode.get(nameOf(node)) ?? [];
-    const evicted = own.filter((pod) => fateOf(pod) === 'evict').length;
-    const objection = objectionTo(own, fateOf)?.message;
-    if (objection) attempt.report.warn(`${nameOf(node)} would fail. ${objection}`);
-    attempt.writer.reportPlanned(changeOf(nameOf(node), options.action));
-    const notes = [
-      describeCondition(options.action),
-      ...notesOn(node),
-      objection ? 'its pods block the drain' : evicted > 0 && `evicts ${plural(evicted, 'pod')}`,
-    ];
-    return { name: nameOf(node), outcome: 'pending', detail: clip(notes.filter(Boolean).join('; '), 200) || 'idle' };
-  });
-}
-
 /** Settles the run's series, once. */
 function chooseSeries(
   { pinning: { pins }, kube }: Attempt,
   nodes: Node[],
-  { series: given, work }: Input,
+  { series: given, work }: SurveyInput,
 ): string | undefined {
   const { lineage, isNewWork, partOf } = pins;
   if (lineage === undefined) return given;
@@ -99,6 +76,22 @@ function chooseSeries(
   const unfinished =
     pins.work && !isSettled && !isNewWork && findUnfinishedSeries(nodes, pins.work, kube.now(), partOf === 'rollOut');
   return (pins.series ??= unfinished || (given ?? lineage));
+}
+
+/** Within its series a node gets no second action, even if the first has not had the expected effect. */
+function toFinishedRow(node: Node, detail: string, expect: SurveyInput['expect']): NodeRow {
+  const mismatch = expect && findMismatch(node, expect);
+  return {
+    name: nameOf(node),
+    outcome: mismatch ? 'skipped' : 'done',
+    detail: mismatch ? `${mismatch.detail}, although ${detail.replace(/^by/, 'it was done by')}` : detail,
+  };
+}
+
+/** Also from the nodes that a retry has left out. */
+async function findEvicted({ kube }: Attempt, series: string): Promise<EvictedJobs> {
+  const nodes = await kube.list({ kind: Nodes, keep: (node) => visitOf(node, series)?.evicted !== undefined });
+  return Object.fromEntries(nodes.flatMap((node) => Object.entries(visitOf(node, series)?.evicted ?? {})));
 }
 
 export const surveyNodes = defineActivity(input, async (attempt, options) => {
@@ -111,19 +104,30 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
   const series = options.work === undefined ? undefined : chooseSeries(attempt, chosen, options);
   const finished = chosen.flatMap((node): NodeRow[] => {
     const detail = series && describeFinished(node, series);
-    return detail ? [{ name: nameOf(node), outcome: 'done', detail }] : [];
+    return detail ? [toFinishedRow(node, detail, options.expect)] : [];
   });
-  const nodes = chosen.filter((node) => !series || !isDoneBy(node, series));
+  const left = chosen.filter((node) => !series || !isDoneBy(node, series));
+  const nodes = left.filter((node) => !isAsExpected(node, options.expect));
+  const matching = left.flatMap((node): NodeRow[] =>
+    isAsExpected(node, options.expect) ? [{ name: nameOf(node), outcome: 'notNeeded' }] : [],
+  );
   if (finished.length > 0)
     attempt.report.warn(
       `This run continues the series ${series}, and skips the nodes that are done: ${few(finished.map(({ name, detail }) => `${name} (${detail})`))}. To act on them again, give a new series`,
     );
   if (nodes.length > 0) await checkAction(attempt, nodes, options);
-  const [pods, cephDaemonsOn] = await Promise.all([
-    attempt.kube.list(podsOn(nodes.map(nameOf))),
+  const evicts = series && options.jobs.onTimeout === 'evict' ? await findEvicted(attempt, series) : {};
+  const [workloads, others, cephDaemonsOn] = await Promise.all([
+    new WorkloadReader(attempt, { ...options, evicts }).ofNodes(nodes.map(nameOf)),
+    findOtherWork(
+      attempt,
+      nodes.filter((node) => !isInOwnTurn(attempt, node)),
+    ),
     readCephDaemons(attempt.kube),
   ]);
-  const busy = await findBusy(attempt, nodes, pods.filter(jobTest(options.jobs)));
+  const busy = new Set(nodes.filter((node) => others.has(nameOf(node)) || !isIdle(workloads, nameOf(node))));
+  const limits = resolveLimits({ ...options, maxUnavailable: options.maxUnavailable ?? 1 }, chosen.length);
+  checkPlan(attempt, options, nodes, workloads, limits);
   const critical = new Set(nodes.filter((node) => isServer(node) || cephDaemonsOn(node).length > 0));
   // A node that failed goes first, so that the same fault reaches no further node.
   const rank = (node: Node) =>
@@ -131,7 +135,7 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
   const ordered = nodes.toSorted((a, b) => rank(a) - rank(b));
 
   const notesOn = (node: Node) => [
-    ...(busy.has(node) ? [`waits for ${busy.get(node)}`] : []),
+    ...describeWaits(nameOf(node), workloads, others.get(nameOf(node)), limits),
     ...(critical.has(node) ? ['is maintained alone, when etcd and Ceph can work without it'] : []),
   ];
   return {
@@ -142,8 +146,10 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
       isCritical: critical.has(node) || undefined,
     })),
     gone: missingNodes(options, chosen),
-    finished,
+    finished: [...finished, ...matching],
+    limits,
+    evicts,
     hasTestedNode: chosen.some((node) => series && visitOf(node, series)?.isDone),
-    plan: attempt.dryRun ? await rehearse(attempt, options, ordered, pods, notesOn) : undefined,
+    plan: attempt.dryRun ? await rehearse(attempt, options, ordered, workloads, notesOn) : undefined,
   };
 });

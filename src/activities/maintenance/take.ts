@@ -17,22 +17,22 @@ import {
   claimNode,
   drainRulesOf,
   MAINTENANCE,
-  stepInput,
+  mustWaitFor,
   stepOptions,
   wasTakenBack,
 } from '../cluster/nodes/maintenance-step.js';
 import { isHeldBy, maintenanceOf, type NodeState, stateOf } from '../cluster/nodes/state.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';
-import { emptyClaimedNode } from '../cluster/workloads/empty-nodes.js';
-import { describeJobs, jobTest } from '../cluster/workloads/jobs.js';
+import { describeJobs } from '../cluster/workloads/jobs.js';
+import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { surveyDrain } from '../cluster/workloads/survey-drain.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { readUnderLock, release, tryAcquire } from '../ops/lock.js';
+import { release, tryAcquire } from '../ops/lock.js';
 import { temporalOf } from '../ops/other-runs.js';
 import { defineState } from '../runtime/saved-state.js';
 import { runMark } from '../runtime/temporal-attempt.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { endingOf, findOtherWork, GONE, UNCORDONED } from './standing.js';
+import { endingOf, findOtherWork, GONE, UNCORDONED, waitForReplicas } from './standing.js';
 
 export const CLAIM_POLL_MS = 1000;
 const GUARD_POLL_MS = 5000;
@@ -49,6 +49,8 @@ const takeInput = z.strictObject({
   maxUnavailable: nodeRunOptions.maxUnavailable,
   parentId: z.string().optional(),
   parentRunId: nodeRunOptions.parentRunId,
+  /** It comes straight from the queue, where the parent saw no replica of a service on it. */
+  wasIdle: z.boolean().optional(),
 });
 type TakeInput = z.infer<typeof takeInput>;
 type Taken = { ending?: NodeEnding; isCritical?: boolean; hasPods?: boolean };
@@ -78,16 +80,18 @@ async function tryToTake(
   input: TakeInput & { guardTimeout: string },
   seen: { node: Node; pods: Pod[]; cordoned: Node[] },
 ): Promise<Verdict<Taken>> {
-  const { node: name, action, jobs, evictsJobs } = input;
+  const { node: name, action, wasIdle } = input;
   const { node } = seen;
   const keepsPods = input.repair?.keepsPods ?? false;
-  const rules = drainRulesOf(input);
-  const describeRunning = (pods: Pod[]) => {
-    const running = evictsJobs || keepsPods ? [] : pods.filter(jobTest(jobs));
-    return running.length > 0 ? describeJobs(running) : undefined;
-  };
-  const busyWith = (what: string) =>
-    ({ done: { ending: { outcome: 'pending', detail: `it must wait for ${what}` } } }) as const;
+  const rules = drainRulesOf(attempt, input);
+  async function describeRunning(pods: Pod[]): Promise<string | undefined> {
+    if (keepsPods) return undefined;
+    const workloads = await new WorkloadReader(attempt, input).withReplicas(pods);
+    const [jobs, replicas] = [workloads.jobsOn(name), wasIdle ? workloads.replicasOn(name) : []];
+    if (jobs.length > 0) return describeJobs(jobs);
+    return replicas.length > 0 ? waitForReplicas(replicas).waitingFor : undefined;
+  }
+  const busyWith = (what: string) => ({ done: { ending: mustWaitFor(what) } });
 
   const own = isHeldBy(node, attempt.run.mark) ? maintenanceOf(node) : undefined;
   // A daemon of Ceph may have moved here since the survey.
@@ -96,10 +100,10 @@ async function tryToTake(
   // The run was reset in the middle of its action.
   if (own?.hasBegun) return { done: { isCritical } };
 
-  const other = await findOtherWork(attempt, node);
+  const other = (await findOtherWork(attempt, [node])).get(name);
   // That tool relies on this run's cordon.
   if (other && own) return other;
-  const obstacle = other?.waitingFor ?? describeRunning(seen.pods);
+  const obstacle = other?.waitingFor ?? (await describeRunning(seen.pods));
   if (obstacle) return busyWith(obstacle);
   const lost = !action.manual && !isReporting(node) && whyUnproved(node);
   // It still counts as failed, or each retry would take one more node down.
@@ -133,7 +137,7 @@ async function tryToTake(
     await sleep(Math.random() * CLAIM_POLL_MS, undefined, { signal: attempt.signal });
     return { waitReason: 'Turn', waitingFor: rival, recheckMs: 0 };
   }
-  const late = describeRunning(pods);
+  const late = await describeRunning(pods);
   return late ? busyWith(late) : { done: { isCritical, hasPods: !keepsPods && pods.length > 0 } };
 }
 
@@ -166,18 +170,5 @@ export const takeNode = defineActivity(
     );
     if (!taken.isCritical && !taken.hasPods) await release(attempt);
     return { ...taken, summary: taken.ending?.detail ?? `${input.node} is cordoned` };
-  },
-);
-
-export const emptyNode = defineActivity(
-  stepInput.transform((given) => ({ ...given, timeout: given.drain.timeout })),
-  async (attempt, input) => {
-    const { node, isCritical } = input;
-    const rules = drainRulesOf(input);
-    const survey = () => surveyDrain(attempt, [node], rules);
-    await readUnderLock(attempt, MAINTENANCE, survey, (pods) => Boolean(isCritical) || pods.length > 0);
-    await emptyClaimedNode(attempt, node, rules);
-    if (!isCritical) await release(attempt);
-    return { summary: `Evicted ${plural(attempt.report.settle().counts.deleted, 'pod')} from ${node}` };
   },
 );

@@ -1,112 +1,68 @@
-// The parent's side of a wait for jobs: it cordons busy nodes before their turn, and watches them all.
-import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
-import { toMs } from '../../contracts/duration.js';
-import { nodeSettings, type Standing } from '../../contracts/maintenance.js';
-import { objectName } from '../../contracts/names.js';
-import { few, groupBy, plural } from '../../contracts/text.js';
-import { isCordoned, nameOf, Nodes } from '../../kube/objects.js';
-import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { claimNode, drainRulesOf, stepOptions } from '../cluster/nodes/maintenance-step.js';
+// What each waiting node still waits for. Pure.
+import type { Standing } from '../../contracts/maintenance.js';
+import { few } from '../../contracts/text.js';
+import type { Wait } from '../../contracts/wait-reasons.js';
+import { fullName } from '../../kube/objects.js';
 import { isHeldBy } from '../cluster/nodes/state.js';
-import { podsOn } from '../cluster/workloads/drain-plan.js';
-import { jobsOn, jobTest } from '../cluster/workloads/jobs.js';
-import { surveyDrain } from '../cluster/workloads/survey-drain.js';
-import { defineActivity } from '../ops/activity.js';
-import { waitUntil } from '../runtime/wait.js';
-import { findBusy, HOLDER_POLL_MS, MARGIN_MS, standingOf, UNCORDONED } from './standing.js';
-import { gpusOn } from './take.js';
+import { describeJobs } from '../cluster/workloads/jobs.js';
+import { type BusyNode, isAboutToLeave, type Outlook, type Waiting } from './outlook.js';
+import { standingOf, waitForReplicas } from './standing.js';
 
-/** A wait that has only new words ends the watch no sooner than this, since each new watch lists the pods again. */
-const REWORD_MS = 5000;
+const MOST_REMEMBERED_JOBS = 32;
 
-export const cordonAhead = defineActivity(
-  z.strictObject({ ...stepOptions, until: z.number() }),
-  async (attempt, input) => {
-    const { node: name, series, repair, until } = input;
-    async function look() {
-      const [node, pods] = await Promise.all([attempt.kube.find(Nodes, { name }), attempt.kube.list(podsOn([name]))]);
-      const jobs = repair?.keepsPods ? [] : pods.filter(jobTest(input.jobs));
-      const standing = await standingOf(attempt, node, jobs, { name, series, isRepair: repair !== undefined, until });
-      const isFree = !standing.ending && !standing.wait && !standing.isHeld;
-      return { standing, free: isFree ? node : undefined };
-    }
+/** For a node without jobs. The pods that leave it must find every other node of their job or group cordoned. */
+function waitForOthers(outlook: Outlook, own: BusyNode): Wait | undefined {
+  const { workloads, nodes, next, leaving, snapshot } = outlook;
+  if (!next.has(own)) return waitForReplicas(own.replicas);
+  if (own.replicas.length === 0 && !outlook.hasDoomedPods(own)) return undefined;
+  const evicts = workloads.evictsOn(own.name);
+  const sharesJob = ({ name }: BusyNode) => Object.keys(workloads.evictsOn(name)).some((key) => key in evicts);
+  const sharesGroup = (other: BusyNode) =>
+    isAboutToLeave(other) &&
+    other.replicas.every((one) => leaving.has(one)) &&
+    other.replicas.some((one) => own.replicas.some(({ service }) => service === one.service));
+  function isOpen({ name }: BusyNode): boolean {
+    const node = nodes.get(name);
+    return node !== undefined && !isHeldBy(node, snapshot.run);
+  }
+  const open = outlook.all.filter((other) => (sharesJob(other) || sharesGroup(other)) && isOpen(other));
+  if (open.length === 0) return undefined;
+  return { waitReason: 'Confirmation', waitingFor: `the cordon of ${few(open.map(({ name }) => name))}` };
+}
 
-    let { standing, free } = await look();
-    if (free) {
-      // A faulty node must take no new work, even if its pods then forbid the drain.
-      if (!repair) await surveyDrain(attempt, [name], drainRulesOf(input));
-      await claimNode(attempt, free, input, 'waiting', await gpusOn(attempt, free));
-      // A job may have landed before the cordon.
-      ({ standing, free } = await look());
-      if (free) standing = { name, ending: UNCORDONED };
-    }
-    return { standing, summary: standing.ending?.detail ?? `${name} is ${standing.isHeld ? '' : 'not '}cordoned` };
-  },
-);
-
-const watchInput = z
-  .strictObject({
-    ...target,
-    series: z.string(),
-    jobs: nodeSettings.jobs,
-    isRepair: z.boolean(),
-    /** The nodes of the queue, as they were last seen. */
-    idle: z.array(objectName),
-    busy: z.array(objectName),
-    /** Whether to return when a busy one becomes idle. */
-    wantsIdle: z.boolean(),
-    queueUntil: z.number().optional(),
-    waiting: z.array(
-      z.strictObject({
-        name: objectName,
-        wait: z.strictObject({ waitReason: z.string(), waitingFor: z.string() }),
-        until: z.number(),
-        keepsPods: z.boolean().optional(),
-      }),
-    ),
-  })
-  // It returns by itself, a margin before its deadline. Even with a short jobs.timeout, that must take a while.
-  .transform((given) => ({ ...given, timeout: `${toMs(given.jobs.timeout) + 2 * MARGIN_MS}ms` }));
-
-/** Watches every node that has yet to get its turn, and the jobs on it. It returns at the first change that matters. */
-export const watchNodes = defineActivity(watchInput, (attempt, input) => {
-  const { idle, busy, waiting, wantsIdle, queueUntil = Infinity, series, isRepair } = input;
-  const names = [...idle, ...busy, ...waiting.map(({ name }) => name)];
-  const queued = new Set([...idle, ...busy]);
-  const endsAt = Math.min(queueUntil, ...waiting.map(({ until }) => until), attempt.deadline.time - MARGIN_MS);
-
-  return waitUntil(
-    attempt,
-    { nodes: nodeQuery({ nodes: names }), jobs: jobsOn(names, input.jobs) },
-    async ({ nodes, jobs }) => {
-      // It writes nothing, and the nodes that wait would stay cordoned for a parent that has ended.
-      await attempt.ancestry.requireWanted();
-      const ofQueue = nodes.filter((node) => queued.has(nameOf(node)));
-      const isBusy = new Set([...(await findBusy(attempt, ofQueue, jobs)).keys()].map(nameOf));
-      const freed = busy.filter((name) => !isBusy.has(name));
-      const nodesByName = new Map(nodes.map((node) => [nameOf(node), node]));
-      const jobsByNode = groupBy(jobs, ({ spec }) => spec?.nodeName ?? '');
-      const standings: Standing[] = [];
-      let hasNews = wantsIdle && freed.length > 0;
-      for (const { name, wait, until, keepsPods } of waiting) {
-        const own = keepsPods ? [] : (jobsByNode.get(name) ?? []);
-        const standing = await standingOf(attempt, nodesByName.get(name), own, { name, series, isRepair, until });
-        if (standing.isOverdue || standing.wait?.waitingFor !== wait.waitingFor) standings.push(standing);
-        hasNews ||= standing.wait?.waitReason !== wait.waitReason;
-      }
-
-      const now = attempt.clock.now();
-      const dueAt = standings.length > 0 ? Math.min(endsAt, attempt.startedAt + REWORD_MS) : endsAt;
-      if (hasNews || now >= dueAt) {
-        const changed = [...freed, ...idle.filter((name) => isBusy.has(name))];
-        const summary = `${plural(changed.length + standings.length, 'node')} changed`;
-        return { done: { summary, changed, standings, isQueueOverdue: now >= queueUntil } };
-      }
-      const mustPoll =
-        attempt.ancestry.hasAncestors || nodes.some((node) => isCordoned(node) && !isHeldBy(node, attempt.run.mark));
-      const waitingFor = `the jobs on ${few([...waiting.map(({ name }) => name), ...busy])}`;
-      return { waitReason: 'Jobs', waitingFor, recheckMs: dueAt - now, pollMs: mustPoll ? HOLDER_POLL_MS : undefined };
-    },
+function withJobs(outlook: Outlook, node: Waiting, { jobs }: BusyNode, standing: Standing): Standing {
+  const { input, workloads, now } = outlook;
+  const [pending] = (standing.jobs ?? []).flatMap((key) => workloads.pendingPodOf(key) ?? []);
+  // The replicas that it has lost would come back.
+  const isHalfDrained = Boolean(node.hasHadTurn) && jobs.some(({ isService }) => isService);
+  const starves = pending !== undefined && !input.isRepair && !isHalfDrained && !outlook.mustStayCordoned(node);
+  const note =
+    pending &&
+    `. The pod ${fullName(pending.metadata)} is Pending${starves ? ', so the node is not cordoned now' : ''}`;
+  const wait: Wait = { waitReason: 'Jobs', waitingFor: describeJobs(jobs) + (note ?? '') };
+  // Under evict, the plan takes the jobs instead.
+  const evicts = input.jobs.onTimeout === 'evict' && !jobs.some(({ hasRestarted }) => hasRestarted);
+  const isOverdue = jobs.some((job) =>
+    job.isService ? now >= outlook.givesUpAt(node, job) : !evicts && now >= node.until,
   );
-});
+  return { ...standing, starves, isOverdue, wait: standing.isHeld || starves || isOverdue ? wait : undefined };
+}
+
+function standingIn(outlook: Outlook, node: Waiting, busy: BusyNode): Standing {
+  const { input, nodes, workloads, snapshot, now } = outlook;
+  const { name } = node;
+  const standing = standingOf(name, nodes.get(name), snapshot.others.get(name), { ...input, run: snapshot.run });
+  if (standing.ending) return standing;
+  if (standing.wait) return { ...standing, isOverdue: now >= node.until };
+  const evicts = workloads.evictsOn(name);
+  const own = [...Object.keys(evicts), ...busy.jobs.map(({ key }) => key)];
+  const jobs = [...new Set([...own, ...(node.jobs ?? [])])].slice(0, MOST_REMEMBERED_JOBS);
+  if (busy.jobs.length > 0) return withJobs(outlook, node, busy, { ...standing, jobs });
+  const wait = standing.isHeld ? waitForOthers(outlook, busy) : undefined;
+  return { ...standing, jobs, wait, evicts: own.length > 0 ? evicts : undefined };
+}
+
+/** Of the waiting nodes that are watched. */
+export function standingsIn(outlook: Outlook): Standing[] {
+  return [...outlook.waiting].flatMap(([node, busy]) => (node.wait ? standingIn(outlook, node, busy) : []));
+}

@@ -10,6 +10,8 @@ const timings = z.strictObject({
   pluginSettleMs: ms(20_000),
   /** A kubelet reports new devices within ten seconds. */
   reportDelayMs: ms(30_000),
+  /** GPU Feature Discovery and Node Feature Discovery each run once a minute. */
+  labelDelayMs: ms(130_000),
   /** How long an error is retried that a start-up may explain. */
   briefRetryMs: ms(10_000),
   /** How long a clean-up outlasts an outage of the API. */

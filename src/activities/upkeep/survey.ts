@@ -5,7 +5,7 @@ import { parseSelector, satisfies } from '../../contracts/selectors.js';
 import { toPattern } from '../../contracts/taints.js';
 import { few, plural } from '../../contracts/text.js';
 import { gpuNodeRules } from '../../contracts/upkeep.js';
-import { timeWindow } from '../../contracts/window.js';
+import { windowFields } from '../../contracts/window.js';
 import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { type Census, CensusTaker, SLICES_QUERY, takeCensus } from '../cluster/gpus/census.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
@@ -33,7 +33,7 @@ export const surveyCluster = defineActivity(
     deadNodes: deadRules.optional(),
     purges: z.boolean().optional(),
     gpu: gpuRules.optional(),
-    window: timeWindow.optional(),
+    window: windowFields.optional(),
     timeout: timeout('2m'),
   }),
   async (attempt, { deadNodes, purges, gpu, window }) => {

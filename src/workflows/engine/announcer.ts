@@ -4,10 +4,10 @@ import type { Cluster } from '../../contracts/cluster.js';
 import { type Pins, PINS_MEMO } from '../../contracts/pins.js';
 import { type Progress, PROGRESS_MEMO, type StepNews } from '../../contracts/progress.js';
 import { BRIEF_MEMO, briefOf, displayName, type RunBrief } from '../../contracts/run-brief.js';
-import type { ServiceFacts } from '../../contracts/service.js';
+import type { Notice, ServiceFacts } from '../../contracts/service.js';
 import { Listing, storedBrief } from './listing.js';
 import { recordEnd } from './metrics.js';
-import { Notices } from './notices.js';
+import { Notices, post } from './notices.js';
 import { TimelineBar } from './timeline-bar.js';
 
 const { slipwayReadService } = proxyActivities<Activities>({
@@ -70,14 +70,25 @@ export class Announcer {
     recordEnd(progress.workflow, brief, this.subject().dryRun ?? false);
   }
 
+  /** For news that is no change of the run's state. */
+  tell(notice: Pick<Notice, 'event' | 'reason' | 'message'>): void {
+    if (this.service?.notifies !== false) post({ ...notice, cluster: this.clusterName, dryRun: false });
+  }
+
+  private get clusterName(): string | undefined {
+    const { cluster } = this.subject();
+    // A roll-out has none, and neither has a run whose input is bad.
+    return (
+      this.givenName ??
+      (Object.keys(cluster).length > 0 ? displayName({ context: this.context, ...cluster }) : undefined)
+    );
+  }
+
   private notify(brief: RunBrief, progress: Progress): void {
     if (this.service?.notifies !== false) this.notices.consider(brief, progress, this.subject().dryRun ?? false);
   }
 
   private briefOf(progress: Progress, attention?: readonly string[]): RunBrief {
-    const { cluster, dryRun } = this.subject();
-    // A roll-out has none, and neither has a run whose input is bad.
-    const name = Object.keys(cluster).length > 0 ? displayName({ context: this.context, ...cluster }) : undefined;
-    return { cluster: this.givenName ?? name, ...briefOf(progress, attention), dryRun: dryRun || undefined };
+    return { cluster: this.clusterName, ...briefOf(progress, attention), dryRun: this.subject().dryRun || undefined };
   }
 }

@@ -14,6 +14,7 @@ import { Failure } from '../../contracts/failures.js';
 import { MOST_ATTENTION, type Report } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 import { validate } from '../../contracts/validate.js';
+import { withFullTimeZones } from '../../contracts/window.js';
 import { isRestart } from './origin.js';
 import { Run, type RunOptions, toApplicationFailure } from './run.js';
 
@@ -39,7 +40,9 @@ export function defineRun<Parsed extends { strict?: boolean | undefined }, Whole
   async function workflow(given: unknown, carried?: unknown, inherited?: Inherited): Promise<Whole> {
     const run = new Run(name, inherited);
     try {
-      const input = validate(withDefaultsOf(run.defaults, entry.input), given);
+      // A schedule may be from an earlier release too.
+      const mayBeStored = run.hasFormerDefaults || run.origin.pins.isNewWork;
+      const input = validate(withDefaultsOf(run.defaults, entry.input), mayBeStored ? withFullTimeZones(given) : given);
       const findings = await body(run, input, run.version > 2 && isRestart() ? undefined : carried);
       const attention = [...new Set([...run.attention(), ...(findings.attention ?? [])])].slice(0, MOST_ATTENTION);
       if (input.strict && attention.length > 0) {

@@ -1,6 +1,6 @@
 import { formatFinding } from '../../contracts/findings.js';
 import { formatBar, formatFailureGroup } from '../../contracts/fleet.js';
-import { describeUndone } from '../../contracts/maintenance.js';
+import { describeForecast, describeUndone } from '../../contracts/maintenance.js';
 import type { Progress, StepProgress } from '../../contracts/progress.js';
 import { formatCounts } from '../../contracts/report.js';
 
@@ -25,9 +25,7 @@ export function toMarkdown({ steps, counts, warnings, pausedUntil, failure, flee
     steps.flatMap(stepLines).join('\n'),
     tally && `\`${formatBar(tally)}\``,
     nodes &&
-      describeUndone(nodes)
-        .map((line) => `- ${escapeMarkdown(line)}`)
-        .join('\n'),
+      [...describeUndone(nodes), ...describeForecast(nodes)].map((line) => `- ${escapeMarkdown(line)}`).join('\n'),
     fleet?.failures.map((group) => `- ${escapeMarkdown(formatFailureGroup(group))}`).join('\n'),
     awaits && `**Paused**. Send the signal \`${awaits}\` to continue.`,
     failure && !failure.step ? escapeMarkdown(failure.message) : '',

@@ -12,6 +12,11 @@ interface NoticeSinks extends Sinks {
   [NOTICE_SINK]: { notify(notice: Notice): void };
 }
 
+export function post(notice: Notice): void {
+  // A replay worker has no sinks, and would log an error for each notice.
+  if (!workflowInfo().unsafe.isReplayingHistoryEvents) proxySinks<NoticeSinks>()[NOTICE_SINK].notify(notice);
+}
+
 /** Counts, durations and times differ from pass to pass, where the fault does not. */
 const gistOf = (text = '') =>
   clip(text, 500)
@@ -65,11 +70,9 @@ export class Notices {
     if (event && (nodes.length === 0 || reason === 'resume'))
       notices.set(`${state} ${reason}`, { event, reason, message: detail });
 
-    // A replay worker has no sinks, and would log an error for each notice.
-    const isReplay = workflowInfo().unsafe.isReplayingHistoryEvents;
     for (const [key, notice] of notices) {
-      if (isReplay || this.told.has(key) || parentTells(notice.event) || repeatsLastPass(brief, progress)) continue;
-      proxySinks<NoticeSinks>()[NOTICE_SINK].notify({ ...notice, cluster, dryRun });
+      if (this.told.has(key) || parentTells(notice.event) || repeatsLastPass(brief, progress)) continue;
+      post({ ...notice, cluster, dryRun });
     }
     // A reconciler begins each history with no conditions.
     if (notices.size > 0 || progress.workflow !== 'reconcileGpuStack' || progress.conditions)

@@ -30,6 +30,7 @@ const LOAD_DRIVER = { activity: 'slipwayLoadDriver', title: 'Load the new driver
 const HAND_OVER = { activity: 'slipwayHandOverNode', title: 'Hand the node to a person' } as const;
 const AWAIT_PERSON = { activity: PERSON_STEP, title: 'Wait for the manual work' };
 const PROVE = { activity: 'slipwayProveNode', title: 'Wait for the node and its GPUs' } as const;
+const CHECK_OUTCOME = { activity: 'slipwayCheckOutcome', title: 'Compare the node with what is expected' } as const;
 const REOPEN = { activity: 'slipwayReopenNode', title: 'Reopen' } as const;
 
 /** One node's turn: drain it, act, and bring it through the gate or leave it to a person. */
@@ -63,10 +64,10 @@ class NodeMaintenance {
       const { need, repair } =
         input.afterWait ?? (await checkNeed(input, (spec, own) => run.step(spec, own, removeProbe)));
       if (need === 'none') return { outcome: 'notNeeded' };
-      Object.assign(options, { repair, evictsJobs: input.afterWait?.evictsJobs ?? false });
+      Object.assign(options, { repair, evicts: input.afterWait?.evicts });
       const early = await this.empty();
       if (early) {
-        if (run.owesCleanUp) await run.cleanUp(GIVE_UP, { node: options.node });
+        await this.letGo(early);
         return early;
       }
       // A step may end well although a cancel has come, and the action must then not begin.
@@ -88,22 +89,28 @@ class NodeMaintenance {
     }
   }
 
-  /** Returns an ending if the node cannot be taken. */
+  /** Returns an ending if the node cannot be taken, or must wait after all. */
   private async empty(): Promise<NodeEnding | undefined> {
     const { run, options } = this;
     const { maxUnavailable, parentRunId, afterWait } = this.input;
     // A faulty node that cannot be drained must not take work again.
     if (options.repair && afterWait) this.stage = 'draining';
+    const wasIdle = !afterWait && this.parent.id !== undefined;
     const ofParent = { parentId: this.parent.id, parentRunId };
-    const taken = await run.step(TAKE, { ...options, maxUnavailable, ...ofParent });
-    // A cordon has not kept it idle, so queueing it again might never end.
-    if (taken.ending?.outcome === 'pending' && afterWait) return { ...taken.ending, outcome: 'skipped' };
+    const taken = await run.step(TAKE, { ...options, maxUnavailable, ...ofParent, wasIdle });
     if (taken.ending) return taken.ending;
     options.isCritical = taken.isCritical;
     this.stage = 'draining';
-    if (taken.hasPods) await run.step(DRAIN, options);
-    if (!options.repair?.keepsPods) await run.step(CHECK, options);
-    return undefined;
+    const drained = taken.hasPods ? await run.step(DRAIN, { ...options, parentRunId }) : undefined;
+    return drained?.ending ?? (options.repair?.keepsPods ? undefined : (await run.step(CHECK, options)).ending);
+  }
+
+  /** A node that came cordoned goes back to its wait with the cordon. */
+  private async letGo({ outcome }: NodeEnding): Promise<void> {
+    const { node, afterWait, parentRunId: runId } = this.input;
+    const workflowId = this.parent.id;
+    const handBackTo = outcome === 'pending' && afterWait && workflowId && runId ? { workflowId, runId } : undefined;
+    if (this.run.owesCleanUp) await this.run.cleanUp(GIVE_UP, { node, handBackTo });
   }
 
   private async act(): Promise<void> {
@@ -127,6 +134,7 @@ class NodeMaintenance {
     const { run, options, input } = this;
     for (;;) {
       const { gpus, taints } = await run.step(PROVE, options);
+      if (options.expect) await run.step(CHECK_OUTCOME, options);
       if (gpus === 0 || !input.verify) return;
       const test = { ...input.verify, nodes: [options.node], tolerateTaints: taints, tellsCause: true };
       const { passed, nodes } = await verify(run, test);

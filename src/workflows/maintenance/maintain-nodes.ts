@@ -1,9 +1,11 @@
+import { workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
-import { resolveShare } from '../../contracts/maintenance.js';
+import { resolveFinishBy } from '../../contracts/outcome.js';
 import { defineEntry } from '../engine/define.js';
 import { describeDeferred } from '../engine/origin.js';
 import { Run, toApplicationFailure } from '../engine/run.js';
 import { isParentOfV2, maintainNodesV2 } from '../released/index.js';
+import { describeDelay } from './deadline.js';
 import { Maintenance } from './maintenance.js';
 import { releasingWaitingNodes } from './release.js';
 import { closeSeries, workOf } from './series.js';
@@ -12,24 +14,28 @@ import { addRow, emptyTally, summarise, type Tally, toFailure } from './tally.js
 const SURVEY = { activity: 'slipwaySurveyNodes', title: 'Find the nodes and their jobs' } as const;
 
 async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: unknown) {
-  const { nodes, nodeSelector, skipMissing, action, jobs, drain, hostTask } = input;
+  const { nodes, nodeSelector, skipMissing, action, expect, maxUnavailable, jobs, drain, hostTask } = input;
   let tally = carried as Tally | undefined;
   if (!tally) {
+    const finishAt = input.finishBy ? resolveFinishBy(input.finishBy, workflowInfo().startTime.getTime()) : undefined;
     const surveyed = {
       nodes,
       nodeSelector,
       skipMissing,
       action,
+      expect,
+      maxUnavailable,
+      finishAt,
       jobs,
       drain,
       hostTask,
       series: input.series,
       work: workOf(input),
     };
-    const { queue, gone, finished, hasTestedNode, plan, summary } = await run.step(SURVEY, surveyed);
+    const { queue, gone, finished, limits, evicts, hasTestedNode, plan, summary } = await run.step(SURVEY, surveyed);
     if (plan) return { summary, nodes: [...finished, ...plan] };
-    const maxUnavailable = resolveShare(input.maxUnavailable, queue.length + finished.length);
-    tally = emptyTally(queue, { maxUnavailable, maxWaiting: jobs.maxWaiting ?? maxUnavailable });
+    const maxWaiting = run.hasFormerDefaults ? (jobs.maxWaiting ?? limits.maxUnavailable) : limits.maxWaiting;
+    tally = { ...emptyTally(queue, { ...limits, maxWaiting }), evicts, finishAt };
     tally.rows = gone.map((name) => ({ name, outcome: 'gone' }));
     for (const { name, ...ending } of finished) addRow(tally, name, ending);
     tally.awaitsCanary = !hasTestedNode && !action.manual && !run.hasFormerDefaults;
@@ -44,7 +50,7 @@ async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: 
   return {
     summary: summarise(tally.rows) + describeDeferred(run.origin, 'node'),
     nodes: tally.rows,
-    attention: tally.attention,
+    attention: [...describeDelay(tally), ...tally.attention],
   };
 }
 

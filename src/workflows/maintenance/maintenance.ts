@@ -24,6 +24,8 @@ import { MOST_ATTENTION } from '../../contracts/report.js';
 import { ChildSet, type Supervisor } from '../engine/child-set.js';
 import { childId, type ChildLaunch, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
 import { Run } from '../engine/run.js';
+import { Deadline } from './deadline.js';
+import { noteTurn } from './forecast.js';
 import { NodeWatch } from './node-watch.js';
 import { planMoves, type QueuedNode, type WaitingNode } from './plan.js';
 import { progressOfNode, type Setting, toProgress, toQueueStep, toSteps } from './progress.js';
@@ -37,6 +39,8 @@ export type MaintenanceInput = Omit<ParsedInput<'maintainNodes'>, 'cluster' | 'm
   Pick<NodeInput, 'faultRules'>;
 
 const LONGEST_NAME = 75;
+/** A node takes a turn for each replica of a service. More than this means that its cordon does not keep jobs off. */
+const MOST_TURNS_TAKEN = 100;
 
 function runIdOf(name: string): string {
   return childId(name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME)}-${shortHash(name)}` : name);
@@ -60,6 +64,7 @@ export class Maintenance implements Supervisor {
   private readonly waiting: WaitingNodes;
   private readonly watch: NodeWatch;
   private readonly window: WindowClock;
+  private readonly deadline: Deadline;
   private readonly series: string;
   /** Signals and clean-ups on their way. */
   private errands = 0;
@@ -73,12 +78,16 @@ export class Maintenance implements Supervisor {
     this.children = new ChildSet(run, tally, 'nodes');
     this.window = new WindowClock(input.window);
     this.waiting = new WaitingNodes(run, tally, (node) => this.inputOf(node));
-    const rules = { series: this.series, jobs: input.jobs, isRepair: input.faultRules !== undefined };
-    this.watch = new NodeWatch(run, tally, this.waiting, rules);
+    this.deadline = new Deadline(run, tally, this.window, input.timeout);
+    const { jobs, drain, expect } = input;
+    const rules = { series: this.series, jobs, drain, expect, isRepair: this.setting.isRepair };
+    this.watch = new NodeWatch(run, tally, this.waiting, this.deadline, rules);
+    run.onPublish = () => this.isOver || this.deadline.check();
     run.children = () => {
       const awaits = tally.isPaused && !this.isOver ? 'resume' : undefined;
       const steps = [...toSteps(tally, this.setting), ...(this.isStopped ? [] : toQueueStep(tally, this.setting))];
-      return { nodes: { ...toProgress(tally), awaits }, steps, report: tally.report };
+      const forecast = this.isOver ? {} : this.deadline.progress;
+      return { nodes: { ...toProgress(tally), ...forecast, awaits }, steps, report: tally.report };
     };
   }
 
@@ -111,8 +120,9 @@ export class Maintenance implements Supervisor {
     for (const node of tally.active) this.follow(node);
     this.waiting.resume();
     this.listen();
-    // It ends with the run.
+    // They end with the run.
     void this.window.follow(() => run.publish());
+    void this.deadline.follow();
   }
 
   nextMove(): (() => void) | undefined {
@@ -122,14 +132,20 @@ export class Maintenance implements Supervisor {
     if (this.isStopped) return tally.waiting.length > 0 ? () => this.runErrand(() => this.recallWaiting()) : undefined;
     if (children.isHistoryFull) return undefined;
 
+    const { isRepair, opensAt } = this.setting;
+    // A healthy node does not sit idle until the next window.
+    const unused = opensAt && !isRepair ? waiting.ready : [];
+    if (unused.length > 0) return () => unused.forEach((node) => waiting.requeue(node));
     const room = this.window.isOpen ? children.room : 0;
-    const { turns, ahead } = room > 0 ? planMoves(tally, tally) : { turns: [], ahead: [] };
+    // Every faulty node should take no more work, so there is nothing to choose.
+    const sets = isRepair && tally.maxWaiting > 0 ? tally.queue.map(({ name }) => [name]) : watch.ahead;
+    const { turns, ahead } = room > 0 ? planMoves(tally, tally, sets) : { turns: [], ahead: [] };
     if (turns.length > 0) return () => turns.slice(0, room).forEach((node) => this.start(node));
-    if (ahead.length > 0) return () => ahead.forEach((node) => waiting.admit(node));
+    if (ahead.length > 0) return () => this.admit(ahead);
     const toCordon = waiting.toCordon.slice(0, Math.max(0, MOST_STARTS_AT_ONCE - waiting.stepsUnderWay));
     if (toCordon.length > 0) return () => toCordon.forEach((node) => waiting.cordon(node));
-    const mayStart = this.window.isOpen && !tally.isPaused;
-    return watch.isDue(mayStart) ? () => void watch.look(mayStart).then(() => this.noteChange()) : undefined;
+    const times = { mayStart: this.window.isOpen && !tally.isPaused, isWindowClosed: opensAt !== undefined };
+    return watch.isDue(times) ? () => void watch.look(times).then(() => this.noteChange()) : undefined;
   }
 
   private listen(): void {
@@ -206,15 +222,19 @@ export class Maintenance implements Supervisor {
     await giveUp(this.run, this.tally, {});
   }
 
+  private admit(nodes: QueuedNode[]): void {
+    for (const node of nodes) this.waiting.admit(node);
+    // A node that comes back into the queue is chosen anew.
+    this.watch.ahead = this.watch.ahead.filter((set) => !nodes.some(({ name }) => set.includes(name)));
+  }
+
   private start(next: Waiting | QueuedNode): void {
     const { tally } = this;
     const { name, isCritical } = next;
-    const afterWait =
-      'found' in next && next.found ? { ...next.found, evictsJobs: next.evictsJobs ?? false } : undefined;
     const node = {
       name,
       isCritical,
-      afterWait,
+      waited: 'until' in next ? next : undefined,
       runId: runIdOf(name),
       startedAt: new Date().toISOString(),
       hasStarted: false,
@@ -226,7 +246,8 @@ export class Maintenance implements Supervisor {
   }
 
   private follow(node: Active): void {
-    const input = { ...this.inputOf(node), afterWait: node.afterWait };
+    const { found, evicts } = node.waited ?? {};
+    const input = { ...this.inputOf(node), afterWait: found && { ...found, evicts } };
     const child = new NodeChild(node, {
       workflow: NODE_WORKFLOW,
       input,
@@ -238,24 +259,29 @@ export class Maintenance implements Supervisor {
 
   private count(node: Active, ending: RunEnding | undefined): void {
     const { tally, run } = this;
-    const { name, isCritical, afterWait } = node;
-    const { outcome, detail } = toNodeEnding(ending);
+    const { name, isCritical, waited } = node;
+    const { outcome: told, detail } = toNodeEnding(ending);
+    const outcome = told === 'pending' && (waited?.turnsTaken ?? 0) >= MOST_TURNS_TAKEN ? 'skipped' : told;
     tally.active = tally.active.filter((other) => other !== node);
     if (ending) addReport(tally, reportOf(ending));
-    if (outcome === 'done') tally.awaitsCanary = false;
+    if (outcome === 'done') {
+      tally.awaitsCanary = false;
+      noteTurn(tally, Date.now() - Date.parse(node.startedAt));
+    }
     if (ending && 'concern' in ending && ending.concern && tally.attention.length < MOST_ATTENTION)
       tally.attention.push(ending.concern);
     const isRecalled = outcome === 'cancelled' && node.isRecalled;
+    if (outcome === 'pending' && waited) return this.waiting.readmit(waited);
     if (outcome === 'pending' || isRecalled) tally.queue.push({ name, isCritical, isBusy: outcome === 'pending' });
     else addRow(tally, name, { outcome, detail });
     // Its run may have ended before it took the cordon over.
     const terminated = ending && 'failure' in ending && ending.failure.reason === 'Terminated' ? node.runId : undefined;
-    if (terminated ?? (afterWait && outcome !== 'done' && !isRecalled))
+    if (terminated ?? (waited && outcome !== 'done' && !isRecalled))
       this.runErrand(() => giveUp(run, tally, { node: name, terminated }));
   }
 
   private inputOf({ name: node, isCritical }: WaitingNode): NodeInput {
-    const { action, jobs, drain, verify, hostTask, timeout, pauseOnFailure, faultRules } = this.input;
+    const { action, expect, jobs, drain, verify, hostTask, timeout, pauseOnFailure, faultRules } = this.input;
     return {
       cluster: this.run.options.cluster,
       pauseOnFailure,
@@ -263,6 +289,7 @@ export class Maintenance implements Supervisor {
       series: this.series,
       work: this.run.origin.pins.work || undefined,
       action,
+      expect,
       jobs,
       drain,
       verify,

@@ -58,10 +58,12 @@ function ofActive({ name, runId, startedAt, step }: Active): StepProgress {
   };
 }
 
-function ofQueue(queue: readonly QueuedNode[], { opensAt }: Setting): Wait | undefined {
+function ofQueue(queue: readonly QueuedNode[], { opensAt }: Setting, jobs?: string): Wait | undefined {
   if (opensAt) return { waitReason: 'Window', waitingFor: `the window, which opens at ${opensAt}` };
   const busy = queue.flatMap(({ name, isBusy }) => (isBusy ? name : []));
-  return busy.length > 0 ? { waitReason: 'Jobs', waitingFor: `the jobs on ${few(busy)}` } : undefined;
+  return busy.length > 0
+    ? { waitReason: 'Jobs', waitingFor: `the jobs on ${few(busy)}${jobs ? `. ${jobs}` : ''}` }
+    : undefined;
 }
 
 /** Every node that waits for a person is listed, since `nodeDone` and the notifications go by this. */
@@ -70,8 +72,8 @@ export function toSteps({ active, waiting }: Tally, setting: Setting): StepProgr
   return steps.filter(({ id, isPaused }, index) => index < MOST_LISTED || id === PERSON_STEP || isPaused);
 }
 
-export function toQueueStep({ queue }: Tally, setting: Setting): StepProgress[] {
-  const wait = ofQueue(queue, setting);
+export function toQueueStep({ queue, forecast }: Tally, setting: Setting): StepProgress[] {
+  const wait = queue.length > 0 && ofQueue(queue, setting, forecast?.queueText);
   return wait
     ? [{ id: 'queue', title: `${plural(queue.length, 'node')} in the queue`, state: 'running', ...wait }]
     : [];

@@ -1,19 +1,25 @@
 import type { ParsedInput } from '../../contracts/catalogue.js';
 import { formatSelector } from '../../contracts/selectors.js';
+import { canonical } from '../../contracts/text.js';
 import { shortHash } from '../engine/child.js';
 import { Run } from '../engine/run.js';
 
 export const CLOSE_SERIES = { activity: 'slipwayCloseSeries', title: 'Record the success on the nodes' } as const;
 
-/** Equal for the same action on the same choice of nodes. Empty for a driver, which a node that has it never gets again. */
+/** Equal for the same action and outcome on the same choice of nodes. Empty for a driver, which a node that has it never gets again. */
 export function workOf({
   action,
+  expect,
   nodes,
   nodeSelector,
-}: Pick<ParsedInput<'maintainNodes'>, 'action' | 'nodes' | 'nodeSelector'>): string {
+}: Pick<ParsedInput<'maintainNodes'>, 'action' | 'expect' | 'nodes' | 'nodeSelector'>): string {
   if (action.driver) return '';
   const chosen = [nodes && [...new Set(nodes)].sort(), nodeSelector && formatSelector(nodeSelector).split(',').sort()];
-  return shortHash(JSON.stringify([action, chosen], (_, value: unknown) => (value === false ? undefined : value)));
+  return shortHash(
+    JSON.stringify([action, chosen, expect && canonical(expect)], (_, value: unknown) =>
+      value === false ? undefined : value,
+    ),
+  );
 }
 
 /** After a success of the whole work, its next start is new work. */

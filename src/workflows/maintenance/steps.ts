@@ -15,8 +15,8 @@ export type NodeInput = z.output<typeof nodeRun.input>;
 export type StepOptions = OptionsOf<'slipwayReboot'> & Pick<NodeInput, 'action' | 'hostTask' | 'timeout'>;
 
 export function toStepOptions(input: NodeInput): StepOptions {
-  const { node, series, work, action, jobs, drain, hostTask, timeout, isCritical, faultRules } = input;
-  return { node, series, work, action, jobs, drain, hostTask, timeout, isCritical, faultRules, evictsJobs: false };
+  const { node, series, work, action, expect, jobs, drain, hostTask, timeout, isCritical, faultRules } = input;
+  return { node, series, work, action, expect, jobs, drain, hostTask, timeout, isCritical, faultRules };
 }
 
 type TakeStep = <Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>) => Promise<ResultOf<Name>>;
@@ -31,6 +31,6 @@ export async function checkNeed(input: NodeInput, step: TakeStep): Promise<NodeN
     return { need: action === 'none' ? 'none' : 'action', repair };
   }
   const { reboot, driver } = input.action;
-  if (!driver && !(reboot && reboot.onlyIfRequired)) return { need: 'action' };
+  if (!input.expect && !driver && !(reboot && reboot.onlyIfRequired)) return { need: 'action' };
   return { need: (await step(CHECK_NEED, options)).need };
 }

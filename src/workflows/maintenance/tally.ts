@@ -2,7 +2,9 @@ import { FORMAT_VERSION } from '../../contracts/defaults.js';
 import type { RunEnding } from '../../contracts/fleet.js';
 import {
   describeUndone,
+  type EvictedJobs,
   isUndone,
+  type Limits,
   type NodeEnding,
   type NodeNeed,
   type NodeNews,
@@ -12,7 +14,8 @@ import type { RunFailure } from '../../contracts/progress.js';
 import { emptyReport, mergeReports, type Report } from '../../contracts/report.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
-import type { Limits, QueuedNode, WaitingNode } from './plan.js';
+import type { ResultOf } from '../engine/run.js';
+import type { QueuedNode, WaitingNode } from './plan.js';
 
 /** Later rows have no detail, so that a result stays small at 5,000 nodes. */
 const MOST_DETAILS = 100;
@@ -22,10 +25,14 @@ export interface Waiting extends WaitingNode {
   /** When its jobs have had their time. */
   until: number;
   /** What it needs, once that has been checked. */
-  found?: NodeNeed;
+  found?: NodeNeed | undefined;
   /** A node with neither this nor `isReady` nor `pause` is yet to be cordoned. */
   wait?: Wait | undefined;
-  evictsJobs?: boolean;
+  /** The keys of the jobs that it has had while it waited, and those that its turn evicts. */
+  jobs?: string[] | undefined;
+  evicts?: EvictedJobs | undefined;
+  /** How often it has given its turn back. */
+  turnsTaken?: number;
   /** It has failed, and waits for a retry. */
   pause?: { failure: RunFailure; until: number } | undefined;
 }
@@ -35,11 +42,14 @@ export interface Active extends Pick<QueuedNode, 'name' | 'isCritical'> {
   runId: string;
   startedAt: string;
   hasStarted: boolean;
-  afterWait?: (NodeNeed & { evictsJobs: boolean }) | undefined;
+  /** Its wait, if it had one. It goes on with that if it gives its turn back. */
+  waited?: Waiting | undefined;
   step?: NodeNews['step'];
   /** Once the parent has cancelled its run: whether it had not begun, and so goes back into the queue. */
   isRecalled?: boolean;
 }
+
+export type JobsForecast = ResultOf<'slipwayWatchNodes'>['forecast'];
 
 /** All that a maintenance hands on when it continues as new. Each node is in one of its first four lists. */
 export interface Tally extends Limits {
@@ -55,6 +65,18 @@ export interface Tally extends Limits {
   obstacle?: string;
   /** With `maxWaiting: 0`: when the busy nodes of the queue have had their time, unless one becomes idle first. */
   queueUntil?: number | undefined;
+  /** The jobs that have been chosen for eviction, and the keys of those that have had their warning. */
+  evicts: EvictedJobs;
+  warned: string[];
+  /** How long the last turns took. */
+  turnsMs: number[];
+  startedAt: number;
+  /** `finishBy`, as an instant. */
+  finishAt?: number | undefined;
+  /** What the last watch has said of the jobs. */
+  forecast?: JobsForecast | undefined;
+  /** When people were last told, by reason. */
+  toldAt: Record<string, number>;
   attention: string[];
   report: Report;
   isPaused: boolean;
@@ -69,6 +91,11 @@ export function emptyTally(queue: QueuedNode[], limits: Limits): Tally {
     rows: [],
     version: FORMAT_VERSION,
     failures: 0,
+    evicts: {},
+    warned: [],
+    turnsMs: [],
+    startedAt: Date.now(),
+    toldAt: {},
     attention: [],
     report: emptyReport(),
     isPaused: false,

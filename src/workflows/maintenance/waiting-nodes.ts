@@ -1,11 +1,11 @@
 import { CancellationScope, condition, isCancellation } from '@temporalio/workflow';
-import { toMs } from '../../contracts/duration.js';
+import { formatMs, toMs } from '../../contracts/duration.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type NodeEnding, RETRY_NODE_SIGNAL, type Standing } from '../../contracts/maintenance.js';
 import type { RunFailure } from '../../contracts/progress.js';
 import { Run } from '../engine/run.js';
 import { toSummary } from '../engine/step-record.js';
-import { planWait, type QueuedNode, type WaitingNode } from './plan.js';
+import { planWait, type QueuedNode, timeUpAt, type WaitingNode } from './plan.js';
 import { AWAIT_JOBS } from './progress.js';
 import { giveUp } from './release.js';
 import { checkNeed, type NodeInput, toStepOptions } from './steps.js';
@@ -17,6 +17,9 @@ const CORDON = { activity: 'slipwayCordonAhead', title: 'Cordon, so that no new 
 export class WaitingNodes {
   /** The nodes that have a step under way. */
   private readonly working = new Map<Waiting, CancellationScope>();
+
+  /** Counts the nodes that have stopped waiting without a turn, since each leaves room for another. */
+  departures = 0;
 
   constructor(
     private readonly run: Run,
@@ -33,6 +36,10 @@ export class WaitingNodes {
     return this.tally.waiting.filter((node) => !node.wait && !node.isReady && !node.pause && !this.working.has(node));
   }
 
+  get ready(): Waiting[] {
+    return this.tally.waiting.filter((node) => node.isReady && !this.working.has(node));
+  }
+
   /** Those that wait for something in the cluster. */
   get toWatch(): Waiting[] {
     return this.tally.waiting.filter((node) => node.wait && !this.working.has(node));
@@ -46,12 +53,33 @@ export class WaitingNodes {
     const { name, isCritical, isOverdue } = queued;
     const until = isOverdue ? Date.now() : this.deadlineOf(queued);
     this.tally.queue = this.tally.queue.filter((other) => other !== queued);
+    // It names this node's jobs.
+    if (this.tally.forecast) this.tally.forecast.queueText = undefined;
     this.tally.waiting.push({ name, isCritical, startedAt: new Date().toISOString(), until });
+  }
+
+  /** For a node that has given its turn back. Its time to wait does not start again. */
+  readmit({ name, isCritical, startedAt, until, found, jobs, turnsTaken = 0 }: Waiting): void {
+    this.run.owesCleanUp = true;
+    this.tally.waiting.push({ name, isCritical, startedAt, until, found, jobs, turnsTaken: turnsTaken + 1 });
+  }
+
+  /** Lifts a node's cordon, and puts it back into the queue. */
+  requeue(node: Waiting): void {
+    if (this.working.has(node)) return;
+    Object.assign(node, { isReady: false, wait: undefined });
+    this.work(node, async () => {
+      await giveUp(this.run, this.tally, { node: node.name });
+      if (CancellationScope.current().consideredCancelled) return;
+      this.tally.waiting = this.tally.waiting.filter((other) => other !== node);
+      this.tally.queue.unshift({ name: node.name, isCritical: node.isCritical, isBusy: true });
+      this.departures++;
+    });
   }
 
   cordon(node: Waiting): void {
     const { run } = this;
-    const { name: target, until } = node;
+    const { name: target } = node;
     const input = this.inputOf(node);
     this.work(node, async () => {
       // Set first, since a step that dies tells nothing of what it has left.
@@ -60,7 +88,7 @@ export class WaitingNodes {
       if (node.found.need === 'none') return this.remove(node, { outcome: 'notNeeded' });
       const result = await run.inBackground(
         { ...CORDON, target },
-        { ...toStepOptions(input), repair: node.found.repair, until },
+        { ...toStepOptions(input), repair: node.found.repair },
       );
       addReport(this.tally, result);
       if (!CancellationScope.current().consideredCancelled) await this.take(node, result.standing);
@@ -96,13 +124,18 @@ export class WaitingNodes {
   }
 
   private deadlineOf(node: WaitingNode): number {
-    return Date.now() + toMs(this.inputOf(node).jobs.timeout);
+    return timeUpAt(this.tally, this.inputOf(node).jobs, Date.now());
   }
 
   private async take(node: Waiting, standing: Standing): Promise<void> {
-    const move = planWait(standing, this.inputOf(node).jobs);
+    const { jobs } = this.inputOf(node);
+    const waitedMs = Date.now() - Date.parse(node.startedAt);
+    const isByTimeout = !this.tally.finishAt && Date.now() >= node.until;
+    const move = planWait(standing, jobs, isByTimeout ? jobs.timeout : formatMs(waitedMs));
+    node.jobs = standing.jobs ?? node.jobs;
     node.wait = move.do === 'wait' ? move.wait : undefined;
-    if (move.do === 'awaitTurn') Object.assign(node, { isReady: true, evictsJobs: move.evictsJobs });
+    if (move.do === 'awaitTurn') Object.assign(node, { isReady: true, evicts: standing.evicts });
+    if (move.do === 'wait' && move.liftsCordon) await giveUp(this.run, this.tally, { node: node.name });
     if (move.do === 'end') await this.release(node, move.ending);
     if (move.do === 'fail') await this.failUnlessRetried(node, move.failure);
   }
@@ -162,6 +195,7 @@ export class WaitingNodes {
     // It may have been recalled meanwhile.
     tally.queue = tally.queue.filter(({ name }) => name !== node.name);
     tally.waiting = tally.waiting.filter((other) => other !== node);
+    this.departures++;
     addRow(tally, node.name, ending);
   }
 }

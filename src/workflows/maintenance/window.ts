@@ -1,5 +1,6 @@
 import { proxyActivities, sleep } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
+import type { OpenWeek } from '../../contracts/open-time.js';
 import type { TimeWindow } from '../../contracts/window.js';
 import { ACTIVITY_OPTIONS } from '../engine/activity-options.js';
 
@@ -11,12 +12,16 @@ const { slipwayReadWindow } = proxyActivities<Activities>({
 
 /** Whether new nodes may start now. */
 export class WindowClock {
-  private state = { isOpen: false, until: 0 };
+  private state: { isOpen: boolean; until: number; week?: OpenWeek } = { isOpen: false, until: 0 };
 
   constructor(private readonly window: TimeWindow | undefined) {}
 
   get isOpen(): boolean {
     return !this.window || (this.state.isOpen && Date.now() < this.state.until);
+  }
+
+  get week(): OpenWeek | undefined {
+    return this.state.week;
   }
 
   /** When a window that is known to be closed opens. */

@@ -10,8 +10,9 @@ import {
 } from '../../../kube/objects.js';
 import type { Query } from '../../../kube/reader.js';
 import type { Attempt } from '../../ops/activity.js';
-import { countOf } from './inventory.js';
-import { type Vendor, VENDORS } from './vendors/index.js';
+import { sharesGpu } from '../workloads/rule.js';
+import { countOf, isGpuResource } from './inventory.js';
+import { NVIDIA, type Vendor, VENDORS } from './vendors/index.js';
 
 export interface Holders {
   pods: Pod[];
@@ -20,7 +21,7 @@ export interface Holders {
 
 const sum = (counts: number[]) => counts.reduce((total, count) => total + count, 0);
 
-function gpusInLimits({ spec }: Pod, counts: Vendor['isResource']): number {
+export function gpusInLimits({ spec }: Pod, counts = isGpuResource): number {
   const held = (containers: Container[] = []) => containers.map(({ resources }) => countOf(resources?.limits, counts));
   return Math.max(sum(held(spec?.containers)), ...held(spec?.initContainers));
 }
@@ -42,7 +43,8 @@ export async function findHolders(
   vendor: Vendor,
   counts = vendor.isResource,
 ): Promise<Holders> {
-  const mayHold = (pod: Pod) => !isFinished(pod) && (gpusInLimits(pod, counts) > 0 || hasClaims(pod)) && keep(pod);
+  const holdsDirectly = (pod: Pod) => gpusInLimits(pod, counts) > 0 || (vendor === NVIDIA && sharesGpu(pod));
+  const mayHold = (pod: Pod) => !isFinished(pod) && (holdsDirectly(pod) || hasClaims(pod)) && keep(pod);
   const candidates = await kube.list({ kind: Pods, fieldSelector, keep: mayHold });
   const claimants = candidates.filter(hasClaims);
   const uids = new Set(claimants.map(uidOf));
@@ -58,7 +60,7 @@ export async function findHolders(
   // A limit can stand for a claim, so a pod counts one way only.
   const byLimit = candidates.filter((pod) => !byClaim.has(uidOf(pod))).map((pod) => gpusInLimits(pod, counts));
   return {
-    pods: candidates.filter((pod) => byClaim.has(uidOf(pod)) || gpusInLimits(pod, counts) > 0),
+    pods: candidates.filter((pod) => byClaim.has(uidOf(pod)) || holdsDirectly(pod)),
     gpus: sum(claims.map((claim) => gpusInClaim(claim, vendor))) + sum(byLimit),
   };
 }

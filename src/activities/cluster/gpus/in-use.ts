@@ -17,6 +17,7 @@ import { deleteUnused } from '../../ops/converge.js';
 import { MANAGED_BY, OURS } from '../../ops/ownership.js';
 import { subjectOf } from '../../runtime/change-log.js';
 import { podSpecOf } from '../workloads/daemon-sets.js';
+import { WorkloadReader } from '../workloads/read-workloads.js';
 import { findHolders } from './holders.js';
 import type { Vendor } from './vendors/index.js';
 
@@ -27,7 +28,10 @@ export async function refuseWhileInUse(
 ): Promise<void> {
   const nodes = new Set((await attempt.kube.list({ kind: Nodes, keep: isAffected })).map(nameOf));
   if (nodes.size === 0) return;
-  const { pods: users } = await findHolders(attempt, { keep: (pod) => nodes.has(pod.spec?.nodeName ?? '') }, vendor);
+  const { pods } = await findHolders(attempt, { keep: (pod) => nodes.has(pod.spec?.nodeName ?? '') }, vendor);
+  const workloads = await new WorkloadReader(attempt, {}).of(pods);
+  // A replica that could be replaced needs its GPU too.
+  const users = pods.filter((pod) => !workloads.judge(pod).isOver);
   if (users.length === 0) return;
   const names = few(users.map(({ metadata }) => fullName(metadata)));
   throw new Failure('Unsafe', 'GpusInUse', `GPUs are in use by ${names}. Stop those pods, or set allowInUse`);

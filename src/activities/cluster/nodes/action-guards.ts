@@ -4,8 +4,8 @@ import type { Attempt } from '../../ops/activity.js';
 import { readUnderLock } from '../../ops/lock.js';
 import { whyCephNeeds } from '../ceph/stopping.js';
 import { type Need, whyControlPlaneNeeds } from '../control-plane/stopping.js';
-import { podsOn } from '../workloads/drain-plan.js';
-import { describeJobs, jobTest } from '../workloads/jobs.js';
+import { describeJobs, type Job } from '../workloads/jobs.js';
+import { WorkloadReader } from '../workloads/read-workloads.js';
 import { requireDrained } from '../workloads/survey-drain.js';
 import { drainRulesOf, MAINTENANCE, requireNode, type StepInput, uncordoned } from './maintenance-step.js';
 import { describeOtherTool } from './other-tools.js';
@@ -26,14 +26,18 @@ export async function keepLock(attempt: Attempt, { isCritical }: StepInput): Pro
   if (isCritical) await readUnderLock(attempt, MAINTENANCE, () => Promise.resolve());
 }
 
+export async function jobsOn(attempt: Attempt, input: StepInput): Promise<Job[]> {
+  return (await new WorkloadReader(attempt, input).ofNodes([input.node])).jobsOn(input.node);
+}
+
 /** The last look before an action that ends whatever runs on the node. */
 export async function requireReadyForAction(attempt: Attempt, input: StepInput): Promise<void> {
-  const { node: name, isCritical, jobs, evictsJobs } = input;
+  const { node: name, isCritical } = input;
   const need = isCritical && (await whyNeeded(attempt, await requireNode(attempt, name)));
   if (need) throw mayNotStop(name, need, 'untilDeadline');
 
-  await requireDrained(attempt, name, drainRulesOf(input));
-  const running = evictsJobs ? [] : (await attempt.kube.list(podsOn([name]))).filter(jobTest(jobs));
+  await requireDrained(attempt, name, drainRulesOf(attempt, input));
+  const running = await jobsOn(attempt, input);
   const node = await requireNode(attempt, name);
   if (!isHeldBy(node, attempt.run.mark)) throw uncordoned(nameOf(node));
   const obstacle = running.length > 0 ? describeJobs(running) : describeOtherTool(node);

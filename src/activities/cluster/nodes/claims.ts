@@ -48,6 +48,8 @@ export class NodeClaims {
   private readonly run: string;
   /** The marks of runs that Temporal has shown to be closed. */
   private readonly closed = new Set<string>();
+  /** The marks of runs on other Temporal servers. */
+  private readonly afar = new Set<string>();
 
   /** `giver` is the mark of an open run that hands its nodes to this one. */
   constructor(
@@ -66,7 +68,7 @@ export class NodeClaims {
     for (const node of nodes) {
       const claim = this.foreignClaimOn(node);
       if (!claim || open.has(claim.run)) continue;
-      const { workflowId, temporal, reason, since } = claim;
+      const { workflowId, temporal } = claim;
       const isNear = temporal === (await temporalOf(attempt));
       // Temporal runs one workflow of an id at a time.
       if (isNear && (workflowId === attempt.run.workflowId || !(await isOpen(attempt, workflowId)))) {
@@ -74,10 +76,17 @@ export class NodeClaims {
         continue;
       }
       open.add(claim.run);
-      const afar = `. That run is on another Temporal server. If the run is gone, remove the node's annotation ${STATE_KEYS.claim}`;
-      first ??= { node, holder: `${workflowId} holds it for ${reason}, since ${since}${isNear ? '' : afar}` };
+      if (!isNear) this.afar.add(claim.run);
+      first ??= { node, holder: this.describeHolder(node) };
     }
     return first;
+  }
+
+  /** For a node that `findHeld` has been asked about. */
+  describeHolder(node: Node): string {
+    const { workflowId, run = '', reason, since } = stateOf(node).claim ?? {};
+    const advice = `. That run is on another Temporal server. If the run is gone, remove the node's annotation ${STATE_KEYS.claim}`;
+    return `${workflowId} holds it for ${reason}, since ${since}${this.afar.has(run) ? advice : ''}`;
   }
 
   /** The nodes that other open runs hold. */

@@ -2,12 +2,13 @@
 import { z } from 'zod';
 import { target, timeout } from '../../../contracts/cluster.js';
 import { Failure } from '../../../contracts/failures.js';
-import { nodeRunOptions, repairNeed } from '../../../contracts/maintenance.js';
-import { isCordoned, isFinished, nameOf, type Node, Nodes, type Pod } from '../../../kube/objects.js';
+import { evictedJobs, type NodeEnding, nodeRunOptions, repairNeed } from '../../../contracts/maintenance.js';
+import { isCordoned, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import { withdrawTasks } from '../../ops/task-pods.js';
 import type { DrainRules } from '../workloads/drain-plan.js';
-import { isDriverLoader, jobTest } from '../workloads/jobs.js';
+import { WorkloadReader } from '../workloads/read-workloads.js';
+import type { WorkloadRules } from '../workloads/workloads.js';
 import { NodeClaims } from './claims.js';
 import { whyUnproved } from './gate.js';
 import { describeFinished, replaceRecord, visitOf } from './series.js';
@@ -18,7 +19,9 @@ const { maxUnavailable, hasTurn, parentRunId, afterWait, verify, ...ofEveryStep 
 export const stepOptions = {
   ...target,
   ...ofEveryStep,
-  evictsJobs: z.boolean(),
+  evicts: evictedJobs.optional(),
+  /** Only a run of format version 2 gives this. Such a run also keeps its turn, whatever it must wait for. */
+  evictsJobs: z.boolean().optional(),
   repair: repairNeed.optional(),
   timeout: timeout('30m'),
 };
@@ -27,16 +30,14 @@ export type StepInput = z.infer<typeof stepInput>;
 
 export const MAINTENANCE = 'maintenance';
 
-/** A pod that has ended never runs again, and its owner may still want its log. */
-const stays = (pod: Pod) => isDriverLoader(pod) || (isFinished(pod) && !pod.metadata.deletionTimestamp);
-
-export function drainRulesOf({
-  drain,
-  jobs,
-  evictsJobs,
-}: Pick<StepInput, 'drain' | 'jobs' | 'evictsJobs'>): DrainRules {
-  return { ...drain, isJob: evictsJobs ? undefined : jobTest(jobs), stays };
+export function drainRulesOf(attempt: Attempt, input: WorkloadRules & Pick<StepInput, 'drain'>): DrainRules {
+  return { ...input.drain, reader: new WorkloadReader(attempt, input) };
 }
+
+export const mayGiveTurnBack = ({ evictsJobs }: StepInput) => evictsJobs === undefined;
+
+/** The ending of a node's run that gives its turn back. */
+export const mustWaitFor = (what: string): NodeEnding => ({ outcome: 'pending', detail: `it must wait for ${what}` });
 
 export const isDoneBy = (node: Node, series: string) => describeFinished(node, series) !== undefined;
 
@@ -47,7 +48,7 @@ export const timeIn = ({ kube }: Attempt) => new Date(kube.now()).toISOString();
 export async function claimNode(
   attempt: Attempt,
   node: Node,
-  { series, work, repair }: StepInput,
+  { series, work, repair, evicts }: StepInput,
   state: 'waiting' | 'active',
   gpus: number,
   claims = new NodeClaims(attempt),
@@ -56,10 +57,11 @@ export async function claimNode(
   function recordOf(live: Node) {
     const earlier = unfinishedRecordOf(live);
     // A retry does not repeat an action that has had its effect.
-    const { bootId, hasRunTask } = visitOf(live, series) ?? {};
+    const { bootId, hasRunTask, evicted } = visitOf(live, series) ?? {};
     const inherited = {
       bootId,
       hasRunTask,
+      evicted,
       driverOf: earlier?.driverOf,
       testFailedIn: earlier?.testFailedIn,
       reason: whyUnproved(live),
@@ -74,6 +76,7 @@ export async function claimNode(
       state,
       run,
       isRepair: repair && true,
+      ...(evicts && { evicted: { ...evicts, ...kept.evicted } }),
       gpus: Math.max(gpus, earlier?.gpus ?? 0, repair?.gpus ?? 0),
     };
     return replaceRecord(live, maintenance);
@@ -89,9 +92,12 @@ export async function claimNode(
   return claimed;
 }
 
+export const nodeGone = (name: string) =>
+  new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${name}`);
+
 export async function requireNode({ kube }: Attempt, name: string): Promise<Node> {
   const node = await kube.find(Nodes, { name });
-  if (!node) throw new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${name}`);
+  if (!node) throw nodeGone(name);
   return node;
 }
 

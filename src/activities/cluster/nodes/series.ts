@@ -10,10 +10,10 @@ const MOST_VISITS = 30;
 
 function toVisit(record: MaintenanceRecord | undefined): Visit[] {
   if (!record) return [];
-  const { series, work, at, bootId, hasRunTask, hasActed, success, state } = record;
+  const { series, work, at, bootId, hasRunTask, hasActed, evicted, success, state } = record;
   const isDone = state === 'done' || undefined;
-  return (isDone ?? hasActed ?? bootId ?? hasRunTask)
-    ? [{ series, work, at, bootId, hasRunTask, hasActed, success, isDone }]
+  return (isDone ?? hasActed ?? bootId ?? hasRunTask ?? evicted)
+    ? [{ series, work, at, bootId, hasRunTask, hasActed, evicted, success, isDone }]
     : [];
 }
 

@@ -1,5 +1,6 @@
 // Who holds a node, why, and how far the work has come. No other module reads or writes these annotations.
 import { z } from 'zod';
+import { evictedJobs } from '../../../contracts/maintenance.js';
 import { isCordoned, type Node } from '../../../kube/objects.js';
 import { Attempt } from '../../ops/activity.js';
 import { AnnotationRecord } from '../../ops/records.js';
@@ -29,6 +30,8 @@ const visit = {
   hasRunTask: z.boolean().optional(),
   /** Whether the whole action was over when the node failed. */
   hasActed: z.boolean().optional(),
+  /** The jobs that its turn has evicted, so that a retry does not evict them again. */
+  evicted: evictedJobs.optional(),
   /** Whether the series has succeeded on this cluster, or also on all others of its roll-out. */
   success: z.enum(['cluster', 'whole']).optional(),
 };

@@ -5,7 +5,6 @@ import type { WaitReason } from '../../../contracts/wait-reasons.js';
 import {
   type Budget,
   byName,
-  type DaemonSet,
   fullName,
   isCordoned,
   isFinished,
@@ -19,7 +18,15 @@ import { nodeMark, planWindow, type Stage } from '../../ops/node-by-node.js';
 import { TASK_LABEL } from '../../ops/writer.js';
 import type { Verdict } from '../../runtime/wait.js';
 import { isHeldBy } from '../nodes/state.js';
-import { budgetsOf, classifier, describeBudget, type DrainRules, type Fate, objectionTo } from './drain-plan.js';
+import {
+  budgetsOf,
+  classifier,
+  describeBudget,
+  type DrainFacts,
+  type DrainRules,
+  type Fate,
+  objectionTo,
+} from './drain-plan.js';
 import { describeToleration, isLatecomer, type NewestPods, placeOf } from './latecomers.js';
 import { type Attachment, lingeringVolumes } from './volumes.js';
 
@@ -29,15 +36,13 @@ const RETRY_MS = 3000;
 const QUIET_RETRY_MS = 60 * 60_000;
 const STAYS = 'The nodes stay cordoned';
 
-export interface DrainSnapshot {
+export interface DrainSnapshot extends DrainFacts {
   nodes: readonly Node[];
   pods: readonly Pod[];
   budgets: readonly Budget[];
-  daemonSets: readonly DaemonSet[];
   attachments: readonly Attachment[];
   /** The volume of each PersistentVolumeClaim that a pod which stays may use, by the claim's full name. */
   claimVolumes: ReadonlyMap<string, string>;
-  now: number;
   isQuiet?: boolean;
 }
 
@@ -109,19 +114,14 @@ function isDue(pod: Pod, { budgets, now, isQuiet }: DrainSnapshot, state: Evicti
 }
 
 /** The pods of a node, grouped by what keeps them there. */
-function describePods(
-  { node, pods }: Load,
-  budgets: readonly Budget[],
-  state: EvictionState,
-  rules: DrainRules,
-): string {
+function describePods({ node, pods }: Load, { budgets, workloads }: DrainSnapshot, state: EvictionState): string {
   const stopping = isNodeReady(node) ? 'stopping' : 'the node is not Ready, so the pods cannot stop: see clearNode';
   function reasonOf(pod: Pod): string {
     const refusal = refusalOf(pod, state);
     if (refusal) return describeRefusal(pod, refusal, budgets);
     const { deletionTimestamp, finalizers, labels } = pod.metadata;
     if (labels?.[TASK_LABEL]) return "another run's task, which ends by itself";
-    if (!deletionTimestamp && rules.isJob?.(pod)) return 'a job, which is never evicted';
+    if (!deletionTimestamp && workloads?.judge(pod).fate === 'wait') return 'a job, which is never evicted';
     return deletionTimestamp && finalizers ? `held by ${few(finalizers)}` : stopping;
   }
   const reasons = [...groupBy(pods, reasonOf)]
@@ -150,7 +150,7 @@ export function decideDrain(
   snapshot: DrainSnapshot,
   state: DrainState,
 ): DrainDecision {
-  const classify = classifier(settings, snapshot.daemonSets, snapshot.now);
+  const classify = classifier(settings, snapshot);
   const fateOf = (pod: Pod): Fate => (whyItStays(pod, state) ? 'leave' : classify(pod));
   const podsByNode = groupBy(snapshot.pods, ({ spec }) => spec?.nodeName ?? '');
   const isOver = (node: Node) => state.finished.has(nodeMark(node)) || state.stopped.has(nodeMark(node));
@@ -172,7 +172,7 @@ export function decideDrain(
   const pods = turn.flatMap((load) => load.pods);
   const going = pods.filter((pod) => fateOf(pod) === 'evict');
   const describe = (load: Load, verb: string) =>
-    `${plural(load.pods.length, 'pod')} ${verb} ${nameOf(load.node)}: ${describePods(load, snapshot.budgets, state, settings)}`;
+    `${plural(load.pods.length, 'pod')} ${verb} ${nameOf(load.node)}: ${describePods(load, snapshot, state)}`;
   const waits = turn.map((load) =>
     load.pods.length > 0 ? describe(load, 'to leave') : `${few(load.volumes)} to detach from ${nameOf(load.node)}`,
   );
@@ -213,12 +213,12 @@ export interface DrainOutcome {
 /** Judges a drain that has nothing more to do. What a success reports must be true now, since its caller may reboot the nodes. */
 export function concludeDrain(
   settings: DrainRules,
-  { nodes, pods, daemonSets, now }: Pick<DrainSnapshot, 'nodes' | 'pods' | 'daemonSets' | 'now'>,
+  { nodes, pods, ...facts }: Pick<DrainSnapshot, 'nodes' | 'pods'> & DrainFacts,
   state: DrainState,
   /** The nodes that were deleted before they were finished. */
   gone: readonly string[],
 ): DrainOutcome {
-  const classify = classifier(settings, daemonSets, now);
+  const classify = classifier(settings, facts);
   const cordoned = new Set(nodes.filter(isCordoned).map(nameOf));
   const present = pods.filter(
     (pod) => cordoned.has(pod.spec?.nodeName ?? '') && !isFinished(pod) && !['leave', 'await'].includes(classify(pod)),

@@ -9,11 +9,15 @@ import {
   type DaemonSet,
   fullName,
   isFinished,
+  isMirrorPod,
   type Pod,
   Pods,
 } from '../../../kube/objects.js';
 import type { Query } from '../../../kube/reader.js';
 import { TASK_LABEL } from '../../ops/writer.js';
+import type { WorkloadReader } from './read-workloads.js';
+import { losesFiles } from './rule.js';
+import type { Workloads } from './workloads.js';
 
 const OBJECTIONS = {
   daemonSet: 'belong to a DaemonSet (set ignoreDaemonSets to leave them running)',
@@ -23,22 +27,28 @@ const OBJECTIONS = {
 };
 
 export interface DrainRules extends DrainSettings {
-  /** Pods that are waited for, and never evicted. */
-  isJob?: ((pod: Pod) => boolean) | undefined;
-  stays?: (pod: Pod) => boolean;
+  /** For a maintenance, which knows its workloads. Without it, a drain follows kubectl. */
+  reader?: WorkloadReader;
+}
+
+/** What a pod's fate depends on, besides the settings. */
+export interface DrainFacts {
+  daemonSets: readonly DaemonSet[];
+  workloads?: Workloads | undefined;
+  now: number;
 }
 
 export type Fate = 'evict' | 'leave' | 'await' | keyof typeof OBJECTIONS;
 
 /** kubectl's filters, in kubectl's order: the first that leaves or forbids a pod settles it. */
-export function classifier(settings: DrainRules, daemonSets: readonly DaemonSet[], now: number): (pod: Pod) => Fate {
+export function classifier(settings: DrainRules, { daemonSets, workloads, now }: DrainFacts): (pod: Pod) => Fate {
   const existing = new Set(daemonSets.map(({ metadata }) => fullName(metadata)));
   const selector = parseSelector(settings.podSelector ?? {});
   const skipAfterMs = settings.skipWaitForDeleteTimeout ? toMs(settings.skipWaitForDeleteTimeout) : Infinity;
   return (pod) => {
-    const { labels, annotations, namespace, deletionTimestamp } = pod.metadata;
-    if (settings.isJob?.(pod)) return 'await';
-    if (settings.stays?.(pod)) return 'leave';
+    const { labels, namespace, deletionTimestamp } = pod.metadata;
+    const judgement = workloads?.judge(pod);
+    if (judgement?.fate === 'wait' || workloads?.goesLater(pod)) return 'await';
     if (!satisfies(labels, selector) || now - Date.parse(deletionTimestamp ?? '') > skipAfterMs) return 'leave';
     const controller = controllerOf(pod);
     const isActive = !isFinished(pod);
@@ -49,10 +59,11 @@ export function classifier(settings: DrainRules, daemonSets: readonly DaemonSet[
         return settings.ignoreDaemonSets ? 'leave' : 'daemonSet';
       if (!settings.allowUnmanaged) return 'orphan';
     }
-    if (annotations?.['kubernetes.io/config.mirror'] !== undefined) return 'leave';
-    if (isActive && !settings.deleteEmptyDirData && pod.spec?.volumes?.some(({ emptyDir }) => emptyDir))
-      return 'emptyDir';
-    return isActive && !controller && !settings.allowUnmanaged ? 'unmanaged' : 'evict';
+    if (isMirrorPod(pod) || judgement?.fate === 'stay') return 'leave';
+    if (!isActive || judgement?.isOver) return 'evict';
+    const hasFiles = judgement ? losesFiles(pod, judgement) : pod.spec?.volumes?.some(({ emptyDir }) => emptyDir);
+    if (hasFiles && !settings.deleteEmptyDirData) return 'emptyDir';
+    return controller || settings.allowUnmanaged ? 'evict' : 'unmanaged';
   };
 }
 

@@ -11,6 +11,7 @@ import { NodeClaims } from '../nodes/claims.js';
 import { concludeDrain, decideDrain, type DrainDecision, type DrainSnapshot, type DrainState } from './drain-decide.js';
 import { classifier, type DrainRules, podsOn } from './drain-plan.js';
 import { Evictions } from './evictions.js';
+import { describeJobs } from './jobs.js';
 import { findNewest, isLatecomer, newestPods, placeOf } from './latecomers.js';
 import { Attachments, readClaimVolumes } from './volumes.js';
 
@@ -57,11 +58,13 @@ export class NodeEmptier {
     this.turns = new NodeTurns(attempt, 'the drain');
   }
 
-  /** Evicts until each node is empty, uncordoned or gone, a few nodes at a time. */
-  run(): Promise<undefined> {
+  /** Evicts until each node is empty, uncordoned or gone, a few nodes at a time. It stops at what `findObstacle` returns. */
+  run(findObstacle?: (snapshot: DrainSnapshot) => string | undefined): Promise<string | undefined> {
     const { attempt, names, settings } = this;
-    return waitUntil(attempt, queriesFor(names, settings), async (watched): Promise<Verdict<undefined>> => {
+    return waitUntil(attempt, queriesFor(names, settings), async (watched): Promise<Verdict<string | undefined>> => {
       const snapshot = await this.observe(watched);
+      const obstacle = findObstacle?.(snapshot);
+      if (obstacle) return { done: obstacle };
       const decision = decideDrain(settings, snapshot, this.state());
       await this.act(snapshot, decision);
       // What the server said of the evictions is part of the verdict.
@@ -83,7 +86,8 @@ export class NodeEmptier {
     const namesByMark = new Map(names.map((name) => [nodeMark({ metadata: { name } }), name]));
     const gone = (saved.chosen ?? []).filter((mark) => !existing.has(mark) && !state.finished.has(mark));
     const goneNames = gone.map((mark) => namesByMark.get(mark) ?? 'a chosen node');
-    const snapshot = { nodes, pods, daemonSets, now: kube.now() };
+    const workloads = await settings.reader?.withReplicas(pods);
+    const snapshot = { nodes, pods, daemonSets, workloads, now: kube.now() };
     const { staying, reopened, failure } = concludeDrain(settings, snapshot, state, goneNames);
     for (const { pod, why } of staying) {
       report.skipped(subjectOf(Pods, pod), why);
@@ -117,14 +121,15 @@ export class NodeEmptier {
 
   private async observe(watched: Seen<ReturnType<typeof queriesFor>>): Promise<DrainSnapshot> {
     const { attempt, settings, claimVolumes } = this;
-    const now = attempt.kube.now();
+    const workloads = await settings.reader?.withReplicas(watched.pods);
+    const facts = { daemonSets: watched.daemonSets, workloads, now: attempt.kube.now() };
     this.saved.newest ??= findNewest(watched.pods);
     if (settings.waitForVolumes) {
-      const fateOf = classifier(settings, watched.daemonSets, now);
+      const fateOf = classifier(settings, facts);
       const staying = watched.pods.filter((pod) => fateOf(pod) === 'leave' || this.isLatecomer(pod));
       await readClaimVolumes(attempt.kube, staying, claimVolumes);
     }
-    return { ...watched, claimVolumes, now, isQuiet: attempt.pace.isQuiet };
+    return { ...watched, ...facts, claimVolumes, isQuiet: attempt.pace.isQuiet };
   }
 
   private async act(snapshot: DrainSnapshot, { window, finished, stopped, evict }: DrainDecision): Promise<void> {
@@ -150,14 +155,24 @@ export class NodeEmptier {
   }
 }
 
-/** Drains one node that the run has claimed, and keeps the claim. */
-export async function emptyClaimedNode(attempt: Attempt, name: string, rules: DrainRules): Promise<void> {
+/** Drains one node that the run has claimed, and keeps the claim. With `stopsAtJobs`, it returns the jobs that it meets. */
+export async function emptyClaimedNode(
+  attempt: Attempt,
+  name: string,
+  rules: DrainRules,
+  stopsAtJobs = false,
+): Promise<string | undefined> {
   const saved = attempt.state.get(DRAIN_STATE, {
     chosen: [nodeMark({ metadata: { name } })],
     finished: [],
     stopped: [],
   });
   const emptier = new NodeEmptier(attempt, [name], { ...rules, maxParallel: 1 }, saved);
-  await emptier.run();
-  await emptier.conclude();
+  function findJobs({ workloads }: DrainSnapshot): string | undefined {
+    const jobs = stopsAtJobs ? (workloads?.jobsOn(name) ?? []) : [];
+    return jobs.length > 0 ? describeJobs(jobs) : undefined;
+  }
+  const jobs = await emptier.run(findJobs);
+  if (!jobs) await emptier.conclude();
+  return jobs;
 }

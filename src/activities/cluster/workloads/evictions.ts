@@ -36,6 +36,8 @@ export class Evictions implements EvictionState {
   constructor(
     private readonly attempt: Attempt,
     private readonly settings: DrainSettings,
+    /** The mark of the run that must hold a pod's node. */
+    private readonly holder = attempt.run.mark,
   ) {}
 
   /** A refusal holds up no other pod. */
@@ -64,14 +66,14 @@ export class Evictions implements EvictionState {
 
   /** A watch can lag and a batch can take long, so the node is read before each eviction. Those that go together share a read. */
   private claimCheck(): (name: string) => Promise<boolean> {
-    const { kube, run, dryRun } = this.attempt;
+    const { kube, dryRun } = this.attempt;
     const reading = new Map<string, Promise<Node | undefined>>();
     return async (name) => {
       if (dryRun) return true;
       const read = reading.get(name) ?? kube.find(Nodes, { name }).finally(() => reading.delete(name));
       reading.set(name, read);
       const node = await read;
-      return node !== undefined && isHeldBy(node, run.mark);
+      return node !== undefined && isHeldBy(node, this.holder);
     };
   }
 

@@ -7,7 +7,8 @@ import { describeToleration } from './latecomers.js';
 
 async function classifyPods({ kube }: Attempt, names: string[], settings: DrainRules) {
   const [pods, daemonSets] = await Promise.all([kube.list(podsOn(names)), kube.list({ kind: DaemonSets })]);
-  return { pods, fateOf: classifier(settings, daemonSets, kube.now()) };
+  const workloads = await settings.reader?.withReplicas(pods);
+  return { pods, fateOf: classifier(settings, { daemonSets, workloads, now: kube.now() }) };
 }
 
 /** Reads the nodes' pods from the server, and refuses if any forbids the drain. Returns those that must go. */

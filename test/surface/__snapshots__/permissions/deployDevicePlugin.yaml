@@ -17,12 +17,42 @@ rules:
       - list
       - watch
   - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - list
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+    verbs:
+      - list
+  - apiGroups:
       - ''
     resources:
       - events
     verbs:
       - list
       - watch
+  - apiGroups:
+      - kubeflow.org
+    resources:
+      - mpijobs
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - kubevirts
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - virtualmachineinstances
+    verbs:
+      - list
   - apiGroups:
       - ''
     resources:
@@ -71,6 +101,18 @@ rules:
       - pods/log
     verbs:
       - get
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayclusters
+    verbs:
+      - list
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayjobs
+    verbs:
+      - list
   - apiGroups:
       - resource.k8s.io
     resources:

@@ -23,10 +23,23 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - list
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+    verbs:
+      - list
+  - apiGroups:
       - ''
     resources:
       - events
     verbs:
+      - create
       - list
       - watch
   - apiGroups:
@@ -36,6 +49,24 @@ rules:
     verbs:
       - list
       - watch
+  - apiGroups:
+      - kubeflow.org
+    resources:
+      - mpijobs
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - kubevirts
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - virtualmachineinstances
+    verbs:
+      - list
   - apiGroups:
       - ''
     resources:
@@ -106,6 +137,18 @@ rules:
     verbs:
       - list
       - watch
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayclusters
+    verbs:
+      - list
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayjobs
+    verbs:
+      - list
   - apiGroups:
       - rbac.authorization.k8s.io
     resources:

@@ -17,6 +17,42 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - list
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+    verbs:
+      - list
+  - apiGroups:
+      - ''
+    resources:
+      - events
+    verbs:
+      - create
+  - apiGroups:
+      - kubeflow.org
+    resources:
+      - mpijobs
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - kubevirts
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - virtualmachineinstances
+    verbs:
+      - list
+  - apiGroups:
       - ''
     resources:
       - namespaces
@@ -58,6 +94,18 @@ rules:
     verbs:
       - list
       - watch
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayclusters
+    verbs:
+      - list
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayjobs
+    verbs:
+      - list
   - apiGroups:
       - resource.k8s.io
     resources:

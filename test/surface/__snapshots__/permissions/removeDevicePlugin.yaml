@@ -10,6 +10,36 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - list
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+    verbs:
+      - list
+  - apiGroups:
+      - kubeflow.org
+    resources:
+      - mpijobs
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - kubevirts
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - virtualmachineinstances
+    verbs:
+      - list
+  - apiGroups:
       - node.k8s.io
     resources:
       - runtimeclasses
@@ -31,6 +61,18 @@ rules:
     verbs:
       - list
       - watch
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayclusters
+    verbs:
+      - list
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayjobs
+    verbs:
+      - list
   - apiGroups:
       - resource.k8s.io
     resources:

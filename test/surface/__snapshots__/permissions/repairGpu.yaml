@@ -17,9 +17,40 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - list
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+    verbs:
+      - list
+  - apiGroups:
       - ''
     resources:
       - events
+    verbs:
+      - create
+      - list
+  - apiGroups:
+      - kubeflow.org
+    resources:
+      - mpijobs
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - kubevirts
+    verbs:
+      - list
+  - apiGroups:
+      - kubevirt.io
+    resources:
+      - virtualmachineinstances
     verbs:
       - list
   - apiGroups:
@@ -82,6 +113,18 @@ rules:
     verbs:
       - list
       - watch
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayclusters
+    verbs:
+      - list
+  - apiGroups:
+      - ray.io
+    resources:
+      - rayjobs
+    verbs:
+      - list
   - apiGroups:
       - resource.k8s.io
     resources:

@@ -1,0 +1,36 @@
+import { Nodes } from '../../kube/objects.js';
+import { claimNode, drainRulesOf, stepInput } from '../cluster/nodes/maintenance-step.js';
+import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
+import { surveyDrain } from '../cluster/workloads/survey-drain.js';
+import { defineActivity } from '../ops/activity.js';
+import { findOtherWork, standingOf, UNCORDONED, waitForJobs, waitForReplicas } from './standing.js';
+import { gpusOn } from './take.js';
+
+/** The parent cordons a busy node before its turn. From then on, the parent's watch says where the node stands. */
+export const cordonAhead = defineActivity(stepInput, async (attempt, input) => {
+  const { node: name, series, expect, repair } = input;
+  const rules = { series, expect, isRepair: repair !== undefined, run: attempt.run.mark };
+  async function look() {
+    const node = await attempt.kube.find(Nodes, { name });
+    const other = node && (await findOtherWork(attempt, [node])).get(name);
+    const standing = standingOf(name, node, other, rules);
+    return { standing, free: (standing.ending ?? standing.wait ?? standing.isHeld) ? undefined : node };
+  }
+
+  let { standing, free } = await look();
+  if (free) {
+    // A faulty node must take no new work, even if its pods then forbid the drain.
+    if (!repair) await surveyDrain(attempt, [name], drainRulesOf(attempt, input));
+    await claimNode(attempt, free, input, 'waiting', await gpusOn(attempt, free));
+    ({ standing, free } = await look());
+    if (free) standing = { name, ending: UNCORDONED };
+  }
+  if (standing.isHeld && !standing.wait && !repair?.keepsPods) {
+    // Only now, since a job may land until the cordon.
+    const workloads = await new WorkloadReader(attempt, input).ofNodes([name]);
+    const [jobs, replicas] = [workloads.jobsOn(name), workloads.replicasOn(name)];
+    if (jobs.length > 0) standing.wait = waitForJobs(jobs);
+    else if (replicas.length > 0) standing.wait = waitForReplicas(replicas);
+  }
+  return { standing, summary: standing.ending?.detail ?? `${name} is ${standing.isHeld ? '' : 'not '}cordoned` };
+});
