@@ -10,6 +10,7 @@ import { cost } from './cost.js';
 import { diagnosis } from './diagnosis.js';
 import { largest, rollOut } from './fleet.js';
 import { gpuRepair } from './gpu-repair.js';
+import { jobDay } from './job-day.js';
 import { reaction, recovery, startUp } from './latency.js';
 import { largestMaintenance, maintenance } from './maintenance.js';
 import { drain, repair } from './nodes.js';
@@ -21,7 +22,7 @@ import { untaint } from './untaint.js';
 import { upkeep } from './upkeep.js';
 
 /** The release has no such workflow. */
-const AFTER_RELEASE = { maintenance, largestMaintenance, gpuRepair, cost };
+const AFTER_RELEASE = { maintenance, jobDay, largestMaintenance, gpuRepair, cost };
 const GROUPS = {
   startUp,
   reaction,
