@@ -24,7 +24,7 @@ function play(maxUnavailable, finishBy) {
     'drain in order': (cluster) => drainInOrder(cluster, maxUnavailable),
     Slipway: (cluster) => slipway(cluster, { maxUnavailable }),
     'Slipway, by a deadline': (cluster) => slipway(cluster, { maxUnavailable, finishBy, jobs: { onTimeout: 'evict' } }),
-    ...Object.fromEntries([1, 2, 4].map((times) => [`Slipway, maxWaiting ${times}×`, waiting(times)])),
+    ...Object.fromEntries([1, 3, 4].map((times) => [`Slipway, maxWaiting ${times}×`, waiting(times)])),
   };
   return Object.fromEntries(
     Object.entries(ways).map(([name, way]) => [name, SEEDS.map((seed) => way(new Cluster(seed, NODES)))]),
@@ -50,8 +50,10 @@ export function jobDay(_stack, report) {
     );
 
     const compare = (what, ours, script, figure, target) => {
+      const work = `${maxUnavailable} of ${NODES} nodes at a time: ${what}, over "${script}"`;
+      report(work, [meanOf(days[ours], figure) / meanOf(days[script], figure)], target, { unit: '×' });
       const ratios = days[ours].map((day, index) => day[figure] / days[script][index][figure]);
-      report(`${maxUnavailable} of ${NODES} nodes at a time: ${what}, over "${script}"`, ratios, target, { unit: '×' });
+      report('The same, day by day', ratios, undefined, { unit: '×' });
     };
     compare('time', 'Slipway', 'cordon and wait', 'hours', 0.5);
     compare('idle GPU-hours', 'Slipway', 'cordon and wait', 'idleGpuHours', 1);

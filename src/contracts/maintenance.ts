@@ -96,7 +96,7 @@ const jobs = z
       .max(MOST_AT_ONCE)
       .optional()
       .describe(
-        'How many busy nodes to cordon before their turn. Default: 3 times maxUnavailable, up to 30% of the nodes. Near finishBy, 30%',
+        'How many busy nodes to cordon before their turn. Default: twice maxUnavailable, up to 30% of the nodes. Near finishBy, 30%',
       ),
   })
   .prefault({})
@@ -105,7 +105,7 @@ const jobs = z
 export type JobRules = z.infer<typeof jobs>;
 
 /** docs/performance.md has the figures behind these. */
-const WAITING_PER_TURN = 3;
+const WAITING_PER_TURN = 2;
 const MOST_WAITING_SHARE = '30%';
 
 export interface Limits {

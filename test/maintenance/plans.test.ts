@@ -74,8 +74,8 @@ describe('the schedule', () => {
 
   it.each([
     [1, 4, undefined, 1],
-    [4, 200, undefined, 12],
-    ['10%', 200, undefined, 60],
+    [4, 200, undefined, 8],
+    ['20%', 200, undefined, 60],
     [4, 200, 0, 0],
   ])('with maxUnavailable %s of %i nodes and maxWaiting %s, lets %i wait', (maxUnavailable, count, maxWaiting, limit) =>
     expect(resolveLimits({ maxUnavailable, jobs: { maxWaiting } }, count).maxWaiting).toBe(limit),
