@@ -25,6 +25,7 @@ export const TOPICS: Record<WorkflowName, string> = {
   diagnoseGpu: HEALTH,
   verifyGpu: HEALTH,
   repairGpu: HEALTH,
+  returnNodes: HEALTH,
   maintainNodes: NODES,
   drain: NODES,
   cordon: NODES,
@@ -55,6 +56,7 @@ export const COMMON_FLAGS: Partial<Record<WorkflowName, string>> = {
     gpus-per-node timeout`,
   repairGpu: `node-selector gpus-per-node xid-actions fault-for max-faulty max-attempts max-unavailable reboot-manual
     verify-dcgm-level`,
+  returnNodes: 'node-selector gpus-per-node no-verify verify-dcgm-level timeout',
   deployGpuStack: `name namespace node-selector driver-image driver-version driver-upgrade-max-unavailable no-toolkit
     no-dcgm no-dcgm-exporter images-mirror timeout`,
   maintainNodes: `node-selector action-reboot action-reboot-only-if-required action-run-command action-run-on-host

@@ -16,6 +16,7 @@ import { isWrite, type Permission } from './permissions.js';
 import * as purge from './purge.js';
 import * as repair from './repair.js';
 import { report } from './report.js';
+import { returnFindings, returnOptions, returnPermissions } from './return-nodes.js';
 import { oneNodeChoice } from './selectors.js';
 import * as status from './status.js';
 import * as storage from './storage.js';
@@ -106,6 +107,13 @@ const onOneCluster = {
     result: result(repair.repairFindings.shape),
     permissions: repair.repairPermissions,
     examples: ['--dry-run', '--gpus-per-node 8 --verify-dcgm-level 2', '--xid-actions 74=person --reboot-manual'],
+  },
+  returnNodes: {
+    description: 'Check and test repaired nodes, and uncordon those that pass',
+    input: input(returnOptions).check(oneNodeChoice, nodes.requiredNodeChoice),
+    result: result(returnFindings.shape),
+    permissions: returnPermissions,
+    examples: ['gpu-7', 'gpu-7 gpu-8 --verify-dcgm-level 2'],
   },
   deployGpuStack: {
     description: 'Deploy or upgrade the driver, toolkit, plugin and monitoring',

@@ -29,6 +29,10 @@ export const faultSearchOptions = {
   maxFaulty: numberOrPercentage
     .optional()
     .describe('If more nodes are faulty, change none. Default: 20% of the GPU nodes, and at least 2'),
+  allowCriticalNodes: z
+    .boolean()
+    .optional()
+    .describe('Also reboot a faulty node of the control plane or of Ceph. Such a node goes alone'),
   maxAttempts: z
     .int()
     .min(1)

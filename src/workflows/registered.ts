@@ -7,6 +7,7 @@ export { deployGpuStack, gpuStackStatus, reconcileGpuStack, removeGpuStack } fro
 export { deployDevicePlugin, diagnoseGpu, removeDevicePlugin, verifyGpu } from './gpu.js';
 export { clearNode, cordon, drain, label, taint, uncordon, untaint } from './nodes.js';
 export { maintainNodes } from './maintenance/maintain-nodes.js';
+export { returnNodes } from './maintenance/return-nodes.js';
 export { repairGpu } from './repair/repair-gpu.js';
 export { purgeNode } from './purge.js';
 export { reconcileStorage, setReplication, waitForCephFilesystem } from './storage.js';

@@ -1,10 +1,12 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
+import { STATUS_ONLY } from '../../src/activities/cluster/gpus/census.js';
+import { promisedShares } from '../../src/activities/cluster/gpus/health/counts.js';
 import { judgeHealth } from '../../src/activities/cluster/gpus/health/faults.js';
 import { describeMetrics } from '../../src/activities/cluster/gpus/health/metrics.js';
 import { toAnnotations } from '../../src/activities/cluster/nodes/state.js';
 import { judgeDcgm } from '../../src/activities/gpu/verify/dcgm.js';
-import { planRepair } from '../../src/activities/repair/plan.js';
+import { describeShortfalls, planRepair } from '../../src/activities/repair/plan.js';
 import { resolveMaxFaulty } from '../../src/contracts/repair.js';
 import { explainXid, XIDS } from '../../src/contracts/xids.js';
 import { dcgmReport } from '../support/dcgm.js';
@@ -16,7 +18,7 @@ const xidLine = (xid) => `XidCriticalError: Xid=${xid} on Device=GPU-${xid}; mar
 function faultOf({ code, condition, at = AFTER, ...facts }) {
   const ready = { type: 'Ready', status: 'True', lastTransitionTime: BOOT };
   const conditions = [ready, ...(condition ? [{ ...condition, lastHeartbeatTime: at, lastTransitionTime: at }] : [])];
-  const node = { metadata: { name: 'a' }, status: { conditions } };
+  const node = { metadata: { name: 'a' }, status: { conditions, nodeInfo: { bootID: 'boot' } } };
   return judgeHealth({ node, pod: { metadata: {} }, diagnosis: code && { code, evidence: '' }, ...facts })?.fault;
 }
 
@@ -63,6 +65,57 @@ describe('a fault', () => {
     expect(faultOf({ condition, at: BEFORE })).toBeUndefined();
   });
 
+  const eks = (reason, ...entries) => ({
+    type: 'AcceleratedHardwareReady',
+    status: 'False',
+    reason,
+    message: entries.join('; '),
+  });
+  const xidOfEks = (xid) => `detected XID-${xid} on the instance, review kernel logs for additional information.`;
+  const codeOfEks = (code) => `DCGM detected issues in health check system with error code ${code}`;
+  const gke = (reason, message = 'boot') => ({ type: 'XidCriticalError', status: 'True', reason, message });
+  const nvlink = (...codes) => ({
+    type: 'GpuNvlinkWatch',
+    status: 'True',
+    message: codes.map(([code, action]) => `ErrorCode:${code} GPU:0 Recommended Action=${action};`).join(''),
+  });
+  const IMEX = ['DCGM_FR_IMEX_UNHEALTHY', 'CONTACT_SUPPORT'];
+
+  it.each([
+    ["GKE's worst Xid", gke('{"63":true,"79":true}'), 'reboot', 79],
+    ["GKE's Xid of another boot", gke('{"79":true}', 'earlier'), undefined],
+    ["EKS's Xid before an error of software", eks('DCGMError', xidOfEks(79), 'no engine'), 'reboot', 79],
+    ["EKS's worst Xid", eks('NvidiaXID63Error', xidOfEks(54), xidOfEks(63)), 'person', 54],
+    ["EKS's harmless Xid, which only a reboot clears", eks('NvidiaXID63Error', xidOfEks(63)), 'reboot', 63],
+    ["EKS's missing IMEX daemon", eks('DCGMHealthCode122', codeOfEks(122)), 'none'],
+    ['another fault before that', eks('DCGMHealthCode122', codeOfEks(4), codeOfEks(122)), 'reboot'],
+    ["NVSentinel's missing IMEX daemon", nvlink(IMEX), 'none'],
+    ['another fault beside that', nvlink(IMEX, ['DCGM_FR_NVLINK_DOWN', 'RESTART_BM']), 'reboot'],
+  ])('is read from %s', (_, condition, action, xid) => {
+    const fault = faultOf({ condition });
+    expect([fault?.action, fault?.xid]).toEqual([action, xid]);
+  });
+
+  it("of GKE that is harmless counts once, until the plugin's restart", () => {
+    const podSince = (startedAt) => ({
+      spec: { containers: [{ name: 'plugin', image: 'nvcr.io/nvidia/k8s-device-plugin:v0.20.0' }] },
+      status: { containerStatuses: [{ name: 'plugin', state: { running: { startedAt } } }] },
+    });
+    const actionOf = (reason, pod) => faultOf({ condition: gke(reason), at: BOOT, pod })?.action;
+    expect([podSince(BEFORE), podSince(AFTER)].map((pod) => actionOf('{"63":true}', pod))).toEqual([
+      'restartPlugin',
+      undefined,
+    ]);
+    expect(actionOf('{"79":true}', podSince(AFTER))).toBe('reboot');
+  });
+
+  it.each([
+    ['PluginCrashing', 'reboot'],
+    ['BadPluginConfig', 'none'],
+  ])('behind %s, while a monitor has Xid 79, needs: %s', (code, action) => {
+    expect(faultOf({ code, condition: eks('NvidiaXID79Error') }).action).toBe(action);
+  });
+
   it('of configuration is never rebooted, whatever a monitor says', () => {
     expect(faultOf({ code: 'NoPlugin', condition: { type: 'GPUMissing', status: 'True' } }).action).toBe('none');
   });
@@ -81,6 +134,19 @@ describe("DCGM's output", () => {
   const statuses = fc.array(fc.constantFrom('Pass', 'Pass', 'Skip', 'Warn', 'Fail'), { maxLength: 3 });
   const tests = fc.dictionary(fc.constantFrom('software', 'memory', 'pcie'), statuses);
 
+  const isSkipped = (own) => own.length > 0 && own.every((status) => status === 'Skip');
+  const skipsHardware = ({ software = [], ...others }) =>
+    Object.values(others).every(isSkipped) && [software, ...Object.values(others)].some(isSkipped);
+
+  it('is no pass if it skipped every test of the hardware, and names those that it skipped otherwise', () => {
+    expect(judgeDcgm(dcgmReport({ software: ['Pass'], memory: ['Skip'], pcie: ['Skip'] }), 0).failure).toMatch(
+      /skipped.*memory, pcie/,
+    );
+    expect(judgeDcgm(dcgmReport({ software: ['Pass'], memory: ['Pass'], pcie: ['Skip'] }), 0)).toMatchObject({
+      skipped: ['pcie'],
+    });
+  });
+
   it('passes only with a passed test, no failed one, and exit code 0', () => {
     const layouts = [fc.constantFrom('', '\t'), fc.constantFrom('\n', '\r\n')];
     const property = fc.property(tests, fc.constantFrom(0, 226), ...layouts, (given, exitCode, indent, newline) => {
@@ -88,7 +154,7 @@ describe("DCGM's output", () => {
       const all = Object.values(given).flat();
       const { failure, results, blamesGpu = false } = judgeDcgm(log, exitCode);
       expect([!failure, results.length, blamesGpu]).toEqual([
-        exitCode === 0 && all.includes('Pass') && !all.includes('Fail'),
+        exitCode === 0 && all.includes('Pass') && !all.includes('Fail') && !skipsHardware(given),
         all.length,
         all.includes('Fail'),
       ]);
@@ -134,7 +200,60 @@ describe('the plan of a repair', () => {
     fc.assert(property, { seed: 1 });
   });
 
+  const faultyWith = (annotations) => ({
+    node: { metadata: { name: 'a', annotations }, spec: { unschedulable: annotations !== undefined } },
+    diagnosis: { code: 'TooFewGpus', evidence: 'lost', fault: { action: 'reboot' } },
+  });
+  const RULES = { maxAttempts: 2, held: new Set(), now: Date.parse(AFTER) };
+
+  it('counts a node toward the brake for a day after its hand-over', () => {
+    const counts = (handedOverAt) =>
+      planRepair(faultyWith(toAnnotations({ repair: { attempts: [], handedOver: 'lost', handedOverAt } })), RULES)
+        .isFaulty;
+    expect([BEFORE, '2025-12-31T10:00:00Z', undefined].map(counts)).toEqual([true, false, false]);
+  });
+
+  it('names a node with fewer GPUs than others of its instance type', () => {
+    const of = (name, type, sureCount) => ({
+      node: { metadata: { name, labels: { 'node.kubernetes.io/instance-type': type } } },
+      sureCount,
+    });
+    const health = [of('a', 'p5', 8), of('b', 'p5', 7), of('c', 'g5', 1), of('d', 'k3s', 2), of('e', 'k3s', 4)];
+    expect(describeShortfalls(health)).toEqual(['b (7 of 8, as p5)']);
+  });
+
   it('brakes above a fifth of the nodes, and never at two', () => {
     expect([1, 10, 100].map((nodes) => resolveMaxFaulty(undefined, nodes))).toEqual([2, 2, 20]);
+  });
+});
+
+describe("a node's promised GPUs", () => {
+  const pluginWith = (value) => ({
+    metadata: {},
+    spec: {
+      containers: [
+        { image: 'nvcr.io/nvidia/k8s-device-plugin:v0.20.0', env: [{ name: 'NVIDIA_VISIBLE_DEVICES', value }] },
+      ],
+    },
+  });
+  const COUNT = { 'nvidia.com/gpu.count': '8' };
+
+  it.each([
+    ['a CPU node', {}, undefined, undefined, 0],
+    ['its capacity', {}, '8', undefined, 8],
+    ['its label', COUNT, '7', pluginWith('all'), 8],
+    ["EKS's label", { 'eks.amazonaws.com/instance-gpu-count': '8' }, '7', undefined, 8],
+    ['a plugin that hides GPUs', COUNT, '2', pluginWith('0,1'), 2],
+    [
+      "GKE's shares of one GPU in eight",
+      { ...COUNT, 'cloud.google.com/gke-max-shared-clients-per-gpu': '4' },
+      '4',
+      undefined,
+      32,
+    ],
+  ])('follow from %s', (_, labels, gpus, pod, promised) => {
+    const resources = gpus ? { 'nvidia.com/gpu': gpus } : {};
+    const node = { metadata: { name: 'a', labels }, status: { capacity: resources, allocatable: resources } };
+    expect(promisedShares(node, pod, STATUS_ONLY)).toBe(promised);
   });
 });

@@ -218,7 +218,7 @@ it("as upkeep's duty, it holds up no pass and is started once", async () => {
   const [, id] = /^Started (\S+) for a/.exec((await first.result()).attention[0]);
   stack.runs.push({ id });
   await expect.poll(() => stack.isCordoned('a')).toBe(true);
-  expect((await stack.run('maintainCluster', input)).attention).toEqual([expect.stringContaining('a was not changed')]);
+  expect((await stack.run('maintainCluster', input)).attention).toEqual([expect.stringContaining('a was left alone')]);
   await finishJob(stack, 'train');
   await stack.client.workflow.getHandle(id).result();
   expect([rebootsOf(machines), await cordons('a')]).toEqual([[1], [false]]);

@@ -182,7 +182,10 @@ export const checkNode = defineActivity(stepInput, async (attempt, input) => {
 
 /** A wait for a person never holds the lock. The node's claim keeps other critical nodes from their turns. */
 export const handOverNode = defineActivity(stepInput, async (attempt, input) => {
-  await amendRecord(attempt, await requireNode(attempt, input.node), { hasBegun: true });
+  await amendRecord(attempt, await requireNode(attempt, input.node), {
+    hasBegun: true,
+    awaitsPerson: !input.isCritical,
+  });
   await requireReadyForAction(attempt, input);
   if (input.isCritical) await release(attempt);
   return { summary: `${input.node} is ready for the manual work` };

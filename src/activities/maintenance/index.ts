@@ -15,3 +15,6 @@ export const readWindowAt = (window: TimeWindow, now: number) =>
   Promise.resolve({ ...readWindow(window, now), week: readWeek(window, now) });
 
 export { closeSeries } from './close-series.js';
+
+export { guardNode } from './reinstall.js';
+export { checkReturn, returnNodes } from './return-nodes.js';

@@ -4,15 +4,15 @@ import { target, timeout } from '../../contracts/cluster.js';
 import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
+import { STATUS_ONLY } from '../cluster/gpus/census.js';
+import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { keepLock } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
-import { type Obstacle, type ReturnRequest, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
+import { type ReturnRequest, returnToService } from '../cluster/nodes/gate.js';
 import { awaitSignOfLife } from '../cluster/nodes/liveness.js';
 import {
   isDoneBy,
-  nodeGone,
   ownRecordOf,
   requireNode,
   stepInput,
@@ -24,51 +24,25 @@ import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf, writeState 
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { release } from '../ops/lock.js';
 import { withdrawTasks } from '../ops/task-pods.js';
-import { Held } from '../runtime/held.js';
 import { runMark } from '../runtime/temporal-attempt.js';
 import { TIMINGS } from '../runtime/timings.js';
-import { waitUntil } from '../runtime/wait.js';
-
-const STAYS = 'The node stays cordoned';
-
-const ADVICE: Partial<Record<Obstacle['code'], string>> = {
-  NodeReady: `Check its kubelet. ${STAYS}`,
-  Gpus: `"slipway diagnose-gpu" says why. ${STAYS}`,
-};
-
-/** Waits until the gate would let the node through, and has done so for `holdMs`. */
-function awaitGate(attempt: Attempt, name: string, hasGpus: boolean, holdMs: number) {
-  const taker = new CensusTaker(attempt);
-  let whole = new Held();
-  const queries = { nodes: nodeQuery({ nodes: [name] }), resourceSlices: hasGpus ? SLICES_QUERY : undefined };
-  return waitUntil(attempt, queries, async ({ nodes: [node], ...seen }) => {
-    if (!node) throw nodeGone(name);
-    const census = await taker.take(seen);
-    const gpusOf = (live: Node) => ({ usable: census.gpusOf(live) });
-    const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), 'verified');
-    whole = whole.observe(obstacle ? [] : [name]);
-    if (whole.hasHeld(name, holdMs)) return { done: { node, gpusOf } };
-    if (!obstacle)
-      return {
-        waitReason: 'Confirmation',
-        waitingFor: `the kubelet to confirm the GPUs of ${name}`,
-        recheckMs: whole.remainingMs(name, holdMs),
-      };
-    const { code, detail } = obstacle;
-    const waitReason = code === 'Unverified' ? 'Confirmation' : code;
-    return { waitReason, waitingFor: detail, pollMs: census.pollMs, advice: ADVICE[code] ?? STAYS };
-  });
-}
+import { awaitGate } from './await-gate.js';
+import { reclaimIfNew } from './reinstall.js';
 
 export const proveNode = defineActivity(stepInput, async (attempt, input) => {
   const { node: name, action } = input;
-  if (action.manual) await awaitSignOfLife(attempt, name);
-  else await keepLock(attempt, input);
+  if (action.manual) {
+    await awaitSignOfLife(attempt, name);
+    await reclaimIfNew(attempt, await requireNode(attempt, name), input);
+  } else await keepLock(attempt, input);
   const first = await requireNode(attempt, name);
-  const { gpus = 0 } = ownRecordOf(attempt, first);
+  const { gpus: recorded = 0 } = ownRecordOf(attempt, first);
   // A plugin offers all its devices first, and the kubelet reports the unhealthy ones up to a turn later.
-  const isBack = gpus === 0 && isNodeReady(first);
-  const { node } = isBack ? { node: first } : await awaitGate(attempt, name, gpus > 0, gpus && TIMINGS.kubeletTurnMs);
+  const isBack = recorded === 0 && isNodeReady(first) && !inspectNode(first, [], STATUS_ONLY).promised;
+  const { node, gpusOf } = isBack
+    ? { node: first }
+    : await awaitGate(attempt, name, recorded && TIMINGS.kubeletTurnMs, input.faultRules);
+  const gpus = gpusOf?.(node).usable ?? 0;
   const taints = [...new Set(node.spec?.taints?.map(({ key }) => key))].map((key) => ({ key }));
   const summary = `${name} is Ready${gpus > 0 ? `, with its ${plural(gpus, 'GPU')}` : ''}`;
   return { summary, gpus, taints: taints.length > 0 ? taints : undefined };
@@ -83,10 +57,13 @@ async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maint
   return { obstacle: refused.get(nameOf(node)), staysCordoned: passed.some(isCordoned) };
 }
 
-async function reopen(attempt: Attempt, { node: name, series, work }: StepInput): Promise<{ staysCordoned: boolean }> {
-  for (let gpusOf: ReturnRequest['gpusOf']; ;) {
+async function reopen(
+  attempt: Attempt,
+  { node: name, series, work, faultRules }: StepInput,
+): Promise<{ staysCordoned: boolean }> {
+  for (let gpusOf = (node: Node) => inspectNode(node, [], STATUS_ONLY, faultRules); ;) {
     const node = await requireNode(attempt, name);
-    const { gpus = 0, evicted } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
+    const { evicted } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
     const done = {
       workflowId: attempt.run.workflowId,
       series,
@@ -95,10 +72,11 @@ async function reopen(attempt: Attempt, { node: name, series, work }: StepInput)
       evicted,
       state: 'done',
     } as const;
-    // The test pod may have made a GPU fail, so a node with GPUs passes only once they are counted again.
+    // The test pod may have made a GPU fail. Where the Node alone does not satisfy the gate, the wait reads the rest.
     const outcome = await letGo(attempt, node, { grounds: 'verified', gpusOf }, done);
-    if (!outcome.obstacle) return outcome;
-    ({ gpusOf } = await awaitGate(attempt, name, gpus > 0, 0));
+    // An earlier attempt has reopened it.
+    if (!outcome.obstacle || isDoneBy(node, series)) return outcome;
+    ({ gpusOf } = await awaitGate(attempt, name, 0, faultRules));
   }
 }
 

@@ -9,6 +9,7 @@ import { isCordoned, isReporting, nameOf, type Node, Nodes, type Pod } from '../
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
 import { takeCensus } from '../cluster/gpus/census.js';
+import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { mayNotStop, whyNeeded } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
@@ -42,7 +43,16 @@ const CORDONED = { kind: Nodes, fieldSelector: 'spec.unschedulable=true' };
 export const NEEDED_STATE = defineState('needed', z.object({ since: z.number().optional() }));
 
 export const queriesFor = (name: string) => ({ nodes: nodeQuery({ nodes: [name] }), pods: podsOn([name]) });
-export const gpusOn = async (attempt: Attempt, node: Node) => (await takeCensus(attempt)).gpusOf(node);
+
+/** How many GPUs a node must have after its action. It may lack some already. */
+export async function gpusOn(attempt: Attempt, node: Node, pods?: Pod[]): Promise<number> {
+  const census = await takeCensus(attempt);
+  const { usable, promised = 0 } = inspectNode(node, pods ?? [], census);
+  // Only the plugin's pod tells shares from GPUs, and hidden GPUs from lost ones.
+  return pods || promised === usable
+    ? promised
+    : gpusOn(attempt, node, await attempt.kube.list(podsOn([nameOf(node)])));
+}
 
 const takeInput = z.strictObject({
   ...stepOptions,
@@ -53,12 +63,15 @@ const takeInput = z.strictObject({
   wasIdle: z.boolean().optional(),
 });
 type TakeInput = z.infer<typeof takeInput>;
-type Taken = { ending?: NodeEnding; isCritical?: boolean; hasPods?: boolean };
+type Taken = { ending?: NodeEnding; isCritical?: boolean; hasPods?: boolean; promised?: number | undefined };
 
 /** Says so if the other nodes that runs have in drain, action or proof leave no room for this one. */
-async function describeCrowd(attempt: Attempt, cordoned: Node[], name: string, limit: number) {
+async function describeCrowd(attempt: Attempt, cordoned: Node[], { node: name, repair }: TakeInput, limit: number) {
   const isActive = ({ claim, maintenance }: NodeState) =>
-    claim !== undefined && !(claim.reason === MAINTENANCE && maintenance?.state === 'waiting');
+    claim !== undefined &&
+    !(claim.reason === MAINTENANCE && maintenance?.state === 'waiting') &&
+    // A faulty node is out of service already, and a technician may take days.
+    !(repair && maintenance?.awaitsPerson);
   const claimed = cordoned.filter((node) => nameOf(node) !== name && isActive(stateOf(node)));
   const held = claimed.length < limit ? [] : await new NodeClaims(attempt).findAllHeld(claimed);
   if (held.length < limit) return undefined;
@@ -98,7 +111,7 @@ async function tryToTake(
   const runsCeph = async () => (await readCephDaemons(attempt.kube))(node).length > 0;
   const isCritical = !keepsPods && (input.isCritical || isServer(node) || (await runsCeph()));
   // The run was reset in the middle of its action.
-  if (own?.hasBegun) return { done: { isCritical } };
+  if (own?.hasBegun) return { done: { isCritical, promised: own.gpus } };
 
   const other = (await findOtherWork(attempt, [node])).get(name);
   // That tool relies on this run's cordon.
@@ -108,12 +121,14 @@ async function tryToTake(
   const lost = !action.manual && !isReporting(node) && whyUnproved(node);
   // It still counts as failed, or each retry would take one more node down.
   if (lost) throw new Failure('Unhealthy', 'NodeDown', `${name} has not come back from its last maintenance: ${lost}`);
+  if (!action.manual && !isReporting(node) && input.repair)
+    throw new Failure('Unhealthy', 'NodeDown', `${name} went down before its repair: its kubelet does not report`);
   if (!action.manual && !isReporting(node))
     return { done: { ending: { outcome: 'skipped', detail: 'its kubelet does not report' } } };
   const limit = isCritical ? 1 : input.maxUnavailable;
   const needsLock = !keepsPods && ((await surveyDrain(attempt, [name], rules)).length > 0 || isCritical);
 
-  const crowd = await describeCrowd(attempt, seen.cordoned, name, limit);
+  const crowd = await describeCrowd(attempt, seen.cordoned, input, limit);
   const need = !crowd && isCritical ? await describeNeed(attempt, node, input.guardTimeout) : undefined;
   if (crowd ?? need) {
     // After a crash, two runs could otherwise each count the other for ever.
@@ -126,19 +141,21 @@ async function tryToTake(
   if (holder) return { waitReason: 'ClusterLock', waitingFor: `the cluster lock: ${holder}`, pollMs: CLAIM_POLL_MS };
 
   // No write can count other nodes. So each run claims first and counts afterwards: of two, at least one sees the other.
-  const gpus = await gpusOn(attempt, node);
+  const gpus = await gpusOn(attempt, node, seen.pods);
   const claimed = await claimNode(attempt, node, input, 'active', gpus);
   if (!claimed || !isHeldBy(claimed, attempt.run.mark))
     return { waitReason: 'Confirmation', waitingFor: `the cordon of ${name}`, recheckMs: 0 };
   const [cordoned, pods] = await Promise.all([attempt.kube.list(CORDONED), attempt.kube.list(podsOn([name]))]);
-  const rival = await describeCrowd(attempt, cordoned, name, limit);
+  const rival = await describeCrowd(attempt, cordoned, input, limit);
   if (rival) {
     await claimNode(attempt, claimed, input, 'waiting', gpus);
     await sleep(Math.random() * CLAIM_POLL_MS, undefined, { signal: attempt.signal });
     return { waitReason: 'Turn', waitingFor: rival, recheckMs: 0 };
   }
   const late = await describeRunning(pods);
-  return late ? busyWith(late) : { done: { isCritical, hasPods: !keepsPods && pods.length > 0 } };
+  return late
+    ? busyWith(late)
+    : { done: { isCritical, hasPods: !keepsPods && pods.length > 0, promised: maintenanceOf(claimed)?.gpus } };
 }
 
 /** The claim and the cordon of a node that has waited become this run's. A terminated run of the parent's id may have set them. */

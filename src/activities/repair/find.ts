@@ -9,19 +9,23 @@ import { MOST_LISTED } from '../../contracts/report.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
+import { readCephDaemons } from '../cluster/ceph/stopping.js';
+import { isServer } from '../cluster/control-plane/stopping.js';
 import { SLICES_QUERY } from '../cluster/gpus/census.js';
+import { grownNics } from '../cluster/gpus/health/nics.js';
 import { type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
 import { layoutOf, recordedGpus } from '../cluster/gpus/recorded-gpus.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { timeIn } from '../cluster/nodes/maintenance-step.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
-import { currentRepairRecord, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
+import { currentRepairRecord, findUnreadable, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { describePlan, type NodePlan, planRepair, toRow, whyRepairFailed } from './plan.js';
+import { describePlan, describeShortfalls, type NodePlan, planRepair, toRow, whyRepairFailed } from './plan.js';
 
 /** Enough for the logs of 500 nodes, which is the most that the brake lets through. */
 const LOG_ROUNDS = 20;
@@ -62,11 +66,17 @@ function identityOf({ health: { node, pod } }: NodePlan): string {
 
 async function look(attempt: Attempt, options: Input) {
   const health = await surveyHealth(attempt, options, LOG_ROUNDS);
-  const held = new Set(await new NodeClaims(attempt).findAllHeld(nodesOf(health)));
+  const held = new Set(
+    await new NodeClaims(attempt).findAllHeld(nodesOf(health).filter((node) => !findUnreadable(node))),
+  );
+  const spares = !options.allowCriticalNodes && !attempt.hasFormerDefaults;
+  const mayReboot = health.some(({ node, diagnosis }) => diagnosis?.fault?.action === 'reboot' || isCordoned(node));
+  const cephDaemonsOn = spares && mayReboot ? await readCephDaemons(attempt.kube) : () => [];
   const rules = {
     maxAttempts: options.maxAttempts,
     areNamed: options.nodes !== undefined,
     held,
+    isSpared: (node: Node) => spares && (isServer(node) || cephDaemonsOn(node).length > 0),
     now: attempt.kube.now(),
   };
   return { health, plans: health.flatMap((one) => planRepair(one, rules) ?? []) };
@@ -110,7 +120,7 @@ function describeStorm({ health, plans }: Look, { maxFaulty }: Input): string | 
   const limit = resolveMaxFaulty(maxFaulty, health.length);
   if (faulty.length <= limit) return undefined;
   const names = few(faulty.map(nodeOf).map(nameOf));
-  return `${faulty.length} of ${plural(health.length, 'GPU node')} are faulty at once (${names}), and maxFaulty is ${limit}. The cause is probably not the hardware, so no node was changed. Evidence from one node: ${faulty[0]?.need.evidence}`;
+  return `${faulty.length} of ${plural(health.length, 'GPU node')} are faulty at once, or went to a person in the last day (${names}), and maxFaulty is ${limit}. The cause is probably not the hardware, so no node was changed. Evidence from one node: ${faulty[0]?.need.evidence}`;
 }
 
 function recordCounts(attempt: Attempt, health: NodeHealth[]) {
@@ -118,8 +128,8 @@ function recordCounts(attempt: Attempt, health: NodeHealth[]) {
   const counts = new Map(healthy.map(({ node, sureCount = 0 }) => [nameOf(node), sureCount]));
   function changeOf(node: Node): StateChange {
     const gpus = counts.get(nameOf(node)) ?? 0;
-    const record = { ...currentRepairRecord(node), gpus, layout: layoutOf(node) };
-    return gpus > recordedGpus(node) ? { repair: record } : {};
+    const [ofGpus, nics] = [gpus > recordedGpus(node) && { gpus, layout: layoutOf(node) }, grownNics(node)];
+    return ofGpus || nics ? { repair: { ...currentRepairRecord(node), ...ofGpus, ...(nics && { nics }) } } : {};
   }
   return writeState(attempt, nodesOf(healthy), changeOf);
 }
@@ -145,7 +155,10 @@ async function handOver(attempt: Attempt, plans: NodePlan[]): Promise<void> {
   await editNodes(attempt, plans.map(nodeOf), (node) => {
     const record = currentRepairRecord(node);
     const handedOver = evidence.get(nameOf(node));
-    const edit = claims.planCordon(node, { repair: { ...record, handedOver }, ...replaceRecord(node, null) });
+    const edit = claims.planCordon(node, {
+      repair: { ...record, handedOver, handedOverAt: timeIn(attempt) },
+      ...replaceRecord(node, null),
+    });
     return record.handedOver || !edit ? undefined : { ...edit, detail: `hand over to a person: ${handedOver}` };
   });
 }
@@ -181,6 +194,9 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   if (attempt.dryRun) for (const plan of toRepair) reportPlanned(attempt, plan);
   // Last, since the first run writes to every node, and no cordon should wait for that.
   if (toRepair.length === 0 && !storm) await recordCounts(attempt, found.health);
+
+  const short = describeShortfalls(found.health);
+  if (short.length > 0) attempt.report.warn(`Fewer GPUs than other nodes of the same instance type: ${few(short)}`);
 
   const others = found.plans.filter((plan) => !found.lasting.includes(plan));
   const why = `the fault has not lasted ${options.faultFor} yet`;

@@ -1,16 +1,18 @@
 // What to do about each node's GPUs. Pure.
 import { toMs } from '../../contracts/duration.js';
 import type { RepairRow } from '../../contracts/repair.js';
-import { clip, plural } from '../../contracts/text.js';
+import { clip, groupBy, plural } from '../../contracts/text.js';
 import type { GpuAction } from '../../contracts/xids.js';
 import { isCordoned, isReporting, nameOf, type Node } from '../../kube/objects.js';
 import { describeFault } from '../cluster/gpus/health/faults.js';
 import type { NodeHealth } from '../cluster/gpus/health/survey.js';
+import { layoutOf } from '../cluster/gpus/recorded-gpus.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
 import { describeOtherTool } from '../cluster/nodes/other-tools.js';
-import { currentRepairRecord, type RepairRecord, unfinishedRecordOf } from '../cluster/nodes/state.js';
+import { currentRepairRecord, findUnreadable, type RepairRecord, unfinishedRecordOf } from '../cluster/nodes/state.js';
 
 const WEEK_MS = toMs('7d');
+const DAY_MS = toMs('1d');
 
 export interface Need {
   /** `proof` is for a node that an earlier repair left cordoned, and that shows no fault now. */
@@ -30,7 +32,8 @@ export function needOf({ node, diagnosis }: NodeHealth): Need | undefined {
   if (!isReporting(node)) return { action: 'person', evidence: failure };
   // A fault that outlasts a repair needs more than a restart of the plugin.
   const hasOutlasted = action === 'restartPlugin' && currentRepairRecord(node).attempts.length > 0;
-  if (evidence && action !== 'none') return { action: hasOutlasted ? 'reboot' : action, evidence };
+  if (evidence && action !== 'none')
+    return { action: hasOutlasted ? 'reboot' : action, evidence: `${evidence}. ${failure}` };
   const hasFailedTest = unfinishedRecordOf(node)?.testFailedIn === node.status?.nodeInfo?.bootID;
   if (hasFailedTest) return { action: 'reboot', evidence: failure };
   return evidence ? { action: 'person', evidence: `${evidence}. ${failure}` } : { action: 'proof', evidence: failure };
@@ -46,6 +49,8 @@ export interface PlanRules {
   areNamed: boolean;
   /** The nodes that other open runs hold. */
   held: ReadonlySet<Node>;
+  /** Whether a node's reboot is a person's decision, since it runs the control plane or Ceph. */
+  isSpared?: (node: Node) => boolean;
   now: number;
 }
 
@@ -59,11 +64,23 @@ export interface NodePlan {
   isFaulty: boolean;
 }
 
-export function planRepair(health: NodeHealth, { maxAttempts, areNamed, held, now }: PlanRules): NodePlan | undefined {
+export function planRepair(
+  health: NodeHealth,
+  { maxAttempts, areNamed, held, isSpared, now }: PlanRules,
+): NodePlan | undefined {
   const { node } = health;
   const record = currentRepairRecord(node);
-  if (record.handedOver)
-    return { health, need: { action: 'person', evidence: record.handedOver }, move: 'handedOver', isFaulty: false };
+  if (record.handedOver) {
+    // Otherwise a slow storm would cordon a whole pool, a few nodes at each pass.
+    const isFaulty = now - Date.parse(record.handedOverAt ?? '') < DAY_MS;
+    return { health, need: { action: 'person', evidence: record.handedOver }, move: 'handedOver', isFaulty };
+  }
+  const unreadable = findUnreadable(node);
+  if (unreadable) {
+    const evidence = health.diagnosis?.fault ? describeFault(health.diagnosis) : 'it shows no fault';
+    const why = `this release cannot read its annotation ${unreadable}. Upgrade Slipway, or remove the annotation`;
+    return { health, need: { action: 'none', evidence }, move: 'leftAlone', why, isFaulty: false };
+  }
   const need = needOf(health);
   const isUnderRepair = held.has(node) && Boolean(unfinishedRecordOf(node)?.isRepair);
   if (held.has(node) && (need || isUnderRepair)) {
@@ -87,6 +104,8 @@ export function planRepair(health: NodeHealth, { maxAttempts, areNamed, held, no
     return plan('leftAlone', 'someone has cordoned the node. To repair it, name it in nodes', false);
   if (need.action === 'person') return plan('handOver');
   if (need.action === 'proof') return plan('pending');
+  if (need.action === 'reboot' && isSpared?.(node))
+    return plan('handOver', 'it runs the control plane or Ceph, and allowCriticalNodes is not set');
   const attempts = recentAttempts(record, now).length;
   return attempts < maxAttempts ? plan('pending') : plan('handOver', `after ${plural(attempts, 'repair')} in a week`);
 }
@@ -103,4 +122,17 @@ export function toRow(plan: NodePlan): RepairRow {
     action: isForPerson ? 'person' : action,
     detail: describePlan(plan),
   };
+}
+
+/** A GPU that fails the driver's probe at boot is missing from the node's label too. Only its peers show that. */
+export function describeShortfalls(health: readonly NodeHealth[]): string[] {
+  const counted = health.filter(({ sureCount, diagnosis }) => sureCount && !diagnosis);
+  const typeOf = ({ node }: NodeHealth) => node.metadata.labels?.['node.kubernetes.io/instance-type'];
+  // Some distributions give every node their own name as its type.
+  const ofCloud = counted.filter((one) => !['k3s', 'rke2', undefined].includes(typeOf(one)));
+  return [...groupBy(ofCloud, (one) => `${typeOf(one)} ${layoutOf(one.node)}`).values()].flatMap((peers) => {
+    const most = Math.max(...peers.map(({ sureCount = 0 }) => sureCount));
+    const short = peers.filter(({ sureCount = 0 }) => sureCount < most);
+    return short.map((one) => `${nameOf(one.node)} (${one.sureCount} of ${most}, as ${typeOf(one)})`);
+  });
 }

@@ -1,9 +1,9 @@
 // The steps that a repair adds to a node's maintenance.
 import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
-import { fullName, Nodes, type Pod, Pods, uidOf } from '../../kube/objects.js';
+import { fullName, isNodeReady, Nodes, type Pod, Pods, uidOf } from '../../kube/objects.js';
 import { LOG_TRIES, type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
-import { hasFreeGpu } from '../cluster/gpus/holders.js';
+import { countHeldGpus } from '../cluster/gpus/holders.js';
 import {
   amendRecord,
   ownRecordOf,
@@ -28,10 +28,19 @@ async function examine(attempt: Attempt, { node, faultRules }: StepInput) {
 export const checkFault = defineActivity(stepInput, async (attempt, options) => {
   const node = await attempt.kube.find(Nodes, { name: options.node });
   if (!node || currentRepairRecord(node).handedOver)
-    return { action: 'none' as const, gpus: 0, canTest: false, summary: 'The node will not be repaired' };
+    return {
+      action: 'none' as const,
+      gpus: 0,
+      canTest: false,
+      isUnused: false,
+      summary: 'The node will not be repaired',
+    };
   const { health, action, evidence } = await examine(attempt, options);
   const gpus = health?.wantedShares ?? 0;
-  return { action, gpus, canTest: await hasFreeGpu(attempt, options.node, gpus), summary: evidence };
+  const held = await countHeldGpus(attempt, { fieldSelector: `spec.nodeName=${options.node}` });
+  // A node that is down, or whose plugin is, shows no fault of a GPU. It has not recovered either.
+  const isInDoubt = action === 'none' && (!isNodeReady(node) || (health?.shares ?? 0) < gpus);
+  return { action: isInDoubt ? 'proof' : action, gpus, canTest: held < gpus, isUnused: held === 0, summary: evidence };
 });
 
 async function countAttempt(attempt: Attempt, { node }: NodeHealth, series: string, action: string): Promise<void> {

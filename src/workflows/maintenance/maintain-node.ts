@@ -28,6 +28,11 @@ const RUN_TASK = { activity: 'slipwayRunTask', title: 'Run the command' } as con
 const REBOOT = { activity: 'slipwayReboot', title: 'Reboot' } as const;
 const LOAD_DRIVER = { activity: 'slipwayLoadDriver', title: 'Load the new driver' } as const;
 const HAND_OVER = { activity: 'slipwayHandOverNode', title: 'Hand the node to a person' } as const;
+const GUARD = {
+  activity: 'slipwayGuardNode',
+  title: 'Cordon the node again if it is reinstalled',
+  onlyReads: true,
+} as const;
 const AWAIT_PERSON = { activity: PERSON_STEP, title: 'Wait for the manual work' };
 const PROVE = { activity: 'slipwayProveNode', title: 'Wait for the node and its GPUs' } as const;
 const CHECK_OUTCOME = { activity: 'slipwayCheckOutcome', title: 'Compare the node with what is expected' } as const;
@@ -99,7 +104,7 @@ class NodeMaintenance {
     const ofParent = { parentId: this.parent.id, parentRunId };
     const taken = await run.step(TAKE, { ...options, maxUnavailable, ...ofParent, wasIdle });
     if (taken.ending) return taken.ending;
-    options.isCritical = taken.isCritical;
+    Object.assign(options, { isCritical: taken.isCritical, promised: taken.promised });
     this.stage = 'draining';
     const drained = taken.hasPods ? await run.step(DRAIN, { ...options, parentRunId }) : undefined;
     return drained?.ending ?? (options.repair?.keepsPods ? undefined : (await run.step(CHECK, options)).ending);
@@ -126,7 +131,12 @@ class NodeMaintenance {
       this.isManualWorkDone = false;
       const command = `slipway node-done ${this.parent.id ?? workflowInfo().workflowId} ${options.node}`;
       const waitingFor = `the signal nodeDone: "${command}"`;
-      await run.wait(AWAIT_PERSON, { waitReason: 'Person', waitingFor }, () => condition(() => this.isManualWorkDone));
+      // If it fails, the proof still cordons a new Node.
+      const guard = new CancellationScope();
+      guard.run(() => run.inBackground(GUARD, options)).catch(() => {});
+      await run
+        .wait(AWAIT_PERSON, { waitReason: 'Person', waitingFor }, () => condition(() => this.isManualWorkDone))
+        .finally(() => guard.cancel());
     }
   }
 

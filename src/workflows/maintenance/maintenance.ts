@@ -139,7 +139,10 @@ export class Maintenance implements Supervisor {
     const room = this.window.isOpen ? children.room : 0;
     // Every faulty node should take no more work, so there is nothing to choose.
     const sets = isRepair && tally.maxWaiting > 0 ? tally.queue.map(({ name }) => [name]) : watch.ahead;
-    const { turns, ahead } = room > 0 ? planMoves(tally, tally, sets) : { turns: [], ahead: [] };
+    const active = tally.active.filter(
+      ({ step, isCritical }) => !(isRepair && step?.id === PERSON_STEP && !isCritical),
+    );
+    const { turns, ahead } = room > 0 ? planMoves({ ...tally, active }, tally, sets) : { turns: [], ahead: [] };
     if (turns.length > 0) return () => turns.slice(0, room).forEach((node) => this.start(node));
     if (ahead.length > 0) return () => this.admit(ahead);
     const toCordon = waiting.toCordon.slice(0, Math.max(0, MOST_STARTS_AT_ONCE - waiting.stepsUnderWay));

@@ -25,7 +25,9 @@ type TakeStep = <Name extends ActivityName>(spec: StepSpec<Name>, options: Optio
 export async function checkNeed(input: NodeInput, step: TakeStep): Promise<NodeNeed> {
   const options = toStepOptions(input);
   if (input.faultRules) {
-    const { action, gpus, canTest } = await step(CHECK_FAULT, options);
+    const { action, gpus, canTest: hasFreeGpu, isUnused } = await step(CHECK_FAULT, options);
+    // DCGM never runs beside a job.
+    const canTest = input.verify && input.verify.dcgmLevel ? isUnused : hasFreeGpu;
     // Where pods hold every GPU, the node is emptied for its test.
     const repair = { gpus, keepsPods: action !== 'reboot' && (canTest || !input.verify) };
     return { need: action === 'none' ? 'none' : 'action', repair };

@@ -50,7 +50,7 @@ export function withEndings({ rows }: Rounds, endings: readonly NodeRow[]): Roun
 export function attentionOf(rows: readonly RepairRow[]): string[] {
   const words = {
     handedOver: 'stays cordoned for a person',
-    leftAlone: 'was not changed',
+    leftAlone: 'was left alone',
     reported: 'was not repaired',
   };
   return Object.entries(words).flatMap(([outcome, what]) =>

@@ -19,8 +19,19 @@ type Input = ParsedInput<'repairGpu'>;
 type Settings = Exclude<ParsedInput<'maintainCluster'>['gpuRepair'], false | undefined>;
 
 function find(run: Run, settings: Settings, more: Partial<OptionsOf<'slipwayFindGpuFaults'>> = {}) {
-  const { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts } = settings;
-  return run.step(FIND, { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, ...more });
+  const { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, allowCriticalNodes } =
+    settings;
+  return run.step(FIND, {
+    nodes,
+    nodeSelector,
+    gpusPerNode,
+    xidActions,
+    faultFor,
+    maxFaulty,
+    maxAttempts,
+    allowCriticalNodes,
+    ...more,
+  });
 }
 
 async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally): Promise<void> {

@@ -183,6 +183,13 @@ export const SIMULATED = {
     arrange: withXid(79),
     facts: (stack) => rebootsOf(stack.machines),
   },
+  returnNodes: {
+    async arrange(stack) {
+      await addGpuNodes(stack, 'a');
+      await stack.setCordon('a', true);
+      return { nodes: ['a'] };
+    },
+  },
   'repairGpu, of a harmless Xid': { workflow: 'repairGpu', arrange: withXid(69) },
   'deployGpuStack, upgrading the driver': {
     workflow: 'deployGpuStack',

@@ -11,7 +11,7 @@ import {
   ResourceSlices,
 } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
-import { type DeviceTaintRule, type DraIndex, type DraObjects, indexDra, vendorOfDriver } from './dra.js';
+import { type DeviceTaintRule, type DraIndex, type DraObjects, indexDra, NO_DRA, vendorOfDriver } from './dra.js';
 import { gpusOf, vendorOfNode } from './inventory.js';
 import type { Vendor } from './vendors/index.js';
 
@@ -43,6 +43,9 @@ export class Census {
     return vendorOfNode(node) ?? (dra?.isKnown ? dra.vendor : undefined);
   };
 }
+
+/** Counts only what a Node's own status shows. */
+export const STATUS_ONLY = new Census(NO_DRA);
 
 /** Takes a census as often as a wait needs one. A cluster with no slices of GPUs costs it no further request. */
 export class CensusTaker {

@@ -13,7 +13,7 @@ import {
 } from './inventory.js';
 import { picksGpuNodes, vendorOfPlugin } from './plugins.js';
 import { recordedGpus } from './recorded-gpus.js';
-import { type Sharing, tally, unknownSharing } from './sharing.js';
+import { type PodTemplate, type Sharing, tally, unknownSharing, visibleGpus } from './sharing.js';
 import { VENDORS } from './vendors/index.js';
 
 const MOST_NAMED = 20;
@@ -28,9 +28,10 @@ export function knownGpuNodes(nodes: readonly Node[], plugin: DaemonSet | undefi
   return selected.filter((node) => vendors.some((vendor) => isGpuNode(node, vendor)));
 }
 
-/** How many GPUs a node should have. */
-export function expectedGpus(node: Node, gpusPerNode = 1): number {
-  return Math.max(gpusPerNode, labelledNumber(node, 'count'), recordedGpus(node));
+/** How many GPUs a node should have. `plugin` is the pod of its plugin, or that pod's template. */
+export function expectedGpus(node: Node, gpusPerNode = 1, plugin: PodTemplate = {}): number {
+  const known = Math.max(labelledNumber(node, 'count'), recordedGpus(node));
+  return Math.max(gpusPerNode, Math.min(known, visibleGpus(plugin)));
 }
 
 /** Says which GPU nodes cannot take all the work that they should. A step may succeed without them. */
@@ -51,7 +52,7 @@ export function findConcerns(
     const vendor = census.vendorOf(node) ?? sharing.vendor;
     const isOwn = vendor === sharing.vendor;
     const found = draOn(node)?.usable ?? tally(node, isOwn ? sharing : unknownSharing(vendor)).devices;
-    const expected = expectedGpus(node, isOwn ? gpusPerNode : 1);
+    const expected = expectedGpus(node, isOwn ? gpusPerNode : 1, isOwn ? plugin?.spec.template : undefined);
     const hint = isOwn ? '' : `, for vendor: ${vendor.name}`;
     return found < expected && !unhealthy.has(node) ? `${nameOf(node)} (${found} of ${expected}${hint})` : [];
   });

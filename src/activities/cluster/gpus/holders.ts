@@ -70,8 +70,3 @@ export async function countHeldGpus(attempt: Attempt, query: Pick<Query<Pod>, 'f
   const holders = await Promise.all(VENDORS.map((vendor) => findHolders(attempt, query, vendor)));
   return sum(holders.map(({ gpus }) => gpus));
 }
-
-/** Whether the pods of a node hold fewer than its `count` GPUs. */
-export async function hasFreeGpu(attempt: Attempt, node: string, count: number): Promise<boolean> {
-  return (await countHeldGpus(attempt, { fieldSelector: `spec.nodeName=${node}` })) < count;
-}

@@ -9,10 +9,17 @@ export function isForVirtualMachines({ metadata }: Node): boolean {
   return metadata.labels?.[`${GPU}.workload.config`]?.startsWith('vm-') ?? false;
 }
 
-/** What GPU Feature Discovery found on the node: `count` GPUs, each with `replicas` shares. Zero if it does not say. */
-export function labelledNumber({ metadata }: Node, what: 'count' | 'replicas'): number {
-  return Number(metadata.labels?.[`${GPU}.${what}`]) || 0;
+const EKS_GPU_COUNT = 'eks.amazonaws.com/instance-gpu-count';
+export const GKE_SHARES = 'cloud.google.com/gke-max-shared-clients-per-gpu';
+
+/** What GPU Feature Discovery or a cloud says of the node: `count` GPUs, each with `replicas` shares. Zero if none says. */
+export function labelledNumber({ metadata: { labels } }: Node, what: 'count' | 'replicas'): number {
+  return Number(labels?.[`${GPU}.${what}`]) || Number(labels?.[what === 'count' ? EKS_GPU_COUNT : GKE_SHARES]) || 0;
 }
+
+/** In EKS Auto Mode, the plugin is part of the node's image, and has no pod. */
+export const hasBuiltInPlugin = ({ metadata, status }: Node) =>
+  metadata.labels?.[EKS_GPU_COUNT] !== undefined && countOf(status?.capacity) > 0;
 
 export function labelSelectorsOf({ labels }: Vendor): Requirement[][] {
   return Object.entries(labels).map(([key, value]) => [

@@ -3,7 +3,7 @@ import { toYaml } from '../../../common/yaml.js';
 import type { TimeSlicing } from '../../../contracts/gpu.js';
 import type { ConfigMap, Node, PodSpec } from '../../../kube/objects.js';
 import { OURS } from '../../ops/ownership.js';
-import { countOf, gpusOf, labelledNumber } from './inventory.js';
+import { countOf, GKE_SHARES, gpusOf, labelledNumber } from './inventory.js';
 import { pluginContainer, vendorOfPlugin } from './plugins.js';
 import { NVIDIA, type Vendor } from './vendors/index.js';
 import { GPU, isMigResource, SHARED_GPU } from './vendors/nvidia.js';
@@ -46,6 +46,12 @@ export function sharingOf(template: PodTemplate): Sharing {
   return { vendor, replicas: 1, mig, resource: envOf(template, 'CONFIG_FILE') ? undefined : vendor.resource };
 }
 
+/** How many GPUs a plugin has been told to serve, where its owner hides the others. */
+export function visibleGpus(template: PodTemplate): number {
+  const devices = envOf(template, 'NVIDIA_VISIBLE_DEVICES') ?? 'all';
+  return /^(\d|GPU-)/.test(devices) ? devices.split(',').length : Infinity;
+}
+
 /** Whether a pod that runs under `before` may find no GPU of its kind, or too few shares, under `after`. */
 export function takesGpusAway(before: Sharing, after: Sharing): boolean {
   return (
@@ -67,6 +73,7 @@ export function describeResource({ vendor, resource = `${vendor.name}.com/*`, mi
 
 /** Where another tool's config decides, only the node's labels tell shares from GPUs. */
 function replicasOn(node: Node, { resource, replicas }: Sharing): number {
+  if (node.metadata.labels?.[GKE_SHARES]) return labelledNumber(node, 'replicas') || replicas;
   const count = labelledNumber(node, 'count');
   const shares = Math.max(
     ...[GPU, SHARED_GPU].map((name) => countOf(node.status?.capacity, (other) => other === name)),

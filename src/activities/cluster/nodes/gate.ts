@@ -1,7 +1,8 @@
 // The one way back into service. No other module lifts a cordon or a start-up taint.
-import { plural } from '../../../contracts/text.js';
+import { clip, few, plural } from '../../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node } from '../../../kube/objects.js';
 import { Attempt } from '../../ops/activity.js';
+import { advertisedResources, countOf, gpusOf as allocatableGpus } from '../gpus/inventory.js';
 import { NodeClaims } from './claims.js';
 import { editNodes, type NodeEdit } from './edit-nodes.js';
 import { describeOtherTool } from './other-tools.js';
@@ -12,6 +13,8 @@ import { planTaints, type TaintChanges } from './taint-plan.js';
 export type Grounds =
   /** A maintenance has acted on the node and tested it. */
   | 'verified'
+  /** A technician has fixed the node, and asks for it to be judged. */
+  | 'returned'
   /** A maintenance ends before its action. */
   | 'unchanged'
   /** A drain or a purge was cancelled. */
@@ -24,13 +27,18 @@ export type Grounds =
 /** What the caller knows of a node's GPUs. */
 export interface GpuFacts {
   usable: number;
+  /** By its capacity, its label or its record. */
+  promised?: number;
+  lostNics?: string | undefined;
+  /** What a monitor reports now, if that needs an action. */
+  fault?: string | undefined;
   /** A test was asked for, and the node has not passed it. */
   lacksTest?: boolean | undefined;
 }
 
 export interface Obstacle {
-  code: 'Unverified' | 'OtherTool' | 'NodeReady' | 'Gpus' | 'GpuTest';
-  /** What the node waits for. For `Unverified`, a sentence on what happened to it. */
+  code: 'Unverified' | 'OtherTool' | 'NodeReady' | 'Fault' | 'Gpus' | 'Nics' | 'GpuTest';
+  /** What the node waits for. For `Unverified` and `Fault`, a sentence on what happened to it. */
   detail: string;
 }
 
@@ -44,7 +52,8 @@ export function whyUnverified({ isCordoned, maintenance }: NodeState): string | 
 export const whyUnproved = (node: Node) => (isCordoned(node) ? whyUnverified(stateOf(node, 'maintenance')) : undefined);
 
 const CHECKS: Record<Grounds, Obstacle['code'][]> = {
-  verified: ['OtherTool', 'NodeReady', 'Gpus'],
+  verified: ['OtherTool', 'NodeReady', 'Fault', 'Gpus', 'Nics'],
+  returned: ['OtherTool', 'NodeReady', 'Fault', 'Gpus', 'Nics', 'GpuTest'],
   unchanged: ['Unverified', 'OtherTool'],
   gpusReady: ['NodeReady', 'Gpus', 'GpuTest'],
   cancelled: [],
@@ -54,9 +63,13 @@ const CHECKS: Record<Grounds, Obstacle['code'][]> = {
 /** Why a node may not take work again. Pure. */
 export function whyNotInService(state: NodeState, node: Node, gpus: GpuFacts, grounds: Grounds): Obstacle | undefined {
   const name = nameOf(node);
-  const wanted = grounds === 'gpusReady' ? 1 : (state.maintenance?.gpus ?? 0);
+  const record = state.isCordoned && state.maintenance?.state !== 'done' ? state.maintenance : undefined;
+  const wanted = grounds === 'gpusReady' ? 1 : Math.max(record?.gpus ?? 0, gpus.promised ?? 0);
   const details = {
-    Unverified: whyUnverified(state),
+    // A timeout, a cancel and a pause are no evidence of health.
+    Unverified: whyUnverified(state) ?? (record?.isRepair && `The repair ended before it had cured ${name}`),
+    Fault: gpus.fault && `${name} still has a fault: ${gpus.fault}`,
+    Nics: gpus.lostNics && `${name} to have its NICs again (it has ${gpus.lostNics})`,
     OtherTool: describeOtherTool(node),
     NodeReady: !isNodeReady(node) && `${name} to be Ready`,
     Gpus: gpus.usable < wanted && `${name} to have ${plural(wanted, 'GPU')} again (it has ${gpus.usable})`,
@@ -77,11 +90,22 @@ export interface ReturnRequest {
   claims?: NodeClaims;
 }
 
-/** A run lifts only its own cordon. A person's override lifts any that no open run holds. */
+/** What speaks against a node, as far as the Node itself shows it. */
+function describeDoubt(node: Node): string | undefined {
+  const state = stateOf(node);
+  const [usable, capacity] = [
+    allocatableGpus(node),
+    countOf(node.status?.capacity, (name) => advertisedResources(node).includes(name)),
+  ];
+  const shortage = usable < capacity ? `${usable} of ${capacity} GPUs are allocatable` : undefined;
+  return (state.isCordoned ? state.repair?.handedOver : undefined) ?? whyUnverified(state) ?? shortage;
+}
+
+/** A run lifts only its own cordon. A person's request lifts any that no open run holds. */
 function planUncordon(attempt: Attempt, claims: NodeClaims, node: Node, request: ReturnRequest): NodeEdit | undefined {
-  const isOverride = request.grounds === 'override';
-  if (isOverride && !attempt.dryRun) claims.requireFree(node);
-  if (!(isOverride ? isCordoned(node) || claims.hasSpareMarks(node) : claims.ownsCordon(node))) return undefined;
+  const isAsked = request.grounds === 'override' || request.grounds === 'returned';
+  if (isAsked && !attempt.dryRun) claims.requireFree(node);
+  if (!(isAsked ? isCordoned(node) || claims.hasSpareMarks(node) : claims.ownsCordon(node))) return undefined;
   const annotations = toAnnotations({ ...claims.withoutMarks(node), ...request.recordOf?.(node) });
   return {
     patch: { metadata: { annotations }, spec: { unschedulable: null } },
@@ -102,9 +126,15 @@ export async function returnToService(attempt: Attempt, nodes: readonly Node[], 
     if (obstacle) refused.set(nameOf(node), obstacle);
     return !obstacle;
   }
+  const overridden = new Set<string>();
   const edited = await editNodes(attempt, nodes.filter(mayReturn), (node) => {
     if (!mayReturn(node)) return undefined;
-    return taints ? planTaints(node, taints) : planUncordon(attempt, claims, node, request);
+    const edit = taints ? planTaints(node, taints) : planUncordon(attempt, claims, node, request);
+    const doubt = edit && grounds === 'override' && (!taints || taints.remove?.length) && describeDoubt(node);
+    if (doubt) overridden.add(`${nameOf(node)} (${clip(doubt, 300)})`);
+    return edit;
   });
+  if (overridden.size > 0)
+    attempt.report.warn(`This overrides the gate for ${few(overridden)}. "slipway return-nodes" checks a node first`);
   return { passed: edited.filter((node) => !refused.has(nameOf(node))), refused };
 }

@@ -23,6 +23,8 @@ export const stepOptions = {
   /** Only a run of format version 2 gives this. Such a run also keeps its turn, whatever it must wait for. */
   evictsJobs: z.boolean().optional(),
   repair: repairNeed.optional(),
+  /** How many GPUs the node must have again. A Node that is registered anew has lost that record. */
+  promised: z.number().optional(),
   timeout: timeout('30m'),
 };
 export const stepInput = z.strictObject(stepOptions);

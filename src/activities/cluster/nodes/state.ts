@@ -54,6 +54,8 @@ const maintenance = {
   /** The GPU stack whose driver an action has begun to change. */
   driverOf: z.string().optional(),
   isRepair: z.boolean().optional(),
+  /** A technician has the node, and no other node must wait for it. */
+  awaitsPerson: z.boolean().optional(),
   /** The boot in which a GPU failed its test. */
   testFailedIn: z.string().optional(),
   /** Why it failed. It stays until the node has been proved. */
@@ -64,10 +66,13 @@ const repair = {
   /** The most GPUs, before sharing, that the node has had under this layout. */
   gpus: z.number().optional(),
   layout: z.string().optional(),
+  /** The most that it has had of each RDMA resource. */
+  nics: z.record(z.string(), z.number()).optional(),
   /** Each with the series of its maintenance, and its time on the API server's clock. */
   attempts: z.array(z.object({ series: z.string(), at: z.string(), action: z.string() })),
   /** The evidence, while the node waits for a person. */
   handedOver: z.string().optional(),
+  handedOverAt: z.string().optional(),
 };
 
 export type NodeClaim = z.infer<z.ZodObject<typeof claim>>;
@@ -119,6 +124,14 @@ export function stateOf(node: Node, essential?: keyof typeof RECORDS): NodeState
     earlier: RECORDS.earlier.tryRead(node),
     repair: RECORDS.repair.tryRead(node),
   };
+}
+
+/** The annotation of a record that this release cannot read. */
+export function findUnreadable(node: Node): string | undefined {
+  const isUnreadable = (part: 'claim' | 'maintenance') =>
+    node.metadata.annotations?.[STATE_KEYS[part]] !== undefined && !RECORDS[part].tryRead(node);
+  const part = (['claim', 'maintenance'] as const).find(isUnreadable);
+  return part && STATE_KEYS[part];
 }
 
 /** For a patch that changes the state in the same write as the cordon. */

@@ -32,7 +32,7 @@ const test = z.object({
 });
 const diagnostic = z.object({
   runtime_error: z.string().optional(),
-  test_categories: z.array(z.object({ tests: z.array(test).default([]) })).default([]),
+  test_categories: z.array(z.object({ category: z.string().optional(), tests: z.array(test).default([]) })).default([]),
 });
 const report = z.object({
   'DCGM Diagnostic': diagnostic.optional(),
@@ -45,7 +45,8 @@ export function dcgmContainer(image: string, level: number): Container {
     name: DCGM,
     image,
     // With no engine to reach, it starts one of its own.
-    command: ['dcgmi', 'diag', '--run', String(level), '--json'],
+    // Its JSON calls persistence mode that is off a failure.
+    command: ['dcgmi', 'diag', '--run', String(level), '--json', '-p', 'software.require_persistence_mode=false'],
     securityContext: { runAsUser: 0, capabilities: { add: ['SYS_ADMIN'] } },
   };
 }
@@ -75,6 +76,9 @@ function blamesGpu({ results, test_summary: summary }: z.infer<typeof test>): bo
   return failures.length > 0 && !isOfConfiguration;
 }
 
+const isSkipped = ({ results }: z.infer<typeof test>) =>
+  results.length > 0 && results.every(({ status }) => status === 'Skip');
+
 export interface DcgmVerdict {
   /** Those that did not pass first. */
   results: DcgmResult[];
@@ -82,6 +86,8 @@ export interface DcgmVerdict {
   failure?: string;
   /** Whether a GPU failed, and not the run itself. */
   blamesGpu?: boolean;
+  /** The tests that ran on no GPU. */
+  skipped?: string[];
 }
 
 /** Other lines may stand around the JSON, since a log holds both streams. */
@@ -101,7 +107,16 @@ export function judgeDcgm(log: string | undefined, exitCode: number): DcgmVerdic
   if (failed.length > 0) return { results, failure: `DCGM's test ${few(failed, 2)}`, blamesGpu: tests.some(blamesGpu) };
 
   const error = found?.runtime_error ?? parsed?.runtime_error;
-  if (!error && exitCode === 0 && all.some(({ status }) => status === 'Pass')) return { results };
-  const why = error ?? (found ? 'no test passed' : (pickEvidence(log) ?? 'no output'));
+  const skipped = tests.filter(isSkipped).map(({ name }) => name);
+  const ofHardware = (found?.test_categories ?? []).flatMap(({ category, tests }) =>
+    category === 'Deployment' ? [] : tests,
+  );
+  // As on a GPU that DCGM does not list.
+  const isOnlySoftware =
+    skipped.length > 0 && ofHardware.length > 0 && ofHardware.every((one) => isSkipped(one) || one.name === 'software');
+  if (!error && exitCode === 0 && !isOnlySoftware && all.some(({ status }) => status === 'Pass'))
+    return { results, skipped };
+  const outcome = isOnlySoftware ? `it skipped every test of the hardware: ${few(skipped, 8)}` : 'no test passed';
+  const why = error ?? (found ? outcome : (pickEvidence(log) ?? 'no output'));
   return { results, failure: `DCGM could not run (exit code ${exitCode}): ${why}` };
 }

@@ -172,12 +172,16 @@ export class Verification {
     return this.tasks.nameFor('verify', nameOf(node), this.tests[nodeMark(node)]?.pods);
   }
 
-  private async start(node: Node): Promise<string> {
+  private async start(node: Node): Promise<string | void> {
     const name = this.podName(node);
     const { spec, target, takesAllGpus, keepsLog } = this.planOf(node);
     if (!this.unseen.has(name)) {
       // With no free GPU it asks for one, and the scheduler's refusal then shows who holds them.
-      const free = takesAllGpus ? (await this.usageOf(node)).free.slice(0, mostGpusOf(target)) : [];
+      const usage = takesAllGpus ? await this.usageOf(node) : undefined;
+      // DCGM can fail a GPU that is only in use, and its load would slow the job.
+      if (spec.initContainers && usage?.holders.length)
+        return this.settle(node, { outcome: 'busy', detail: `DCGM does not run beside ${few(usage.holders)}` });
+      const free = usage?.free.slice(0, mostGpusOf(target)) ?? [];
       await this.tasks.start(name, withGpus(spec, target, free.length > 0 ? free : [target.resource ?? ''], name), {
         keepsLog,
       });
@@ -217,8 +221,9 @@ export class Verification {
     const { kube } = this.attempt;
     const ending = pod.status?.initContainerStatuses?.find(({ name }) => name === DCGM)?.state?.terminated;
     const log = ending && (await kube.log(pod.metadata, { container: DCGM, limitBytes: DCGM_LOG_BYTES }));
-    const { results: dcgm, failure, blamesGpu } = ending ? judgeDcgm(log, ending.exitCode) : {};
+    const { results: dcgm, failure, blamesGpu, skipped = [] } = ending ? judgeDcgm(log, ending.exitCode) : {};
     if (failure) return { ...failed(failure), blamesGpu, dcgm };
+    if (skipped.length > 0) this.attempt.gaps.unchecked(`DCGM skipped these tests: ${few(skipped, 8)}`);
     const container = containerToJudge(pod)?.name;
     return {
       ...testOutcomeOf(pod, await kube.log(pod.metadata, { container, tailLines: 20 }), { quotes: !keepsLog }),

@@ -19,9 +19,11 @@ import {
 import { tolerationOf, toToleration } from '../../../kube/scheduling.js';
 import { Census, CensusTaker, SLICES_QUERY, takeCensus } from '../../cluster/gpus/census.js';
 import { isDraDriver } from '../../cluster/gpus/dra.js';
-import { hasGpuLabel } from '../../cluster/gpus/inventory.js';
+import { advertisedResources, hasGpuLabel, labelledNumber } from '../../cluster/gpus/inventory.js';
 import { isPlugin, isPluginOf } from '../../cluster/gpus/plugins.js';
 import { Stragglers } from '../../cluster/gpus/stragglers.js';
+import { timeSlicingOf } from '../../cluster/gpus/sharing.js';
+import { isMigResource } from '../../cluster/gpus/vendors/nvidia.js';
 import { chooseVendor } from '../../cluster/gpus/vendors/index.js';
 import { chooseNodes, nodeQuery } from '../../cluster/nodes/choose-nodes.js';
 import { hasTaint } from '../../cluster/nodes/taint-plan.js';
@@ -101,8 +103,19 @@ function nodesToTest(attempt: Attempt, options: Input, chosen: Node[], census: C
   throw new Failure('Unhealthy', 'NoGpus', 'No Ready node has an allocatable GPU. "slipway diagnose-gpu" says why');
 }
 
+/** With the strategy "single", only the product's label shows it. */
+const usesMig = (node: Node) =>
+  advertisedResources(node).some(isMigResource) ||
+  Boolean(node.metadata.labels?.['nvidia.com/gpu.product']?.includes('-MIG-'));
+
+/** GKE's time-sharing and MPS allow a container one share. Another tool's time-slicing may, too. */
+function limitsShares(node: Node, plugin: DaemonSet | undefined): boolean {
+  const slicing = plugin && timeSlicingOf(plugin.spec.template);
+  return slicing ? (slicing.failRequestsGreaterThanOne ?? false) : labelledNumber(node, 'replicas') > 1;
+}
+
 /** A test pod runs as the plugin or the DRA driver of its node does. A claim needs no RuntimeClass. */
-function planTest(node: Node, census: Census, providers: DaemonSet[], options: Input): PlannedTest {
+function planTest(attempt: Attempt, node: Node, census: Census, providers: DaemonSet[], options: Input): PlannedTest {
   const target = targetOn(node, census);
   const plugin = target.resource
     ? providers.find((one) => isPluginOf(target.vendor, one) && runsOn(one, node))
@@ -116,9 +129,15 @@ function planTest(node: Node, census: Census, providers: DaemonSet[], options: I
     ...(options.tolerateTaints ?? []).map((taint) => tolerationOf(toPattern(taint))),
   ]);
   const runtimeClassName = options.runtimeClassName ?? (plugin && podSpecOf(plugin).runtimeClassName);
-  const spec = verifyPodSpec(node, target, options, runtimeClassName || undefined, tolerations);
+  const dcgmLevel = options.dcgmLevel && !usesMig(node) ? options.dcgmLevel : undefined;
+  if (options.dcgmLevel && !dcgmLevel)
+    attempt.report.warn('DCGM does not run on the nodes that use MIG. They get only the test pod');
+  const takesOneShare = limitsShares(node, plugin);
+  if (dcgmLevel && takesOneShare)
+    attempt.gaps.unchecked('Where a container may have only one share, DCGM tests only one GPU of the node');
+  const spec = verifyPodSpec(node, target, { ...options, dcgmLevel }, runtimeClassName || undefined, tolerations);
   return {
-    target,
+    target: { ...target, takesOneShare },
     spec,
     takesAllGpus: Boolean(options.allGpus) || options.dcgmLevel !== undefined,
     keepsLog: Boolean(options.command) || !isVendorsImage(target.vendor, options.image),
@@ -165,7 +184,7 @@ export const verifyGpu = defineActivity(input, async (attempt, options) => {
     takeCensus(attempt, listing),
   ]);
   const nodes = nodesToTest(attempt, options, chosen, census);
-  const plans = new Map(nodes.map((node) => [node, planTest(node, census, providers, options)]));
+  const plans = new Map(nodes.map((node) => [node, planTest(attempt, node, census, providers, options)]));
   const tasks = new TaskPods(attempt, options.namespace);
   if (attempt.dryRun) {
     const summary = `A dry run starts no test pod. A real run would test ${plural(nodes.length, 'node')}`;

@@ -45,6 +45,8 @@ export interface TestTarget {
   deviceClass?: string | undefined;
   /** How many of them the node has. */
   count: number;
+  /** Its plugin gives a container one share at most. */
+  takesOneShare?: boolean;
 }
 
 export function targetOn(node: Node, census: Census): TestTarget {
@@ -73,16 +75,24 @@ export const mostGpusOf = ({ deviceClass }: TestTarget) => (deviceClass ? 32 : 6
 
 /**
  * Gives the pod a GPU for each name in `resources`. A test program uses only the first GPU that it sees, so each gets a container of its own.
- * An init container gets them all. A claim's template has the pod's name.
+ * An init container gets them all, if it may. A claim's template has the pod's name.
  */
-export function withGpus(spec: PodSpec, { deviceClass }: TestTarget, resources: string[], podName: string): PodSpec {
+export function withGpus(
+  spec: PodSpec,
+  { deviceClass, takesOneShare }: TestTarget,
+  resources: string[],
+  podName: string,
+): PodSpec {
   const limitsOf = (names: string[]) =>
     Object.fromEntries([...groupBy(names, (name) => name)].map(([name, { length }]) => [name, String(length)]));
   const resourcesOf = (names: string[], request?: string) =>
     deviceClass ? { claims: [{ name: CLAIM, request }] } : { limits: limitsOf(names) };
   return {
     ...spec,
-    initContainers: spec.initContainers?.map((one) => ({ ...one, resources: resourcesOf(resources) })),
+    initContainers: spec.initContainers?.map((one) => ({
+      ...one,
+      resources: resourcesOf(takesOneShare ? resources.slice(0, 1) : resources),
+    })),
     containers: spec.containers.flatMap((one) =>
       resources.map((resource, index) => ({
         ...one,

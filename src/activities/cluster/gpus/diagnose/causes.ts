@@ -147,6 +147,10 @@ export const CAUSES = {
     cause: 'the node has fewer GPUs than expected',
     fix: 'Check nvidia-smi or amd-smi on the node, and gpusPerNode',
   },
+  NicLost: {
+    cause: 'the node has fewer RDMA devices than it had',
+    fix: "Check the node's NICs, their cables and their device plugin",
+  },
   PluginCrashing: { cause: 'the plugin keeps crashing', fix: 'Read "kubectl logs --previous" of its pod' },
   PluginStarting: { cause: 'the plugin is starting', fix: 'If this lasts, read "kubectl describe" of its pod' },
   Unknown: { cause: 'the cause is unknown', fix: 'Read "kubectl describe" and the log of the plugin\'s pod' },

@@ -20,7 +20,14 @@ import { TIMINGS } from '../../../runtime/timings.js';
 import { podsByNode, podSpecOf, runsOn } from '../../workloads/daemon-sets.js';
 import type { DraIndex, DraNode } from '../dra.js';
 import { expectedGpus } from '../gpu-nodes.js';
-import { advertisedResources, countOf, gpusOf, isForVirtualMachines, vendorOfNode } from '../inventory.js';
+import {
+  advertisedResources,
+  countOf,
+  gpusOf,
+  hasBuiltInPlugin,
+  isForVirtualMachines,
+  vendorOfNode,
+} from '../inventory.js';
 import { describePlugin, isPlugin, isPluginOf, otherPciLabel, vendorOfPlugin } from '../plugins.js';
 import { implies, type Sharing, sharingOf, tally } from '../sharing.js';
 import { NVIDIA, type Vendor } from '../vendors/index.js';
@@ -126,7 +133,7 @@ class Examiner {
     if (serving.length > 1) {
       return { code: 'SecondPlugin', evidence: serving.map(describePlugin).sort().join('; '), waitingHelps: false };
     }
-    const hasGpus = gpusOf(node, vendor.isResource) > 0;
+    const hasGpus = gpusOf(node, vendor.isResource) > 0 || hasBuiltInPlugin(node);
     const pod = plugin && this.podOf(plugin, node);
     if (!plugin || !pod) {
       // Some node images serve their GPUs with no pod.
@@ -196,7 +203,7 @@ class Examiner {
         waitingHelps: !fault,
       };
     }
-    const needed = wanted?.devices(node) ?? expectedGpus(node, gpusPerNode);
+    const needed = wanted?.devices(node) ?? expectedGpus(node, gpusPerNode, pod);
     if (shares > 0 && devices < needed)
       return { code: 'TooFewGpus', evidence: `${devices} of ${needed}`, waitingHelps: isNew };
     if (names.length > 0 && (wanted ? shares === 0 : !names.includes(vendor.resource))) {

@@ -1,10 +1,13 @@
 // Which GPU has failed, and what would bring it back. Pure.
-import { explainXid, GPU_ACTIONS, type GpuAction, type XidActions } from '../../../../contracts/xids.js';
+import type { XidActions } from '../../../../contracts/xids.js';
 import type { Node, Pod } from '../../../../kube/objects.js';
 import type { Diagnosis, GpuFault } from '../diagnose/causes.js';
-import { type PluginLog, pluginStatus } from '../diagnose/plugin-logs.js';
+import type { PluginLog } from '../diagnose/plugin-logs.js';
 import { findDeviceFault, sinceRegistration } from '../diagnose/signs.js';
 import type { DraNode } from '../dra.js';
+import { reportedFaults } from './conditions.js';
+import { describeLostNics } from './nics.js';
+import { ofXid, worstOf } from './worst.js';
 
 export interface HealthFacts {
   node: Node;
@@ -16,35 +19,6 @@ export interface HealthFacts {
   dra: DraNode | undefined;
   xidActions: XidActions;
 }
-
-type Condition = NonNullable<NonNullable<Node['status']>['conditions']>[number];
-
-const NVSENTINEL = /^(Gpu\w+Watch|SysLogs(XIDError|SXIDError|GPUFallenOff))$/;
-const NVSENTINEL_ACTIONS: Record<string, GpuAction> = { NONE: 'none', CONTACT_SUPPORT: 'person' };
-const EKS = 'AcceleratedHardwareReady';
-/** These tell of software on the node, and not of a GPU. */
-const EKS_SOFTWARE = /^(FabricManagerNotRunning|DCGMError)$/;
-const AKS: Record<string, GpuAction> = {
-  GPUMissing: 'reboot',
-  XIDErrors: 'reboot',
-  NVLinkStatusInactive: 'reboot',
-  IBLinkFlapping: 'none',
-  GPUClockThrottling: 'none',
-  UnhealthyNvidiaDevicePlugin: 'none',
-};
-
-const costOf = (action: GpuAction) => GPU_ACTIONS.indexOf(action);
-
-function worstOf<T>(items: readonly T[], faultOf: (item: T) => GpuFault | undefined): T | undefined {
-  const cost = (item: T) => costOf(faultOf(item)?.action ?? 'none');
-  return items.toSorted((a, b) => cost(b) - cost(a))[0];
-}
-
-const ofXid = (xid: string, gpu: string | undefined, own: XidActions): GpuFault => ({
-  gpu,
-  xid: Number(xid),
-  ...explainXid(Number(xid), own),
-});
 
 function faultInLog({ diagnosis, log, xidActions }: HealthFacts): GpuFault {
   // The diagnosis has found that the plugin's release or its privileges are the cause.
@@ -67,50 +41,6 @@ function faultInTaints({ dra, xidActions }: HealthFacts): GpuFault {
   return worstOf(faults, (one) => one) ?? { action: 'none' };
 }
 
-function faultInCondition(
-  { type, status, reason = '', message = '' }: Condition,
-  own: XidActions,
-): GpuFault | undefined {
-  // EKS's condition says that all is well. Every other names a fault.
-  if (status !== (type === EKS ? 'False' : 'True')) return undefined;
-  const gpu = /\bGPU-[\da-f-]{36}/.exec(message)?.[0];
-  if (type === EKS) {
-    const xid = /^NvidiaXID(\d+)Error$/.exec(reason)?.[1];
-    return xid ? ofXid(xid, gpu, own) : { gpu, action: EKS_SOFTWARE.test(reason) ? 'none' : 'reboot' };
-  }
-  if (NVSENTINEL.test(type)) {
-    const xids = type === 'SysLogsXIDError' ? [...message.matchAll(/ErrorCode:(\d+)/g)] : [];
-    const advice = [...message.matchAll(/Recommended Action=(\w+)/g)];
-    const faults: GpuFault[] =
-      xids.length > 0
-        ? xids.map(([, xid = '']) => ofXid(xid, gpu, own))
-        : advice.map(([, word = '']) => ({ gpu, action: NVSENTINEL_ACTIONS[word] ?? 'reboot' }));
-    return worstOf(faults, (one) => one) ?? { gpu, action: 'reboot' };
-  }
-  const action = type.startsWith('AMDGPU') ? 'reboot' : Object.hasOwn(AKS, type) && AKS[type];
-  return action ? { gpu, action } : undefined;
-}
-
-/** A condition stays after a boot until its monitor writes it again. All these times are from the node's own clock. */
-function isCurrent(
-  { lastHeartbeatTime = '', lastTransitionTime = '' }: Condition,
-  { node, pod }: HealthFacts,
-): boolean {
-  const readySince = node.status?.conditions?.find(({ type }) => type === 'Ready')?.lastTransitionTime ?? '';
-  const runningSince = (pod && pluginStatus(pod)?.state?.running?.startedAt) ?? '';
-  return [lastHeartbeatTime, lastTransitionTime].some((time) => time >= readySince && time >= runningSince);
-}
-
-function fromConditions(facts: HealthFacts): Diagnosis[] {
-  return (facts.node.status?.conditions ?? []).flatMap((condition): Diagnosis | [] => {
-    const fault = faultInCondition(condition, facts.xidActions);
-    if (!fault || !isCurrent(condition, facts)) return [];
-    const { type, status, reason, message } = condition;
-    const evidence = [`${type} is ${status}`, reason, message].filter(Boolean).join(': ');
-    return { code: 'GpuFaultReported', evidence, waitingHelps: false, fault };
-  });
-}
-
 function faultBehind(facts: HealthFacts, { code }: Diagnosis): GpuFault | undefined {
   if (code === 'UnhealthyDevices') return faultInLog(facts);
   if (code === 'TaintedDevices') return faultInTaints(facts);
@@ -121,9 +51,22 @@ function faultBehind(facts: HealthFacts, { code }: Diagnosis): GpuFault | undefi
 export function judgeHealth(facts: HealthFacts): Diagnosis | undefined {
   const { diagnosis, pod } = facts;
   const own = diagnosis && { ...diagnosis, fault: faultBehind(facts, diagnosis) };
-  // Without a working plugin nothing could prove a repair, so that comes first.
-  if (own && !own.fault && own.code !== 'ResourceRenamed') return { ...own, fault: { action: 'none' } };
-  const candidates = [...(own?.fault ? [own] : []), ...fromConditions(facts)];
+  const reported = reportedFaults(facts);
+  // A lost GPU crashes the plugin.
+  const explainsCrash =
+    own?.code === 'PluginCrashing' &&
+    reported.some(({ fault }) => fault?.action === 'reboot' || fault?.action === 'person');
+  // Otherwise nothing could prove a repair without a working plugin, so that comes first.
+  if (own && !own.fault && own.code !== 'ResourceRenamed' && !explainsCrash)
+    return { ...own, fault: { action: 'none' } };
+  const lostNics = describeLostNics(facts.node);
+  const ofNics: Diagnosis[] = lostNics
+    ? [{ code: 'NicLost', evidence: lostNics, waitingHelps: false, fault: { action: 'reboot' } }]
+    : [];
+  // Of two faults with the same action, the one that names an Xid says more.
+  const candidates = [...(own?.fault ? [own] : []), ...reported, ...ofNics].toSorted(
+    (a, b) => Number(b.fault?.xid !== undefined) - Number(a.fault?.xid !== undefined),
+  );
   const worst = worstOf(candidates, ({ fault }) => fault);
   if (!worst?.fault) return own;
   const action = worst.fault.action === 'restartPlugin' && !pod ? 'reboot' : worst.fault.action;

@@ -16,18 +16,16 @@ import {
 } from '../../../../kube/objects.js';
 import { nodeNameOf } from '../../../../kube/scheduling.js';
 import type { Attempt } from '../../../ops/activity.js';
-import { TIMINGS } from '../../../runtime/timings.js';
 import { chooseNodes } from '../../nodes/choose-nodes.js';
 import { podQuery, podsByNode, podSpecOf } from '../../workloads/daemon-sets.js';
 import { type Census, takeCensus } from '../census.js';
 import { diagnose, type NodeDiagnosis } from '../diagnose/diagnose.js';
 import { PluginLogs, pluginStatus } from '../diagnose/plugin-logs.js';
 import { isDraDriver } from '../dra.js';
-import { expectedGpus, knownGpuNodes } from '../gpu-nodes.js';
-import { advertisedResources, countOf, gpusOf, isForVirtualMachines, labelledNumber } from '../inventory.js';
+import { knownGpuNodes } from '../gpu-nodes.js';
+import { countOf, gpusOf, hasBuiltInPlugin, isForVirtualMachines } from '../inventory.js';
 import { isPlugin } from '../plugins.js';
-import { sharingOf, tally } from '../sharing.js';
-import { NVIDIA } from '../vendors/index.js';
+import { countsOf } from './counts.js';
 import { judgeHealth } from './faults.js';
 import { isExporter, readMetrics } from './metrics.js';
 
@@ -58,7 +56,7 @@ function likelyGpuNodes(nodes: Node[], plugins: DaemonSet[], { draOn }: Census):
     ...[undefined, ...plugins].flatMap((plugin) => knownGpuNodes(nodes, plugin)),
     ...nodes.filter((node) => draOn(node)?.isKnown ?? isForVirtualMachines(node)),
   ]);
-  return known.size > 0 ? nodes.filter((node) => known.has(node) || gpusOf(node) > 0) : nodes;
+  return known.size > 0 ? nodes.filter((node) => known.has(node) || gpusOf(node) > 0 || hasBuiltInPlugin(node)) : nodes;
 }
 
 /** The pods of nodes that lack GPUs, taking turns between kinds of fault, so that capped reads sample each kind. */
@@ -72,36 +70,6 @@ function suspects(nodes: Node[], pods: Pod[], { gpusOf }: Census): Pod[] {
   const suspect = pods.filter((pod) => counts.has(nodeNameOf(pod) ?? ''));
   const turns = [...groupBy(suspect, kindOf).values()].flatMap((kind) => kind.map((pod, turn) => ({ pod, turn })));
   return turns.sort((a, b) => a.turn - b.turn).map(({ pod }) => pod);
-}
-
-/** A new pod's settings may not be those of the node's count. Another tool's config or MIG shows only in labels. */
-function isCountSure(node: Node, pod: Pod | undefined, now: number): boolean {
-  if (!pod || now - Date.parse(pod.metadata.creationTimestamp ?? '') < TIMINGS.kubeletTurnMs) return false;
-  const { resource, mig } = sharingOf(pod);
-  const servesWholeGpus = gpusOf(node) > 0 && resource !== undefined && mig === 'none';
-  return servesWholeGpus || labelledNumber(node, 'count') > 0;
-}
-
-function countsOf(node: Node, pod: Pod | undefined, census: Census, gpusPerNode: number | undefined, now: number) {
-  const shares = census.gpusOf(node);
-  const dra = gpusOf(node) > 0 ? undefined : census.draOn(node);
-  const sharing = { ...sharingOf(pod ?? {}), vendor: census.vendorOf(node) ?? NVIDIA, resource: undefined };
-  const names = advertisedResources(node);
-  // A name that the plugin no longer serves keeps its capacity for some minutes.
-  const capacity = Object.entries(node.status?.capacity ?? {}).filter(
-    ([name]) => names.length === 0 || names.includes(name),
-  );
-  const whole = tally({ ...node, status: { ...node.status, allocatable: Object.fromEntries(capacity) } }, sharing);
-  const expected = expectedGpus(node, gpusPerNode);
-  const devices = dra ? shares : tally(node, sharing).devices;
-  const sureCount = isCountSure(node, pod, now) ? devices : undefined;
-  if (dra) return { shares, sureCount, wantedShares: Math.max(dra.listed, expected) };
-  const sharesPerGpu = whole.devices > 0 ? Math.floor(whole.shares / whole.devices) : 1;
-  return {
-    shares,
-    sureCount,
-    wantedShares: Math.max(whole.shares, expected * sharesPerGpu),
-  };
 }
 
 /** Diagnoses the chosen nodes, or all that seem to have GPUs. Logs are read in rounds, of which one takes 25. */

@@ -1,0 +1,98 @@
+// The technician's way back into service.
+import { z } from 'zod';
+import { target } from '../../contracts/cluster.js';
+import { toMs } from '../../contracts/duration.js';
+import { Failure } from '../../contracts/failures.js';
+import { objectName } from '../../contracts/names.js';
+import { returnOptions } from '../../contracts/return-nodes.js';
+import { few, plural } from '../../contracts/text.js';
+import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
+import { CensusTaker, takeCensus } from '../cluster/gpus/census.js';
+import { inspectNode } from '../cluster/gpus/health/inspect.js';
+import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
+import { NodeClaims } from '../cluster/nodes/claims.js';
+import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
+import { type Obstacle, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
+import { replaceRecord } from '../cluster/nodes/series.js';
+import { type StateChange, stateOf } from '../cluster/nodes/state.js';
+import { defineActivity } from '../ops/activity.js';
+import { nodeMark } from '../ops/node-by-node.js';
+import { waitUntil } from '../runtime/wait.js';
+import { gateQueries, WAIT_REASON_OF } from './await-gate.js';
+
+const { verify, ...options } = returnOptions;
+/** The wait ends by itself, this long before the step's deadline. */
+const MARGIN_MS = 60_000;
+
+/** Waits for the nodes to be fit for their test. Those that are not, by `timeout`, hold up no other. */
+export const checkReturn = defineActivity(
+  z
+    .strictObject({ ...target, ...options })
+    .transform((given) => ({ ...given, timeout: `${toMs(given.timeout) + MARGIN_MS}ms` })),
+  async (attempt, input) => {
+    const names = (await new NodeClaims(attempt).awaitFree(await chooseNodes(attempt.kube, input))).map(nameOf);
+    const taker = new CensusTaker(attempt);
+    return waitUntil(attempt, gateQueries(names), async ({ nodes, pods, ...seen }) => {
+      const census = await taker.take(seen);
+      const obstacleOf = (node: Node) =>
+        whyNotInService(stateOf(node), node, inspectNode(node, pods, census, input), 'returned');
+      const obstacles = nodes.flatMap((node) => obstacleOf(node) ?? []);
+      const recheckMs = attempt.deadline.remainingMs - MARGIN_MS;
+      if (obstacles[0] && recheckMs > 0 && !attempt.dryRun) {
+        const waitingFor = few(obstacles.map(({ detail }) => detail));
+        return { waitReason: WAIT_REASON_OF[obstacles[0].code], waitingFor, recheckMs, pollMs: census.pollMs };
+      }
+      const toTest = nodes.filter((node) => isCordoned(node) && census.gpusOf(node) > 0 && !obstacleOf(node));
+      const taints = new Set(toTest.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
+      const summary = `${nodes.length - obstacles.length} of ${plural(names.length, 'node')} show no fault`;
+      return { done: { summary, names, toTest: toTest.map(nameOf), taints: [...taints].map((key) => ({ key })) } };
+    });
+  },
+);
+
+/** The counts stay, since the gate has just confirmed them. */
+function freshRecords(node: Node): StateChange {
+  const { repair, maintenance } = stateOf(node);
+  const { gpus, layout, nics } = repair ?? {};
+  return {
+    ...(repair && { repair: { gpus, layout, nics, attempts: [] } }),
+    ...(maintenance && maintenance.state !== 'done' && replaceRecord(node, null)),
+  };
+}
+
+const describeRefusal = ({ code, detail }: Obstacle) => (code === 'Fault' ? detail : `The gate waits for ${detail}`);
+
+const input = z.strictObject({
+  ...target,
+  ...options,
+  nodes: z.array(objectName),
+  /** The marks of the nodes that have passed their test. Without it, no test was asked for. */
+  verifiedNodes: z.array(z.string()).optional(),
+  testFailure: z.string().optional(),
+});
+
+export const returnNodes = defineActivity(input, async (attempt, options) => {
+  const { verifiedNodes, testFailure } = options;
+  const claims = new NodeClaims(attempt);
+  const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, { nodes: options.nodes }));
+  const [pods, census] = await Promise.all([attempt.kube.list(gateQueries(options.nodes).pods), takeCensus(attempt)]);
+  function gpusOf(node: Node) {
+    const facts = inspectNode(node, pods, census, options);
+    return {
+      ...facts,
+      lacksTest: isCordoned(node) && facts.usable > 0 && verifiedNodes?.includes(nodeMark(node)) === false,
+    };
+  }
+  const { passed, refused } = await returnToService(attempt, nodes, {
+    grounds: 'returned',
+    gpusOf,
+    claims,
+    recordOf: freshRecords,
+  });
+  const returned = await confirmEdits(attempt, passed, (node) => !isCordoned(node));
+  const summary = `${returned.length} of ${plural(nodes.length, 'node')} ${attempt.dryRun ? 'would be' : 'are'} in service`;
+  if (refused.size === 0) return { summary, returnedNodes: returned.length };
+  const causes = [...refused.values()].slice(0, 5).map(describeRefusal);
+  const message = [`Cannot return ${few(refused.keys())}`, ...causes, testFailure, summary].filter(Boolean).join('. ');
+  throw new Failure('Unhealthy', 'GateRefused', message);
+});

@@ -1,0 +1,15 @@
+import { defineWorkflow } from '../engine/define.js';
+import { verify as verifyGpu } from '../gpu.js';
+
+const CHECK = { activity: 'slipwayCheckReturn', title: 'Wait for the nodes and their GPUs' } as const;
+const RETURN = { activity: 'slipwayReturnNodes', title: 'Uncordon the nodes that pass' } as const;
+
+export const returnNodes = defineWorkflow('returnNodes', async (run, { verify, ...options }) => {
+  const { names, toTest, taints } = await run.step(CHECK, options);
+  const tolerateTaints = taints.length > 0 ? taints : undefined;
+  const test = verify &&
+    toTest.length > 0 && { ...verify, nodes: toTest, tolerateTaints, deferFailure: true, mayTestNone: true };
+  const { verifiedNodes = [], failure: testFailure } = test ? await verifyGpu(run, test) : {};
+  const proof = verify && !run.options.dryRun ? { verifiedNodes, testFailure } : {};
+  return run.step(RETURN, { ...options, nodeSelector: undefined, nodes: names, ...proof });
+});
