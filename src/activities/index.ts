@@ -82,7 +82,7 @@ import {
 import { checkFault, confirmFault, findGpuFaults, restartPlugin } from './repair/index.js';
 import { cancelIdleSteps } from './runtime/cancel-idle.js';
 import { readServiceFacts } from './runtime/service-facts.js';
-import { clusterStatus } from './status/index.js';
+import { clusterStatus, reportFaults } from './status/index.js';
 import {
   cephFilesystemOk,
   prioritizeRook,
@@ -146,6 +146,7 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     slipwayRemoveNodePools: removeNodePools(policy),
     slipwayUninstallChart: uninstallChart(policy),
     slipwayClusterStatus: clusterStatus(policy),
+    slipwayReportFaults: reportFaults(policy),
     slipwayReadService: readServiceFacts,
     slipwayAwaitRun: awaitRun,
     slipwayCancelIdleSteps: cancelIdleSteps,

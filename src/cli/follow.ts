@@ -1,7 +1,8 @@
 import { type Run, RunCancelledError, RunFailedError, type RunStatus } from '../client.js';
 import type { Result, WorkflowName } from '../contracts/catalogue.js';
 import { EXIT, reportError } from './exit.js';
-import { isTerminal, type OutputFlags, paint, print, printData, say } from './output.js';
+import { formatFaultReport, reportIn } from './fault-report.js';
+import { isTerminal, type Layout, type OutputFlags, paint, print, printData, say } from './output.js';
 import { formatAdvice, formatReport, formatResult, formatRows } from './results.js';
 import { LiveView, LogView, type View } from './views.js';
 
@@ -12,6 +13,7 @@ export interface FollowOptions extends OutputFlags {
   onlyWatches?: boolean;
   /** For `cancel`, which has then done its job. */
   expectsCancel?: boolean;
+  layout?: Layout | undefined;
   view?: View;
 }
 
@@ -53,11 +55,13 @@ function onSignals(
 async function conclude(
   run: Run,
   last: RunStatus | undefined,
-  { output, expectsCancel }: FollowOptions,
+  { output, layout, expectsCancel }: FollowOptions,
 ): Promise<number> {
   try {
     const result = (await run.result()) as Result<WorkflowName>;
+    const report = layout && reportIn(result);
     if (output) printData(output, result);
+    else if (report) print(formatFaultReport(report, layout));
     else print(formatResult(result));
     return EXIT.done;
   } catch (error) {

@@ -22,6 +22,7 @@ export const TOPICS: Record<WorkflowName, string> = {
   gpuStackStatus: BRING_UP,
   removeGpuStack: BRING_UP,
   clusterStatus: HEALTH,
+  fleetReport: HEALTH,
   diagnoseGpu: HEALTH,
   verifyGpu: HEALTH,
   repairGpu: HEALTH,

@@ -45,6 +45,10 @@ export function print(text: string): void {
 export const FORMATS = ['json', 'yaml'] as const;
 export type Format = (typeof FORMATS)[number];
 
+/** Only a fault report has these. */
+export const LAYOUTS = ['csv', 'markdown'] as const;
+export type Layout = (typeof LAYOUTS)[number];
+
 export interface OutputFlags {
   output?: Format | undefined;
 }

@@ -10,6 +10,7 @@ import {
 } from '../contracts/report.js';
 import { few, isRecord, kebabCase } from '../contracts/text.js';
 import { formatClusterStatus } from './cluster-status.js';
+import { formatFaultReport, reportIn } from './fault-report.js';
 import { fieldsOf, hasFlag } from './fields.js';
 import { flagHints } from './flags.js';
 import { type Colour, paint, table } from './output.js';
@@ -69,7 +70,9 @@ export function formatResult(result: Result<WorkflowName>): string {
   const unsaid =
     findings.length > 0 ? [] : result.attention.filter((one) => ![summary, ...result.warnings].includes(one));
   const ending = dryRun ? `Dry run, so nothing was changed. Planned: ${formatCounts(counts) || 'nothing'}` : summary;
+  const report = reportIn(result);
   return [
+    report && formatFaultReport(report),
     formatRows('nodes' in result && result.nodes),
     'nodeCounts' in result ? formatClusterStatus(result) : formatRows('certificates' in result && result.certificates),
     formatRows('clusters' in result && result.clusters),

@@ -11,10 +11,11 @@ import { type Backend, localQueue, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
 import { buildInput, type InputFlags, sealKeys } from './input.js';
-import { type OutputFlags, print, printData, say } from './output.js';
+import { type Layout, type OutputFlags, print, printData, say } from './output.js';
 import { makePathsAbsolute } from './own-files.js';
 
 export interface StartFlags extends InputFlags, OutputFlags {
+  layout?: Layout;
   id?: string;
   detach?: boolean;
   localWorker?: boolean;
@@ -61,6 +62,8 @@ export async function start(workflow: WorkflowName, flags: StartFlags): Promise<
   checkFlags(flags, servesItself);
   // Bad input is refused before any server is started or asked.
   const { input, isLocalPath } = await buildInput(workflow, flags);
+  if (flags.layout && workflow === 'rollOut' && input.workflow !== 'fleetReport')
+    throw badInput(`-o ${flags.layout} is only for a roll-out of fleet-report`);
   const sealTo = isLocalPath && !servesItself ? sealKeys(flags.sealTo) : undefined;
   if (servesItself) makePathsAbsolute(input);
   const prepared = await prepare(workflow, input, sealTo);
@@ -79,7 +82,8 @@ export async function start(workflow: WorkflowName, flags: StartFlags): Promise<
         { taskQueue, isRepeat: run.joined },
       );
     announce(run, run.joined ? 'Joined' : 'Started');
-    if (!flags.detach) process.exitCode = await follow(run, { output: flags.output, servesItself });
+    if (!flags.detach)
+      process.exitCode = await follow(run, { output: flags.output, layout: flags.layout, servesItself });
     else if (flags.output) printData(flags.output, { id, url: run.url, joined: run.joined });
     else print(id);
   });

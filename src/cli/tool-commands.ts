@@ -86,7 +86,7 @@ export function addToolCommands(program: SlipwayCommand): void {
     .argument('[workflow]', 'Name of the workflow. Default: all workflows')
     .option('--result', "Print the result's schema instead")
     .action(async (name: string | undefined, flags: object) => (await load()).schema(name, flags));
-  [rbac, schema].forEach(addOutputOptions);
+  for (const command of [rbac, schema]) addOutputOptions(command);
   program
     .command('images')
     .description('List the images that the workflows use by default')

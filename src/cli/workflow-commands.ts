@@ -7,6 +7,7 @@ import type { CommandSpec, Field } from './fields.js';
 import { nestedFields, optionsOf } from './flags.js';
 import { FLEET, isCommonFlag, TOPICS } from './help-topics.js';
 import type { InputFlags } from './input.js';
+import { LAYOUTS } from './output.js';
 import { argumentOf } from './positionals.js';
 import { addOutputOptions, collect } from './shared-options.js';
 import type { StartFlags } from './start.js';
@@ -52,8 +53,8 @@ function addInputOptions(command: SlipwayCommand, { workflow, fields }: CommandS
   command.option('-f, --file <path>', 'Input as YAML or JSON (- for standard input). Flags override it');
 }
 
-function addRunOptions(command: SlipwayCommand): void {
-  addOutputOptions(command.optionsGroup('Run:'));
+function addRunOptions(command: SlipwayCommand, workflow: WorkflowName): void {
+  addOutputOptions(command.optionsGroup('Run:'), ['fleetReport', 'rollOut'].includes(workflow) ? LAYOUTS : []);
   command
     .option('--id <id>', 'Run id. Default: the same id for the same work, so a rerun joins')
     .option('--detach', 'Start the run, print its id, and exit')
@@ -100,10 +101,12 @@ function addWorkflowCommand(program: SlipwayCommand, spec: CommandSpec, specs: C
     command.addOption(new Option('--overwrite', 'Has no effect: label always overwrites').hideHelp());
   if (workflow === 'rollOut') addFleetOptions(command, fields, specs);
   else addClusterOptions(command);
-  addRunOptions(command);
+  addRunOptions(command, workflow);
+  if (workflow === 'fleetReport') command.alias('report');
   command.action(async () => {
     const flags = { ...command.opts<StartFlags>(), words: command.args, typed: process.argv };
-    await (await import('./start.js')).start(workflow, flags);
+    const layout = LAYOUTS.find((one) => one === command.getOptionValue('output'));
+    await (await import('./start.js')).start(workflow, layout ? { ...flags, output: undefined, layout } : flags);
   });
 }
 

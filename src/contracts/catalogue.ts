@@ -6,6 +6,7 @@ import { runOptions } from './cluster.js';
 import * as drain from './drain.js';
 import * as endpoint from './endpoint.js';
 import { Failure } from './failures.js';
+import { faultReport, reportOptions, reportPermissions } from './fault-report.js';
 import { rollOutFindings, rollOutInput } from './fleet.js';
 import * as stack from './gpu-stack.js';
 import * as gpu from './gpu.js';
@@ -72,6 +73,13 @@ const onOneCluster = {
     result: result(status.statusFindings.shape),
     permissions: status.statusPermissions,
     examples: ['', '-o json'],
+  },
+  fleetReport: {
+    description: 'Report faults, repairs, and the nodes that wait for a person',
+    input: input(reportOptions),
+    result: result(faultReport.shape),
+    permissions: reportPermissions,
+    examples: ['--since 24h', '--since 7d -o csv'],
   },
   deployDevicePlugin: {
     description: 'Install or upgrade the GPU device plugin, and wait for GPUs',

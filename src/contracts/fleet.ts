@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { type Cluster, cluster, runOptions } from './cluster.js';
+import { faultReport, type FaultReport } from './fault-report.js';
 import type { NodeRow } from './maintenance.js';
 import type { RunFailure } from './progress.js';
 import { emptyReport, needsAttention, type Report } from './report.js';
@@ -89,6 +90,7 @@ export const rollOutFindings = z.object({
     .describe(
       `A row for each cluster. With more than ${MOST_CLUSTER_ROWS} clusters, the rows with a problem are kept first`,
     ),
+  faultReport: faultReport.optional().describe('For fleetReport: the reports of all clusters, as one'),
   succeeded: z.int(),
   needAttention: z.int().describe('How many of the successful clusters need attention. warnings names the first ones'),
 });
@@ -100,6 +102,7 @@ export type RunEnding =
       concern?: string | undefined;
       unchecked?: string[] | undefined;
       row?: NodeRow | undefined;
+      faultReport?: FaultReport | undefined;
     }
   /** `made` is what the run had changed by then. */
   | { failure: RunFailure; made?: Report | undefined };
@@ -111,7 +114,14 @@ export type ChildResult = Report & { summary: string; attention?: string[]; unch
 export function toEnding(result: ChildResult): RunEnding {
   const { counts, changes, truncated, warnings, summary, attention = [], unchecked, row } = result;
   const concern = needsAttention(result) ? clip([...new Set([summary, ...attention])].join('. '), 500) : undefined;
-  return { report: { counts, changes, truncated, warnings }, summary, concern, unchecked, row };
+  return {
+    report: { counts, changes, truncated, warnings },
+    summary,
+    concern,
+    unchecked,
+    row,
+    faultReport: faultReport.safeParse(result).data,
+  };
 }
 
 /** Where a roll-out stands. */

@@ -212,6 +212,8 @@ export const nodeRunOptions = {
   afterWait: nodeNeed.extend({ evicts: evictedJobs.optional() }).optional(),
   /** For a repair, whose `action` is taken only if the node's fault needs a reboot. */
   faultRules: z.strictObject(faultRules).optional(),
+  /** For a repair that has not named its nodes. It takes none while repairs are stopped. */
+  obeysBrake: z.boolean().optional(),
 };
 
 export const NODE_OUTCOMES = ['done', 'notNeeded', 'gone', 'skipped', 'failed', 'cancelled', 'pending'] as const;

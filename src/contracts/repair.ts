@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { hostTaskOptions } from './disruption.js';
 import { duration } from './duration.js';
+import { faultLogPermissions } from './fault-report.js';
 import { healthPermissions } from './gpu.js';
 import {
   ACTIONS,
@@ -70,4 +71,8 @@ export const repairFindings = z.object({
   nodes: z.array(repairRow).describe('The first 50 nodes with a fault'),
 });
 
-export const repairPermissions: Permission[] = [...maintenancePermissions, ...healthPermissions];
+export const repairPermissions: Permission[] = [
+  ...maintenancePermissions,
+  ...healthPermissions,
+  ...faultLogPermissions,
+];

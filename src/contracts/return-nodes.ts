@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { timeout } from './cluster.js';
+import { faultLogPermissions } from './fault-report.js';
 import { verifyPermissions } from './gpu.js';
 import { faultRules, nodeSettings } from './maintenance.js';
 import { nodeEditPermissions } from './nodes.js';
@@ -18,5 +19,6 @@ export const returnFindings = z.object({ returnedNodes: z.int() });
 export const returnPermissions: Permission[] = [
   ...nodeEditPermissions,
   ...verifyPermissions,
+  ...faultLogPermissions,
   { resource: 'pods', verbs: WATCH },
 ];

@@ -14,4 +14,4 @@ export { reconcileStorage, setReplication, waitForCephFilesystem } from './stora
 export { maintainCluster } from './upkeep.js';
 export { excludeUpgrader, installKarpenter, removeKarpenter } from './karpenter.js';
 export { rollOut } from './fleet/roll-out.js';
-export { clusterStatus } from './status.js';
+export { clusterStatus, fleetReport } from './status.js';

@@ -1,17 +1,16 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
-import { parseDocument } from '../../src/credentials/documents.js';
-import { clip } from '../../src/contracts/text.js';
 import { catalogue } from '../../src/contracts/catalogue.js';
 import { duration, formatMs, toMs } from '../../src/contracts/duration.js';
 import { splitImage } from '../../src/contracts/gpu.js';
 import { formatRequirements, parseSelector, satisfies } from '../../src/contracts/selectors.js';
 import { EFFECTS, formatTaint, parseTaint } from '../../src/contracts/taints.js';
+import { clip, escapeMarkdown } from '../../src/contracts/text.js';
 import { validate } from '../../src/contracts/validate.js';
+import { parseDocument } from '../../src/credentials/documents.js';
 import { parseKubeconfig } from '../../src/credentials/kubeconfig.js';
 import { proxyFor } from '../../src/kube/proxy.js';
-import { escapeMarkdown } from '../../src/workflows/engine/details.js';
 
 const name = fc.stringMatching(/^[A-Za-z0-9]([-\w.]{0,8}[A-Za-z0-9])?$/);
 const key = fc.tuple(fc.constantFrom('', 'example.com/'), name).map((parts) => parts.join(''));

@@ -152,12 +152,13 @@ describe('a repair', () => {
     expect(attention).toEqual([expect.stringContaining(`cannot read its annotation ${RECORD}`)]);
   });
 
-  it('stops a slow storm', async () => {
+  it('stops a slow storm, and upkeep then starts no more repairs', async () => {
     await addGpuNodes(stack, 'abcd');
     await Promise.all([...'ab'].map((name) => raiseXid(stack, name, 79)));
     await repair(TO_PERSON);
     await raiseXid(stack, 'c', 79);
     expect([(await failureOf(await begin(TO_PERSON))).reason, await cordoned('abcd')]).toEqual(['TooManyFaulty', 'ab']);
+    expect((await stack.failureOf('maintainCluster', { gpuRepair: TO_PERSON })).reason).toBe('TooManyFaulty');
   });
 
   it('leaves the reboot of a control-plane node to a person, unless it is allowed', async () => {
@@ -223,5 +224,76 @@ describe('DCGM', () => {
     await addGpuNodes(stack, 'a', { labels: { ...GPU_LABEL, 'nvidia.com/gpu.product': 'A100-MIG-1g.5gb' } });
     const { passed, warnings } = await stack.run('verifyGpu', { dcgmLevel: 2 });
     expect([passed, warnings, dcgmLimits()]).toEqual([1, [expect.stringContaining('MIG')], []]);
+  });
+});
+
+describe('the log of faults', () => {
+  const report = (...args) =>
+    slipway(['report', '--kubeconfig', stack.kubeconfigOf('fleetReport'), ...args], { env: stack.env }).done;
+
+  it('stops repairs after two that did not cure, but cordons, until one returns or a run names its node', async () => {
+    const machines = await addGpuNodes(stack, 'abcd');
+    for (const machine of machines.slice(0, 2)) machine.badGpu = 0;
+    await Promise.all([...'abcd'].map((name) => raiseXid(stack, name, 79)));
+    const input = { maxFaulty: 4, maxAttempts: 1 };
+    const { nodes } = await repair({ ...input, jobs: { maxWaiting: 0 } });
+    expect([outcomesOf(nodes), rebootsOf(machines), await cordoned('abcd')]).toEqual([
+      ['a handedOver', 'b handedOver', 'c leftAlone', 'd leftAlone'],
+      [1, 1, 0, 0],
+      'abcd',
+    ]);
+    stack.proxy.reset();
+    expect((await repair(input)).attention).toContainEqual(
+      expect.stringMatching(/^c was left alone.*repairs are stopped.*a and b/),
+    );
+    expect(stack.proxy.writes()).toEqual([]);
+
+    machines[0].badGpu = undefined;
+    await stack.run('returnNodes', { nodes: ['a'] });
+    await repair({ ...input, nodeSelector: 'kubernetes.io/hostname=c' });
+    await repair({ ...input, nodes: ['d'] });
+    expect([rebootsOf(machines), await cordoned('abcd')]).toEqual([[1, 1, 1, 1], 'b']);
+  });
+
+  it('outlives a Node, keeps a reinstalled one closed, and is reported in every form', async () => {
+    await addGpuNodes(stack, 'ab');
+    await raiseXid(stack, 'a', 79);
+    await reportCondition(stack, 'b', {
+      type: 'GpuPowerWatch',
+      status: 'True',
+      message: '| <b> Recommended Action=CONTACT_SUPPORT;',
+    });
+    await repair();
+    await stack.kube.delete(Nodes, await stack.node('b'));
+    await repair();
+    await stack.kubelet.addNode({ name: 'b', labels: GPU_LABEL, machine: { gpus: 4 } });
+    await expect.poll(() => stack.gpusOf('b')).toBe('4');
+    expect([outcomesOf((await repair()).nodes), await cordoned('ab')]).toEqual([['b handedOver'], 'b']);
+
+    expect(JSON.parse((await report('-o', 'json')).stdout)).toMatchObject({
+      waiting: [{ node: 'b', why: expect.stringContaining('registered anew'), next: 'slipway return-nodes b' }],
+      faults: [
+        { node: 'b', outcome: 'handedOver', action: 'none' },
+        {
+          node: 'a',
+          outcome: 'repaired',
+          action: 'reboot',
+          gpu: expect.stringMatching(/^GPU-/),
+          evidence: expect.stringContaining('Xid 79'),
+        },
+      ],
+    });
+    expect((await report()).stdout).toMatch(/^Waiting for a person:[^]*Faults:[^]*2 faults in the last 24h/);
+    expect((await report('-o', 'markdown')).stdout).toContain('\\| \\<b\\>');
+    const clusters = stack.file('clusters.json', JSON.stringify(stack.fleet(2)));
+    const { stdout } = await slipway(['roll-out', '--workflow', 'fleet-report', '--clusters', clusters, '-o', 'csv'], {
+      env: stack.env,
+    }).done;
+    expect(
+      stdout
+        .trim()
+        .split('\n')
+        .map((line) => line.split(',')[1]),
+    ).toEqual(['node', 'b', 'b', 'a', 'a']);
   });
 });

@@ -5,6 +5,7 @@ import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { STATUS_ONLY } from '../cluster/gpus/census.js';
+import { amendFaults } from '../cluster/gpus/health/fault-log.js';
 import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { keepLock } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
@@ -48,6 +49,10 @@ export const proveNode = defineActivity(stepInput, async (attempt, input) => {
   return { summary, gpus, taints: taints.length > 0 ? taints : undefined };
 });
 
+/** The repairs that a node has had since a time. */
+const actionsOn = (node: Node) => (since: string) =>
+  (stateOf(node).repair?.attempts ?? []).flatMap(({ action, at }) => (at >= since ? action : []));
+
 /** Asks the gate to lift the run's own cordon. If it agrees, the run's marks go, and its record becomes `maintenance`. */
 async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maintenance: MaintenanceRecord | null) {
   const recordOf = (live: Node) =>
@@ -83,6 +88,14 @@ async function reopen(
 export const reopenNode = defineActivity(stepInput, async (attempt, input) => {
   const { node: name, isCritical } = input;
   const { staysCordoned } = await reopen(attempt, input);
+  if (input.repair) {
+    const actions = actionsOn(await requireNode(attempt, name));
+    await amendFaults(attempt, [name], ({ since }, until) => ({
+      until,
+      actions: actions(since),
+      outcome: actions(since).length > 0 ? 'repaired' : 'recovered',
+    }));
+  }
   if (isCritical) await release(attempt);
   const detail = staysCordoned ? 'it stays cordoned, because someone else set or needs the cordon' : undefined;
   return { summary: `${name} is done${detail ? `; ${detail}` : ', and is schedulable'}`, detail };
@@ -122,6 +135,13 @@ async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailed
   }
   const newFailure = hasFailedTest ? node.status?.nodeInfo?.bootID : undefined;
   const testFailedIn = given ? newFailure : record.testFailedIn;
+  // Before the record, which a retry would find changed.
+  if (record.isRepair && record.hasBegun && record.state === 'active')
+    await amendFaults(attempt, [name], ({ since }, notCuredAt) => ({
+      notCuredAt,
+      actions: actionsOn(node)(since),
+      outcome: 'notCured',
+    }));
   const maintenance = { ...record, state: 'failed', hasActed, testFailedIn, reason: clip(reason, 1000) } as const;
   await new NodeClaims(attempt).release([node], { recordOf: () => ({ maintenance }), forSuccessor: true });
   attempt.report.warn(`${name} stays cordoned. Its annotation ${STATE_KEYS.maintenance} says why`);

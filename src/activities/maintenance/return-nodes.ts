@@ -6,8 +6,9 @@ import { Failure } from '../../contracts/failures.js';
 import { objectName } from '../../contracts/names.js';
 import { returnOptions } from '../../contracts/return-nodes.js';
 import { few, plural } from '../../contracts/text.js';
-import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
+import { isCordoned, nameOf, type Node, uidOf } from '../../kube/objects.js';
 import { CensusTaker, takeCensus } from '../cluster/gpus/census.js';
+import { amendFaults, isOpen, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
 import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
@@ -15,7 +16,7 @@ import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
 import { type Obstacle, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
 import { type StateChange, stateOf } from '../cluster/nodes/state.js';
-import { defineActivity } from '../ops/activity.js';
+import { Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { waitUntil } from '../runtime/wait.js';
 import { gateQueries, WAIT_REASON_OF } from './await-gate.js';
@@ -24,6 +25,14 @@ const { verify, ...options } = returnOptions;
 /** The wait ends by itself, this long before the step's deadline. */
 const MARGIN_MS = 60_000;
 
+/** A node that is in service needs no test, unless it was reinstalled while it had a fault. */
+async function testNeed(attempt: Attempt): Promise<(node: Node) => boolean> {
+  const faults = (await unlessRefused(attempt, () => readFaults(attempt))) ?? [];
+  return (node) =>
+    isCordoned(node) ||
+    faults.some((fault) => isOpen(fault) && fault.node === nameOf(node) && fault.uid !== uidOf(node));
+}
+
 /** Waits for the nodes to be fit for their test. Those that are not, by `timeout`, hold up no other. */
 export const checkReturn = defineActivity(
   z
@@ -31,7 +40,7 @@ export const checkReturn = defineActivity(
     .transform((given) => ({ ...given, timeout: `${toMs(given.timeout) + MARGIN_MS}ms` })),
   async (attempt, input) => {
     const names = (await new NodeClaims(attempt).awaitFree(await chooseNodes(attempt.kube, input))).map(nameOf);
-    const taker = new CensusTaker(attempt);
+    const [taker, needsTest] = [new CensusTaker(attempt), await testNeed(attempt)];
     return waitUntil(attempt, gateQueries(names), async ({ nodes, pods, ...seen }) => {
       const census = await taker.take(seen);
       const obstacleOf = (node: Node) =>
@@ -42,7 +51,7 @@ export const checkReturn = defineActivity(
         const waitingFor = few(obstacles.map(({ detail }) => detail));
         return { waitReason: WAIT_REASON_OF[obstacles[0].code], waitingFor, recheckMs, pollMs: census.pollMs };
       }
-      const toTest = nodes.filter((node) => isCordoned(node) && census.gpusOf(node) > 0 && !obstacleOf(node));
+      const toTest = nodes.filter((node) => needsTest(node) && census.gpusOf(node) > 0 && !obstacleOf(node));
       const taints = new Set(toTest.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
       const summary = `${nodes.length - obstacles.length} of ${plural(names.length, 'node')} show no fault`;
       return { done: { summary, names, toTest: toTest.map(nameOf), taints: [...taints].map((key) => ({ key })) } };
@@ -76,11 +85,12 @@ export const returnNodes = defineActivity(input, async (attempt, options) => {
   const claims = new NodeClaims(attempt);
   const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, { nodes: options.nodes }));
   const [pods, census] = await Promise.all([attempt.kube.list(gateQueries(options.nodes).pods), takeCensus(attempt)]);
+  const needsTest = await testNeed(attempt);
   function gpusOf(node: Node) {
     const facts = inspectNode(node, pods, census, options);
     return {
       ...facts,
-      lacksTest: isCordoned(node) && facts.usable > 0 && verifiedNodes?.includes(nodeMark(node)) === false,
+      lacksTest: needsTest(node) && facts.usable > 0 && verifiedNodes?.includes(nodeMark(node)) === false,
     };
   }
   const { passed, refused } = await returnToService(attempt, nodes, {
@@ -90,6 +100,7 @@ export const returnNodes = defineActivity(input, async (attempt, options) => {
     recordOf: freshRecords,
   });
   const returned = await confirmEdits(attempt, passed, (node) => !isCordoned(node));
+  await amendFaults(attempt, returned.map(nameOf), (_, until) => ({ until, outcome: 'returned' }));
   const summary = `${returned.length} of ${plural(nodes.length, 'node')} ${attempt.dryRun ? 'would be' : 'are'} in service`;
   if (refused.size === 0) return { summary, returnedNodes: returned.length };
   const causes = [...refused.values()].slice(0, 5).map(describeRefusal);

@@ -10,6 +10,7 @@ import { readCephDaemons } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
 import { takeCensus } from '../cluster/gpus/census.js';
 import { inspectNode } from '../cluster/gpus/health/inspect.js';
+import { findStop, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
 import { mayNotStop, whyNeeded } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
@@ -125,6 +126,13 @@ async function tryToTake(
     throw new Failure('Unhealthy', 'NodeDown', `${name} went down before its repair: its kubelet does not report`);
   if (!action.manual && !isReporting(node))
     return { done: { ending: { outcome: 'skipped', detail: 'its kubelet does not report' } } };
+  const faults = input.obeysBrake ? await unlessRefused(attempt, () => readFaults(attempt)) : undefined;
+  const stop = faults && findStop(faults, attempt.kube.now());
+  if (stop && !stop.nodes.includes(name)) {
+    // It still gets its cordon.
+    if (!own) await claimNode(attempt, node, input, 'waiting', 0);
+    return { done: { ending: { outcome: 'skipped', detail: stop.why } } };
+  }
   const limit = isCritical ? 1 : input.maxUnavailable;
   const needsLock = !keepsPods && ((await surveyDrain(attempt, [name], rules)).length > 0 || isCritical);
 

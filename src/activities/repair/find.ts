@@ -12,6 +12,7 @@ import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
 import { SLICES_QUERY } from '../cluster/gpus/census.js';
+import { findStop, isOpen, readFaults, unlessRefused, updateFaults } from '../cluster/gpus/health/fault-log.js';
 import { grownNics } from '../cluster/gpus/health/nics.js';
 import { type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
 import { layoutOf, recordedGpus } from '../cluster/gpus/recorded-gpus.js';
@@ -20,11 +21,19 @@ import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { timeIn } from '../cluster/nodes/maintenance-step.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
-import { currentRepairRecord, findUnreadable, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
+import {
+  currentRepairRecord,
+  findUnreadable,
+  type StateChange,
+  stateOf,
+  unfinishedRecordOf,
+  writeState,
+} from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
+import { withSearch } from './log.js';
 import { describePlan, describeShortfalls, type NodePlan, planRepair, toRow, whyRepairFailed } from './plan.js';
 
 /** Enough for the logs of 500 nodes, which is the most that the brake lets through. */
@@ -65,7 +74,10 @@ function identityOf({ health: { node, pod } }: NodePlan): string {
 }
 
 async function look(attempt: Attempt, options: Input) {
-  const health = await surveyHealth(attempt, options, LOG_ROUNDS);
+  const [health, faults = []] = await Promise.all([
+    surveyHealth(attempt, options, LOG_ROUNDS),
+    unlessRefused(attempt, () => readFaults(attempt)),
+  ]);
   const held = new Set(
     await new NodeClaims(attempt).findAllHeld(nodesOf(health).filter((node) => !findUnreadable(node))),
   );
@@ -76,10 +88,12 @@ async function look(attempt: Attempt, options: Input) {
     maxAttempts: options.maxAttempts,
     areNamed: options.nodes !== undefined,
     held,
+    logged: new Map(faults.filter(isOpen).map((fault) => [fault.node, fault])),
+    stop: findStop(faults, attempt.kube.now()),
     isSpared: (node: Node) => spares && (isServer(node) || cephDaemonsOn(node).length > 0),
     now: attempt.kube.now(),
   };
-  return { health, plans: health.flatMap((one) => planRepair(one, rules) ?? []) };
+  return { health, faults, plans: health.flatMap((one) => planRepair(one, rules) ?? []) };
 }
 
 type Look = Awaited<ReturnType<typeof look>>;
@@ -100,7 +114,9 @@ async function awaitLasting(attempt: Attempt, options: Input, first: Look): Prom
     const marks = new Set(lasting.map((plan) => nodeMark(nodeOf(plan))));
     for (const mark of Object.keys(faults)) if (!marks.has(mark)) delete faults[mark];
     // A node that a repair has left cordoned has waited once already.
-    const young = lasting.map(nodeOf).filter((node) => !whyRepairFailed(node));
+    const young = lasting.flatMap((plan) =>
+      plan.health.diagnosis && !whyRepairFailed(nodeOf(plan)) ? nodeOf(plan) : [],
+    );
     if (young.length === 0 || lookedAt >= endsAt) return { done: { ...found, lasting } };
     const waitingFor = `the faults on ${few(young.map(nameOf))} to last ${options.faultFor}`;
     return { waitReason: 'Confirmation', waitingFor, recheckMs: Math.max(0, endsAt - attempt.clock.now()) };
@@ -163,6 +179,34 @@ async function handOver(attempt: Attempt, plans: NodePlan[]): Promise<void> {
   });
 }
 
+async function logSearch(
+  attempt: Attempt,
+  { faultFor }: Input,
+  { health, faults, plans }: Look,
+  lasting: NodePlan[],
+): Promise<void> {
+  const { kube } = attempt;
+  // A repair keeps the entries of its own nodes.
+  const isOthers = ({ move, need, health }: NodePlan) =>
+    move === 'leftAlone' && need.action !== 'none' && !unfinishedRecordOf(health.node)?.isRepair;
+  const faulty = [...lasting, ...plans.filter((plan) => plan.move === 'handedOver' || isOthers(plan))];
+  const open = faults.filter(isOpen).map(({ node }) => node);
+  if (faulty.length + open.length === 0) return;
+  const [seen, planned] = [new Set(nodesOf(health).map(nameOf)), new Set(plans.map(nodeOf))];
+  const unseen = open.filter((name) => !seen.has(name));
+  const existing = new Set(unseen.length > 0 ? (await kube.list(nodeQuery({ nodes: unseen }))).map(nameOf) : []);
+  const hasWaited = attempt.state.get(SUSPECTS_STATE, {}).since !== undefined;
+  const search = {
+    faulty,
+    well: new Set(nodesOf(health).flatMap((node) => (planned.has(node) || isCordoned(node) ? [] : nameOf(node)))),
+    gone: new Set(unseen.filter((name) => !existing.has(name))),
+    slices: faulty.some((plan) => !open.includes(nameOf(nodeOf(plan)))) ? await kube.list(SLICES_QUERY) : [],
+    since: new Date(kube.now() - (hasWaited && lasting.length > 0 ? toMs(faultFor) : 0)).toISOString(),
+    now: timeIn(attempt),
+  };
+  await updateFaults(attempt, (live) => withSearch(live, search));
+}
+
 function reportPlanned({ writer }: Attempt, plan: NodePlan): void {
   const action =
     { restartPlugin: 'restart the plugin', proof: 'test the GPUs' }[plan.need.action as string] ?? 'reboot';
@@ -181,7 +225,18 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
     ? await awaitLasting(attempt, options, first)
     : { ...first, lasting: first.plans.filter(isOfRound) };
   const storm = found.lasting.length > 0 && describeStorm(found, options);
-  if (storm && (!onlyLooks || attempt.dryRun)) throw new Failure('Unsafe', 'TooManyFaulty', storm);
+  // Upkeep starts one repair to see whether a storm lasts, and not another at each pass.
+  const isLogged = (plan: NodePlan) =>
+    found.faults.some((fault) => isOpen(fault) && fault.node === nameOf(nodeOf(plan)));
+  if (storm && (!onlyLooks || attempt.dryRun || found.lasting.every(isLogged))) {
+    await logSearch(
+      attempt,
+      options,
+      found,
+      found.lasting.map((plan) => ({ ...plan, move: 'reported' })),
+    );
+    throw new Failure('Unsafe', 'TooManyFaulty', storm);
+  }
 
   const isDeferred = onlyLooks && !attempt.dryRun;
   const lasting = found.lasting.map((plan): NodePlan => (isLastRound ? { ...plan, move: 'handOver' } : plan));
@@ -191,6 +246,7 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
     attempt,
     lasting.filter((plan) => !toRepair.includes(plan)),
   );
+  await logSearch(attempt, options, found, isDeferred ? [] : lasting);
   if (attempt.dryRun) for (const plan of toRepair) reportPlanned(attempt, plan);
   // Last, since the first run writes to every node, and no cordon should wait for that.
   if (toRepair.length === 0 && !storm) await recordCounts(attempt, found.health);

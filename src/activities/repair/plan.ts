@@ -3,7 +3,8 @@ import { toMs } from '../../contracts/duration.js';
 import type { RepairRow } from '../../contracts/repair.js';
 import { clip, groupBy, plural } from '../../contracts/text.js';
 import type { GpuAction } from '../../contracts/xids.js';
-import { isCordoned, isReporting, nameOf, type Node } from '../../kube/objects.js';
+import { isCordoned, isReporting, nameOf, type Node, uidOf } from '../../kube/objects.js';
+import type { Fault, findStop } from '../cluster/gpus/health/fault-log.js';
 import { describeFault } from '../cluster/gpus/health/faults.js';
 import type { NodeHealth } from '../cluster/gpus/health/survey.js';
 import { layoutOf } from '../cluster/gpus/recorded-gpus.js';
@@ -51,6 +52,10 @@ export interface PlanRules {
   held: ReadonlySet<Node>;
   /** Whether a node's reboot is a person's decision, since it runs the control plane or Ceph. */
   isSpared?: (node: Node) => boolean;
+  /** By node: the fault that the log has open. */
+  logged?: ReadonlyMap<string, Fault>;
+  /** The brake on repairs that do not cure. */
+  stop?: ReturnType<typeof findStop>;
   now: number;
 }
 
@@ -66,7 +71,7 @@ export interface NodePlan {
 
 export function planRepair(
   health: NodeHealth,
-  { maxAttempts, areNamed, held, isSpared, now }: PlanRules,
+  { maxAttempts, areNamed, held, isSpared, logged, stop, now }: PlanRules,
 ): NodePlan | undefined {
   const { node } = health;
   const record = currentRepairRecord(node);
@@ -80,6 +85,11 @@ export function planRepair(
     const evidence = health.diagnosis?.fault ? describeFault(health.diagnosis) : 'it shows no fault';
     const why = `this release cannot read its annotation ${unreadable}. Upgrade Slipway, or remove the annotation`;
     return { health, need: { action: 'none', evidence }, move: 'leftAlone', why, isFaulty: false };
+  }
+  const before = logged?.get(nameOf(node));
+  if (before?.outcome === 'handedOver' && before.uid !== uidOf(node) && !held.has(node)) {
+    const why = 'it has been registered anew since, and has not passed the gate';
+    return { health, need: { action: 'person', evidence: before.evidence }, move: 'handOver', why, isFaulty: false };
   }
   const need = needOf(health);
   const isUnderRepair = held.has(node) && Boolean(unfinishedRecordOf(node)?.isRepair);
@@ -106,6 +116,9 @@ export function planRepair(
   if (need.action === 'proof') return plan('pending');
   if (need.action === 'reboot' && isSpared?.(node))
     return plan('handOver', 'it runs the control plane or Ceph, and allowCriticalNodes is not set');
+  // A node that is still open goes on, to get its cordon.
+  if (stop && !areNamed && !stop.nodes.includes(nameOf(node)) && whyRepairFailed(node))
+    return plan('leftAlone', stop.why);
   const attempts = recentAttempts(record, now).length;
   return attempts < maxAttempts ? plan('pending') : plan('handOver', `after ${plural(attempts, 'repair')} in a week`);
 }

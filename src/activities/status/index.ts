@@ -1,1 +1,3 @@
 export { clusterStatus } from './cluster-status.js';
+
+export { reportFaults } from './report.js';

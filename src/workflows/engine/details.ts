@@ -3,11 +3,7 @@ import { formatBar, formatFailureGroup } from '../../contracts/fleet.js';
 import { describeForecast, describeUndone } from '../../contracts/maintenance.js';
 import type { Progress, StepProgress } from '../../contracts/progress.js';
 import { formatCounts } from '../../contracts/report.js';
-
-/** Text from users and clusters must never become Markdown. */
-export function escapeMarkdown(text: string): string {
-  return text.replace(/\s+/g, ' ').replace(/[\\`*_{}[\]()<>#+!|~&:@.]/g, '\\$&');
-}
+import { escapeMarkdown } from '../../contracts/text.js';
 
 function stepLines({ title, target, state, waitingFor, findings = [], outcome }: StepProgress): string[] {
   const notes = [...(waitingFor ? [`Waiting: ${waitingFor}`] : []), ...findings.map(formatFinding), outcome ?? ''];

@@ -124,6 +124,7 @@ export const rollOut = defineEntry('rollOut', async (run, input, carried) => {
   const faults = needAttention > 0 ? `, and found a fault on ${needAttention}` : '';
   return {
     clusters: rowsOf(tally),
+    faultReport: tally.faultReport,
     succeeded,
     needAttention,
     unchecked,

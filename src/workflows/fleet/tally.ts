@@ -1,3 +1,4 @@
+import { type FaultReport, mergeFaultReports } from '../../contracts/fault-report.js';
 import {
   type ClusterRow,
   type FailureGroup,
@@ -27,6 +28,7 @@ export interface Tally {
   isPaused: boolean;
   isApproved: boolean;
   unchecked?: string[];
+  faultReport?: FaultReport;
   /** After its success: on how many clusters that is recorded. */
   closed?: number;
 }
@@ -75,6 +77,7 @@ export function countEnding(
   if ('report' in ending) {
     addRow(tally, label, ending.concern ? 'needs-attention' : 'completed', ending.summary);
     tally.succeeded++;
+    if (ending.faultReport) tally.faultReport = mergeFaultReports(tally.faultReport, ending.faultReport, label);
     if (ending.concern) tally.needAttention++;
     addChanges(tally, label, { ...ending.report, ...(ending.concern && { warnings: [ending.concern] }) });
     const unchecked = (ending.unchecked ?? []).map((what) => `${label}: ${what}`);

@@ -28,6 +28,9 @@ function gistOf(kind, { metadata: { labels, annotations, deletionTimestamp }, st
   };
   // The node controller takes this one off and puts it back, as it sees fit.
   if (kind === k.Nodes) gist.spec.taints = gist.spec.taints?.filter(({ key }) => !key.endsWith('/unreachable'));
+  // The rest is times and UIDs.
+  if (content.data?.faults)
+    gist.data = JSON.parse(content.data.faults).map(({ node, actions, outcome }) => [node, actions, outcome]);
   if (kind === k.Secrets) gist.data = Object.keys(content.data ?? {});
   const text = JSON.stringify(gist, (key, value) => (RANDOM_FIELDS.test(key) ? undefined : value));
   return JSON.parse(text.replace(RANDOM_TEXT, '*'));

@@ -54,7 +54,7 @@ const maintenance = {
   /** The GPU stack whose driver an action has begun to change. */
   driverOf: z.string().optional(),
   isRepair: z.boolean().optional(),
-  /** A technician has the node, and no other node must wait for it. */
+  /** A technician has the node. It is false for a critical node, which others must still wait for. */
   awaitsPerson: z.boolean().optional(),
   /** The boot in which a GPU failed its test. */
   testFailedIn: z.string().optional(),

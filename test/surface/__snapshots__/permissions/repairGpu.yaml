@@ -196,7 +196,9 @@ rules:
     resources:
       - configmaps
     verbs:
+      - create
       - get
+      - patch
   - apiGroups:
       - coordination.k8s.io
     resources:

@@ -73,6 +73,14 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - configmaps
+    verbs:
+      - create
+      - get
+      - patch
+  - apiGroups:
+      - ''
+    resources:
       - namespaces
     verbs:
       - get

@@ -35,11 +35,13 @@ export function countsOf(
   const expected = expectedGpus(node, gpusPerNode, pod);
   const devices = dra ? shares : tally(node, sharing).devices;
   const sureCount = isCountSure(node, pod, now) ? devices : undefined;
-  if (dra) return { shares, sureCount, wantedShares: Math.max(dra.listed, expected) };
+  const wantedGpus = Math.max(dra?.listed ?? whole.devices, expected);
+  if (dra) return { shares, sureCount, wantedGpus, wantedShares: wantedGpus };
   const sharesPerGpu = whole.devices > 0 ? Math.floor(whole.shares / whole.devices) : 1;
   return {
     shares,
     sureCount,
+    wantedGpus,
     wantedShares: Math.max(whole.shares, expected * sharesPerGpu),
   };
 }

@@ -48,6 +48,8 @@ export interface NodeHealth extends NodeDiagnosis {
   sureCount: number | undefined;
   /** What it would allocate with every GPU back. */
   wantedShares: number;
+  /** The same before sharing. */
+  wantedGpus: number;
 }
 
 /** The nodes that labels or any plugin's selector point at; where nothing does, all. */
