@@ -139,3 +139,16 @@ it("knows a daemon's host under Rook's own hostname label", async () => {
     'rack-1',
   ]);
 });
+
+it('raises no pool above the hosts whose OSDs are up, not even to minReplication', () => {
+  const tree = ['up', 'up', 'down'].flatMap((status, id) => [
+    { id: -id - 1, name: `host-${id}`, type: 'host', children: [id] },
+    { id, name: `osd.${id}`, type: 'osd', children: [], status, reweight: 1 },
+  ]);
+  const pool = { metadata: { name: 'pool' }, spec: { replicated: { size: 1 } } };
+  expect(countOsdHosts(tree)).toBe(3);
+  expect(planReplication(pool, { level: 3, growth: { places: placesIn(tree), floor: 3 } })).toMatchObject({
+    edit: { spec: { replicated: { size: 2 } } },
+    isBelowFloor: true,
+  });
+});

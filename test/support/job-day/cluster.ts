@@ -83,7 +83,10 @@ export class Cluster {
 
   stop(job) {
     this.running.delete(job);
-    for (const node of job.nodes) (node.jobs.delete(job), (node.free += job.gpus));
+    for (const node of job.nodes) {
+      node.jobs.delete(job);
+      node.free += job.gpus;
+    }
   }
 
   /** The fullest node that fits takes a job. The first job of the queue keeps the empty nodes for itself. */
@@ -95,7 +98,10 @@ export class Cluster {
     if (index < 0) return false;
     const [job] = this.queue.splice(index, 1);
     Object.assign(job, { nodes: fitting(job, index).slice(0, job.size), startedAt: this.now, pods: undefined });
-    for (const node of job.nodes) (node.jobs.add(job), (node.free -= job.gpus));
+    for (const node of job.nodes) {
+      node.jobs.add(job);
+      node.free -= job.gpus;
+    }
     this.running.add(job);
     return true;
   }

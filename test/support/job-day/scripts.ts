@@ -4,7 +4,11 @@ function inOrder(cluster, maxUnavailable, afterCordon) {
   const left = [...cluster.nodes];
   const taken = new Map();
   return cluster.measure(() => {
-    for (const [node, doneAt] of taken) if (doneAt <= cluster.now) (taken.delete(node), (node.isCordoned = false));
+    for (const [node, doneAt] of taken) {
+      if (doneAt > cluster.now) continue;
+      taken.delete(node);
+      node.isCordoned = false;
+    }
     for (const node of left.splice(0, maxUnavailable - taken.size)) {
       node.isCordoned = true;
       taken.set(node, Infinity);
