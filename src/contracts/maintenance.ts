@@ -214,6 +214,8 @@ export const nodeRunOptions = {
   faultRules: z.strictObject(faultRules).optional(),
   /** For a repair that has not named its nodes. It takes none while repairs are stopped. */
   obeysBrake: z.boolean().optional(),
+  /** For a repair that may not reboot a critical node. */
+  sparesCritical: z.boolean().optional(),
 };
 
 export const NODE_OUTCOMES = ['done', 'notNeeded', 'gone', 'skipped', 'failed', 'cancelled', 'pending'] as const;

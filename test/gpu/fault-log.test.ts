@@ -68,3 +68,13 @@ it.each(['=1+1', '+1', '-1', '@SUM(A1)'])('keeps %s text in a spreadsheet', (evi
   const report = toFaultReport([fault('a', { evidence })], [], 0, NOW);
   expect(formatFaultReport(report, 'csv')).toContain(`,'${evidence},`);
 });
+
+it('counts no GPU-hours after a Node was deleted', () => {
+  const { faults } = toFaultReport(
+    [fault('a', { outcome: 'handedOver', goneAt: hoursAgo(23) })],
+    [],
+    NOW - 24 * HOUR,
+    NOW,
+  );
+  expect(faults).toMatchObject([{ outcome: 'gone', gpuHours: 8 }]);
+});

@@ -4,6 +4,8 @@ import { STATUS_ONLY } from '../../src/activities/cluster/gpus/census.js';
 import { promisedShares } from '../../src/activities/cluster/gpus/health/counts.js';
 import { judgeHealth } from '../../src/activities/cluster/gpus/health/faults.js';
 import { describeMetrics } from '../../src/activities/cluster/gpus/health/metrics.js';
+import { describeLostNics } from '../../src/activities/cluster/gpus/health/nics.js';
+import { layoutOf } from '../../src/activities/cluster/gpus/recorded-gpus.js';
 import { toAnnotations } from '../../src/activities/cluster/nodes/state.js';
 import { judgeDcgm } from '../../src/activities/gpu/verify/dcgm.js';
 import { describeShortfalls, planRepair } from '../../src/activities/repair/plan.js';
@@ -255,5 +257,24 @@ describe("a node's promised GPUs", () => {
     const resources = gpus ? { 'nvidia.com/gpu': gpus } : {};
     const node = { metadata: { name: 'a', labels }, status: { capacity: resources, allocatable: resources } };
     expect(promisedShares(node, pod, STATUS_ONLY)).toBe(promised);
+  });
+});
+
+describe("a node's record", () => {
+  const nodeWith = (resources, record) => {
+    const node = { metadata: { name: 'a' }, status: { capacity: resources, allocatable: resources } };
+    return { ...node, metadata: { name: 'a', annotations: toAnnotations({ repair: { attempts: [], ...record } }) } };
+  };
+
+  it('promises its GPUs when all of them are gone', () => {
+    const layout = layoutOf(nodeWith({ 'nvidia.com/gpu': '8' }));
+    expect(promisedShares(nodeWith({ 'nvidia.com/gpu': '0' }, { gpus: 8, layout }), undefined, STATUS_ONLY)).toBe(8);
+  });
+
+  it.each([
+    [{ 'rdma/ib': '0' }, '0 of 4 rdma/ib'],
+    [{ 'rdma/ib': '0', 'rdma/fast': '4' }, undefined],
+  ])('promises its NICs, until they get another name: %j', (resources, lost) => {
+    expect(describeLostNics(nodeWith(resources, { nics: { 'rdma/ib': 4 } }))).toBe(lost);
   });
 });

@@ -266,8 +266,9 @@ describe('the log of faults', () => {
     await repair();
     await stack.kube.delete(Nodes, await stack.node('b'));
     await repair();
-    await stack.kubelet.addNode({ name: 'b', labels: GPU_LABEL, machine: { gpus: 4 } });
-    await expect.poll(() => stack.gpusOf('b')).toBe('4');
+    await stack.kubelet.addNode({ name: 'b', labels: GPU_LABEL, machine: { gpus: 3 } });
+    await expect.poll(() => stack.gpusOf('b')).toBe('3');
+    expect((await stack.failureOf('returnNodes', { nodes: ['b'], timeout: '1s' })).message).toContain('4 GPUs again');
     expect([outcomesOf((await repair()).nodes), await cordoned('ab')]).toEqual([['b handedOver'], 'b']);
 
     expect(JSON.parse((await report('-o', 'json')).stdout)).toMatchObject({

@@ -109,6 +109,8 @@ const giveUpInput = z.strictObject({
   reason: z.string().optional(),
   hasFailedTest: z.boolean().optional(),
   hasActed: z.boolean().optional(),
+  /** Its fault has outlasted the action, or the node has not come back. */
+  isNotCured: z.boolean().optional(),
   /** The id of the node's own run, if that was terminated. */
   terminated: z.string().optional(),
   /** The parent, if the node goes back to it with its cordon. */
@@ -118,7 +120,11 @@ const giveUpInput = z.strictObject({
 
 type GiveUpInput = z.infer<typeof giveUpInput>;
 
-async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailedTest, hasActed }: GiveUpInput) {
+async function giveUp(
+  attempt: Attempt,
+  name: string,
+  { reason: given, hasFailedTest, hasActed, isNotCured }: GiveUpInput,
+) {
   const node = await attempt.kube.find(Nodes, { name });
   const record = node && maintenanceOf(node);
   if (!node || record?.run !== attempt.run.mark) return { summary: `This run has no claim on ${name}` };
@@ -138,9 +144,8 @@ async function giveUp(attempt: Attempt, name: string, { reason: given, hasFailed
   // Before the record, which a retry would find changed.
   if (record.isRepair && record.hasBegun && record.state === 'active')
     await amendFaults(attempt, [name], ({ since }, notCuredAt) => ({
-      notCuredAt,
       actions: actionsOn(node)(since),
-      outcome: 'notCured',
+      ...(isNotCured && { notCuredAt, outcome: 'notCured' }),
     }));
   const maintenance = { ...record, state: 'failed', hasActed, testFailedIn, reason: clip(reason, 1000) } as const;
   await new NodeClaims(attempt).release([node], { recordOf: () => ({ maintenance }), forSuccessor: true });

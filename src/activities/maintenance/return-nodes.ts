@@ -9,7 +9,7 @@ import { few, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf, type Node, uidOf } from '../../kube/objects.js';
 import { CensusTaker, takeCensus } from '../cluster/gpus/census.js';
 import { amendFaults, isOpen, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
-import { inspectNode } from '../cluster/gpus/health/inspect.js';
+import { type FaultRules, inspectNode } from '../cluster/gpus/health/inspect.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
@@ -25,12 +25,17 @@ const { verify, ...options } = returnOptions;
 /** The wait ends by itself, this long before the step's deadline. */
 const MARGIN_MS = 60_000;
 
-/** A node that is in service needs no test, unless it was reinstalled while it had a fault. */
-async function testNeed(attempt: Attempt): Promise<(node: Node) => boolean> {
-  const faults = (await unlessRefused(attempt, () => readFaults(attempt))) ?? [];
-  return (node) =>
-    isCordoned(node) ||
-    faults.some((fault) => isOpen(fault) && fault.node === nameOf(node) && fault.uid !== uidOf(node));
+/** What the log of faults asks of each node. It knows a node that was reinstalled, whose own records are gone. */
+async function readDemands(attempt: Attempt, { gpusPerNode, xidActions }: FaultRules) {
+  const open = ((await unlessRefused(attempt, () => readFaults(attempt))) ?? []).filter(isOpen);
+  return (node: Node) => {
+    const fault = open.find((one) => one.node === nameOf(node));
+    return {
+      xidActions,
+      gpusPerNode: Math.max(gpusPerNode ?? 0, fault?.gpus ?? 0) || undefined,
+      needsTest: isCordoned(node) || (fault !== undefined && fault.uid !== uidOf(node)),
+    };
+  };
 }
 
 /** Waits for the nodes to be fit for their test. Those that are not, by `timeout`, hold up no other. */
@@ -40,18 +45,18 @@ export const checkReturn = defineActivity(
     .transform((given) => ({ ...given, timeout: `${toMs(given.timeout) + MARGIN_MS}ms` })),
   async (attempt, input) => {
     const names = (await new NodeClaims(attempt).awaitFree(await chooseNodes(attempt.kube, input))).map(nameOf);
-    const [taker, needsTest] = [new CensusTaker(attempt), await testNeed(attempt)];
+    const [taker, demandsOn] = [new CensusTaker(attempt), await readDemands(attempt, input)];
     return waitUntil(attempt, gateQueries(names), async ({ nodes, pods, ...seen }) => {
       const census = await taker.take(seen);
       const obstacleOf = (node: Node) =>
-        whyNotInService(stateOf(node), node, inspectNode(node, pods, census, input), 'returned');
+        whyNotInService(stateOf(node), node, inspectNode(node, pods, census, demandsOn(node)), 'returned');
       const obstacles = nodes.flatMap((node) => obstacleOf(node) ?? []);
       const recheckMs = attempt.deadline.remainingMs - MARGIN_MS;
       if (obstacles[0] && recheckMs > 0 && !attempt.dryRun) {
         const waitingFor = few(obstacles.map(({ detail }) => detail));
         return { waitReason: WAIT_REASON_OF[obstacles[0].code], waitingFor, recheckMs, pollMs: census.pollMs };
       }
-      const toTest = nodes.filter((node) => needsTest(node) && census.gpusOf(node) > 0 && !obstacleOf(node));
+      const toTest = nodes.filter((node) => demandsOn(node).needsTest && census.gpusOf(node) > 0 && !obstacleOf(node));
       const taints = new Set(toTest.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
       const summary = `${nodes.length - obstacles.length} of ${plural(names.length, 'node')} show no fault`;
       return { done: { summary, names, toTest: toTest.map(nameOf), taints: [...taints].map((key) => ({ key })) } };
@@ -85,12 +90,12 @@ export const returnNodes = defineActivity(input, async (attempt, options) => {
   const claims = new NodeClaims(attempt);
   const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, { nodes: options.nodes }));
   const [pods, census] = await Promise.all([attempt.kube.list(gateQueries(options.nodes).pods), takeCensus(attempt)]);
-  const needsTest = await testNeed(attempt);
+  const demandsOn = await readDemands(attempt, options);
   function gpusOf(node: Node) {
-    const facts = inspectNode(node, pods, census, options);
+    const facts = inspectNode(node, pods, census, demandsOn(node));
     return {
       ...facts,
-      lacksTest: needsTest(node) && facts.usable > 0 && verifiedNodes?.includes(nodeMark(node)) === false,
+      lacksTest: demandsOn(node).needsTest && facts.usable > 0 && verifiedNodes?.includes(nodeMark(node)) === false,
     };
   }
   const { passed, refused } = await returnToService(attempt, nodes, {

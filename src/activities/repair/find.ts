@@ -12,7 +12,7 @@ import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
 import { SLICES_QUERY } from '../cluster/gpus/census.js';
-import { findStop, isOpen, readFaults, unlessRefused, updateFaults } from '../cluster/gpus/health/fault-log.js';
+import { findStop, isOpen, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
 import { grownNics } from '../cluster/gpus/health/nics.js';
 import { type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
 import { layoutOf, recordedGpus } from '../cluster/gpus/recorded-gpus.js';
@@ -21,19 +21,12 @@ import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { timeIn } from '../cluster/nodes/maintenance-step.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
-import {
-  currentRepairRecord,
-  findUnreadable,
-  type StateChange,
-  stateOf,
-  unfinishedRecordOf,
-  writeState,
-} from '../cluster/nodes/state.js';
+import { currentRepairRecord, findUnreadable, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { withSearch } from './log.js';
+import { logSearch } from './log.js';
 import { describePlan, describeShortfalls, type NodePlan, planRepair, toRow, whyRepairFailed } from './plan.js';
 
 /** Enough for the logs of 500 nodes, which is the most that the brake lets through. */
@@ -179,34 +172,6 @@ async function handOver(attempt: Attempt, plans: NodePlan[]): Promise<void> {
   });
 }
 
-async function logSearch(
-  attempt: Attempt,
-  { faultFor }: Input,
-  { health, faults, plans }: Look,
-  lasting: NodePlan[],
-): Promise<void> {
-  const { kube } = attempt;
-  // A repair keeps the entries of its own nodes.
-  const isOthers = ({ move, need, health }: NodePlan) =>
-    move === 'leftAlone' && need.action !== 'none' && !unfinishedRecordOf(health.node)?.isRepair;
-  const faulty = [...lasting, ...plans.filter((plan) => plan.move === 'handedOver' || isOthers(plan))];
-  const open = faults.filter(isOpen).map(({ node }) => node);
-  if (faulty.length + open.length === 0) return;
-  const [seen, planned] = [new Set(nodesOf(health).map(nameOf)), new Set(plans.map(nodeOf))];
-  const unseen = open.filter((name) => !seen.has(name));
-  const existing = new Set(unseen.length > 0 ? (await kube.list(nodeQuery({ nodes: unseen }))).map(nameOf) : []);
-  const hasWaited = attempt.state.get(SUSPECTS_STATE, {}).since !== undefined;
-  const search = {
-    faulty,
-    well: new Set(nodesOf(health).flatMap((node) => (planned.has(node) || isCordoned(node) ? [] : nameOf(node)))),
-    gone: new Set(unseen.filter((name) => !existing.has(name))),
-    slices: faulty.some((plan) => !open.includes(nameOf(nodeOf(plan)))) ? await kube.list(SLICES_QUERY) : [],
-    since: new Date(kube.now() - (hasWaited && lasting.length > 0 ? toMs(faultFor) : 0)).toISOString(),
-    now: timeIn(attempt),
-  };
-  await updateFaults(attempt, (live) => withSearch(live, search));
-}
-
 function reportPlanned({ writer }: Attempt, plan: NodePlan): void {
   const action =
     { restartPlugin: 'restart the plugin', proof: 'test the GPUs' }[plan.need.action as string] ?? 'reboot';
@@ -224,6 +189,7 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   const found = waits
     ? await awaitLasting(attempt, options, first)
     : { ...first, lasting: first.plans.filter(isOfRound) };
+  const lastedMs = waits && found.lasting.length > 0 ? toMs(options.faultFor) : 0;
   const storm = found.lasting.length > 0 && describeStorm(found, options);
   // Upkeep starts one repair to see whether a storm lasts, and not another at each pass.
   const isLogged = (plan: NodePlan) =>
@@ -231,9 +197,9 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   if (storm && (!onlyLooks || attempt.dryRun || found.lasting.every(isLogged))) {
     await logSearch(
       attempt,
-      options,
       found,
       found.lasting.map((plan) => ({ ...plan, move: 'reported' })),
+      lastedMs,
     );
     throw new Failure('Unsafe', 'TooManyFaulty', storm);
   }
@@ -246,7 +212,7 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
     attempt,
     lasting.filter((plan) => !toRepair.includes(plan)),
   );
-  await logSearch(attempt, options, found, isDeferred ? [] : lasting);
+  await logSearch(attempt, found, isDeferred ? [] : lasting, lastedMs);
   if (attempt.dryRun) for (const plan of toRepair) reportPlanned(attempt, plan);
   // Last, since the first run writes to every node, and no cordon should wait for that.
   if (toRepair.length === 0 && !storm) await recordCounts(attempt, found.health);

@@ -113,12 +113,12 @@ export function planRepair(
   if (isCordoned(node) && !areNamed && !unfinishedRecordOf(node)?.isRepair)
     return plan('leftAlone', 'someone has cordoned the node. To repair it, name it in nodes', false);
   if (need.action === 'person') return plan('handOver');
-  if (need.action === 'proof') return plan('pending');
-  if (need.action === 'reboot' && isSpared?.(node))
-    return plan('handOver', 'it runs the control plane or Ceph, and allowCriticalNodes is not set');
   // A node that is still open goes on, to get its cordon.
   if (stop && !areNamed && !stop.nodes.includes(nameOf(node)) && whyRepairFailed(node))
     return plan('leftAlone', stop.why);
+  if (need.action === 'proof') return plan('pending');
+  if (need.action === 'reboot' && isSpared?.(node))
+    return plan('handOver', 'it runs the control plane or Ceph, and allowCriticalNodes is not set');
   const attempts = recentAttempts(record, now).length;
   return attempts < maxAttempts ? plan('pending') : plan('handOver', `after ${plural(attempts, 'repair')} in a week`);
 }

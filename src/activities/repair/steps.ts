@@ -64,7 +64,8 @@ export const confirmFault = defineActivity(stepInput, async (attempt, options) =
 
   const { health, action, evidence } = await examine(attempt, options);
   if (!health || action === 'none' || action === 'proof') return { acts: false, pod: undefined, summary: evidence };
-  if (action === 'person' || (repair?.keepsPods && action !== 'restartPlugin'))
+  const isSpared = action === 'reboot' && options.isCritical && options.sparesCritical;
+  if (action === 'person' || isSpared || (repair?.keepsPods && action !== 'restartPlugin'))
     throw new Failure('Conflict', 'FaultChanged', `${name} now has a worse fault: ${evidence}`);
   await countAttempt(attempt, health, series, action);
   const { pod } = health;

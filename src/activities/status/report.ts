@@ -4,7 +4,7 @@ import { formatTime, toMs } from '../../contracts/duration.js';
 import { type FaultReport, inOrder, MOST_FAULT_ROWS, reportOptions, roundHours } from '../../contracts/fault-report.js';
 import { clip, few, groupBy, plural } from '../../contracts/text.js';
 import { nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { type Fault, readFaults } from '../cluster/gpus/health/fault-log.js';
+import { endOf, type Fault, isOpen, readFaults } from '../cluster/gpus/health/fault-log.js';
 import { stateOf } from '../cluster/nodes/state.js';
 import { defineActivity } from '../ops/activity.js';
 
@@ -34,12 +34,12 @@ export function toFaultReport(
   from: number,
   now: number,
 ): FaultReport {
-  const endOf = ({ until }: Fault) => (until ? Date.parse(until) : now);
   const hoursOf = (fault: Fault) =>
-    (fault.gpus * Math.max(0, endOf(fault) - Math.max(from, Date.parse(fault.since)))) / HOUR_MS;
-  const recent = faults.filter((fault) => endOf(fault) >= from);
+    (fault.gpus * Math.max(0, endOf(fault, now) - Math.max(from, Date.parse(fault.since)))) / HOUR_MS;
+  const recent = faults.filter((fault) => endOf(fault, now) >= from);
   const rows = recent.map((fault) => {
-    const { node, since, until, gpu, serial, evidence, actions, outcome } = fault;
+    const { node, since, goneAt, until = goneAt, gpu, serial, evidence, actions } = fault;
+    const outcome = goneAt && isOpen(fault) ? 'gone' : fault.outcome;
     const action = actions.join(', ') || 'none';
     return {
       node,

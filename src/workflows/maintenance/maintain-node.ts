@@ -163,13 +163,14 @@ class NodeMaintenance {
     const hasActed = this.stage === 'acted';
     const staysCordoned =
       hasActed || (this.stage === 'changed' && !isWithdrawn) || (this.stage === 'draining' && !isCancelled);
-    const { message, reason: code } = toRunFailure(error);
+    const { type, message, reason: code } = toRunFailure(error);
     const reason = isCancelled ? 'The run was cancelled before the node was verified' : message;
     const options = {
       node,
       reason: staysCordoned ? reason : undefined,
       hasFailedTest: code === 'GpuTestFailed',
       hasActed,
+      isNotCured: ['GpuTestFailed', 'FaultRemains'].includes(code) || type === 'TimedOut',
     };
     if (this.run.owesCleanUp) await this.run.cleanUp(GIVE_UP, options);
   }

@@ -36,7 +36,7 @@ import { WaitingNodes } from './waiting-nodes.js';
 import { WindowClock } from './window.js';
 
 export type MaintenanceInput = Omit<ParsedInput<'maintainNodes'>, 'cluster' | 'maxUnavailable'> &
-  Pick<NodeInput, 'faultRules' | 'obeysBrake'>;
+  Pick<NodeInput, 'faultRules' | 'obeysBrake' | 'sparesCritical'>;
 
 const LONGEST_NAME = 75;
 /** A node takes a turn for each replica of a service. More than this means that its cordon does not keep jobs off. */
@@ -284,8 +284,19 @@ export class Maintenance implements Supervisor {
   }
 
   private inputOf({ name: node, isCritical }: WaitingNode): NodeInput {
-    const { action, expect, jobs, drain, verify, hostTask, timeout, pauseOnFailure, faultRules, obeysBrake } =
-      this.input;
+    const {
+      action,
+      expect,
+      jobs,
+      drain,
+      verify,
+      hostTask,
+      timeout,
+      pauseOnFailure,
+      faultRules,
+      obeysBrake,
+      sparesCritical,
+    } = this.input;
     return {
       cluster: this.run.options.cluster,
       pauseOnFailure,
@@ -303,6 +314,7 @@ export class Maintenance implements Supervisor {
       isCritical,
       faultRules,
       obeysBrake,
+      sparesCritical,
       parentRunId: this.run.origin.runId,
     };
   }

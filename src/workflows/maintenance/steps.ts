@@ -15,9 +15,36 @@ export type NodeInput = z.output<typeof nodeRun.input>;
 export type StepOptions = OptionsOf<'slipwayReboot'> & Pick<NodeInput, 'action' | 'hostTask' | 'timeout'>;
 
 export function toStepOptions(input: NodeInput): StepOptions {
-  const { node, series, work, action, expect, jobs, drain, hostTask, timeout, isCritical, faultRules, obeysBrake } =
-    input;
-  return { node, series, work, action, expect, jobs, drain, hostTask, timeout, isCritical, faultRules, obeysBrake };
+  const {
+    node,
+    series,
+    work,
+    action,
+    expect,
+    jobs,
+    drain,
+    hostTask,
+    timeout,
+    isCritical,
+    faultRules,
+    obeysBrake,
+    sparesCritical,
+  } = input;
+  return {
+    node,
+    series,
+    work,
+    action,
+    expect,
+    jobs,
+    drain,
+    hostTask,
+    timeout,
+    isCritical,
+    faultRules,
+    obeysBrake,
+    sparesCritical,
+  };
 }
 
 type TakeStep = <Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>) => Promise<ResultOf<Name>>;

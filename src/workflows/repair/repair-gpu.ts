@@ -40,6 +40,7 @@ async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally):
     ...input,
     action: reboot.run || reboot.manual ? reboot : { reboot: {} },
     faultRules: { gpusPerNode, xidActions },
+    sparesCritical: !input.allowCriticalNodes && !run.hasFormerDefaults,
     obeysBrake: input.nodes === undefined,
     // One node's failure says nothing of the next, and the brake has counted them all.
     maxFailures: Infinity,

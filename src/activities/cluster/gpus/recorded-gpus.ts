@@ -2,7 +2,7 @@
 import { digest } from '../../../common/digest.js';
 import type { Node } from '../../../kube/objects.js';
 import { currentRepairRecord } from '../nodes/state.js';
-import { advertisedResources } from './inventory.js';
+import { advertisedResources, isGpuResource } from './inventory.js';
 
 /** Changes when someone partitions or shares the GPUs anew, which changes their number without a fault. */
 export function layoutOf(node: Node): string {
@@ -14,5 +14,8 @@ export function layoutOf(node: Node): string {
 
 export function recordedGpus(node: Node): number {
   const { gpus = 0, layout } = currentRepairRecord(node);
-  return gpus > 0 && layout === layoutOf(node) ? gpus : 0;
+  // A node that has lost every GPU shows no layout.
+  const hasLostAll =
+    advertisedResources(node).length === 0 && Object.keys(node.status?.capacity ?? {}).some(isGpuResource);
+  return gpus > 0 && (hasLostAll || layout === layoutOf(node)) ? gpus : 0;
 }

@@ -22,6 +22,8 @@ const entry = z.object({
   outcome: z.enum(FAULT_OUTCOMES),
   /** When an action last failed to cure it. */
   notCuredAt: z.string().optional(),
+  /** When the Node was deleted, while a person had it. It may be registered again. */
+  goneAt: z.string().optional(),
   until: z.string().optional(),
 });
 
@@ -35,13 +37,16 @@ const STOPPED_MS = toMs('24h');
 
 export const isOpen = ({ until }: Fault) => until === undefined;
 
+export const endOf = ({ until, goneAt }: Fault, now: number) => Date.parse(until ?? goneAt ?? '') || now;
+
 /** If the log is full, the faults that ended first go first. Pure. */
 export function prune(faults: readonly Fault[], now: number): Fault[] {
-  const endOf = ({ until }: Fault) => (until ? Date.parse(until) : now);
   let bytes = 0;
   const fits = (fault: Fault) => (bytes += Buffer.byteLength(JSON.stringify(fault)) + 1) <= MOST_BYTES;
   const kept = new Set(
-    faults.toSorted((a, b) => endOf(b) - endOf(a)).filter((one) => now - endOf(one) <= toMs(KEPT_FOR) && fits(one)),
+    faults
+      .toSorted((a, b) => endOf(b, now) - endOf(a, now))
+      .filter((one) => now - endOf(one, now) <= toMs(KEPT_FOR) && fits(one)),
   );
   return faults.filter((one) => kept.has(one));
 }

@@ -9,20 +9,28 @@ const RDMA_RESOURCE = /^rdma\/|^mellanox\.com\/|\/(efa|hostdev)$|\/.*(rdma|roce|
 
 const allocatableOf = ({ status }: Node, resource: string) => countOf(status?.allocatable, (name) => name === resource);
 
+const namesOn = (node: Node) =>
+  Object.keys(node.status?.allocatable ?? {}).filter(
+    (name) => RDMA_RESOURCE.test(name) && allocatableOf(node, name) > 0,
+  );
+
+/** A new name means that someone has changed the plugin's settings, so the old counts promise nothing. */
+function recordedNics(node: Node): Record<string, number> {
+  const { nics = {} } = currentRepairRecord(node);
+  return namesOn(node).every((name) => name in nics) ? nics : {};
+}
+
 /** The counts to record, if the node has more than its record says. */
 export function grownNics(node: Node): Record<string, number> | undefined {
-  const { nics = {} } = currentRepairRecord(node);
-  const names = Object.keys(node.status?.allocatable ?? {}).filter((name) => RDMA_RESOURCE.test(name));
-  const grown = names.filter((name) => allocatableOf(node, name) > (nics[name] ?? 0));
+  const nics = recordedNics(node);
+  const grown = namesOn(node).filter((name) => allocatableOf(node, name) > (nics[name] ?? 0));
   return grown.length > 0
     ? { ...nics, ...Object.fromEntries(grown.map((name) => [name, allocatableOf(node, name)])) }
     : undefined;
 }
 
 export function describeLostNics(node: Node): string | undefined {
-  const lost = Object.entries(currentRepairRecord(node).nics ?? {}).filter(
-    ([name, count]) => allocatableOf(node, name) < count,
-  );
+  const lost = Object.entries(recordedNics(node)).filter(([name, count]) => allocatableOf(node, name) < count);
   return lost.length > 0
     ? few(lost.map(([name, count]) => `${allocatableOf(node, name)} of ${count} ${name}`))
     : undefined;
