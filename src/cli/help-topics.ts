@@ -6,8 +6,7 @@ import type { Field } from './fields.js';
 const BRING_UP = 'GPU bring-up:';
 const HEALTH = 'Health and repair:';
 const NODES = 'Nodes:';
-const CLUSTER = 'Certificates, API endpoint and storage:';
-const KARPENTER = 'Karpenter:';
+const CLUSTER = 'Certificates, API endpoint, storage and Karpenter:';
 export const FLEET = 'Fleets and schedules:';
 
 /** In the order of the top-level help. */
@@ -42,9 +41,9 @@ export const TOPICS: Record<WorkflowName, string> = {
   reconcileStorage: CLUSTER,
   setReplication: CLUSTER,
   waitForCephFilesystem: CLUSTER,
-  installKarpenter: KARPENTER,
-  removeKarpenter: KARPENTER,
-  excludeUpgrader: KARPENTER,
+  installKarpenter: CLUSTER,
+  removeKarpenter: CLUSTER,
+  excludeUpgrader: CLUSTER,
   rollOut: FLEET,
   maintainCluster: FLEET,
 };

@@ -75,7 +75,7 @@ const onOneCluster = {
     examples: ['', '-o json'],
   },
   fleetReport: {
-    description: 'Report faults, repairs, and the nodes that wait for a person',
+    description: 'Show faults, repairs and who waits for a person. Also: report',
     input: input(reportOptions),
     result: result(faultReport.shape),
     permissions: reportPermissions,
