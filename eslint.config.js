@@ -12,7 +12,7 @@ const LAYERS = {
   credentials: ['common'],
   kube: ['common', 'credentials'],
   programs: [],
-  activities: ['common', 'kube', 'credentials', 'programs'],
+  activities: ['common', 'kube', 'credentials', 'programs', 'connection'],
   workflows: [],
   worker: ['activities', 'credentials', 'connection'],
   connection: [],

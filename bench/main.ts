@@ -8,6 +8,7 @@ import { Stack } from '../test/support/stack.js';
 import { bringUp, traffic } from './bring-up.js';
 import { cost } from './cost.js';
 import { diagnosis } from './diagnosis.js';
+import { faultTrace } from './fault-trace.js';
 import { largest, rollOut } from './fleet.js';
 import { gpuRepair } from './gpu-repair.js';
 import { jobDay } from './job-day.js';
@@ -22,7 +23,7 @@ import { untaint } from './untaint.js';
 import { upkeep } from './upkeep.js';
 
 /** The release has no such workflow. */
-const AFTER_RELEASE = { maintenance, jobDay, largestMaintenance, gpuRepair, cost };
+const AFTER_RELEASE = { maintenance, jobDay, largestMaintenance, gpuRepair, faultTrace, cost };
 const GROUPS = {
   startUp,
   reaction,

@@ -31,8 +31,9 @@ buildSync({
 // Temporal takes every function that a bundle exports for a workflow, so ours leaves the helpers out.
 const { WORKFLOW_NAMES } = await import('../dist/contracts/catalogue.js');
 const { NODE_WORKFLOW } = await import('../dist/contracts/maintenance.js');
+const { NOTICE_WORKFLOW } = await import('../dist/contracts/notices.js');
 const workflowsPath = resolve('dist/workflows/bundle-entry.js');
-const exported = [...WORKFLOW_NAMES, NODE_WORKFLOW, 'slipwayUnknownWorkflow as default'];
+const exported = [...WORKFLOW_NAMES, NODE_WORKFLOW, NOTICE_WORKFLOW, 'slipwayUnknownWorkflow as default'];
 writeFileSync(workflowsPath, `export { ${exported} } from './in-one-module.js';`);
 const { code } = await bundleWorkflowCode({
   workflowsPath,

@@ -69,3 +69,15 @@ export function runUrl(
 ): string {
   return `${uiUrl}/namespaces/${namespace}/workflows/${encodeURIComponent(id)}/${runId}/timeline`;
 }
+
+/** The URL is a secret, so no message quotes it. */
+export function notifyUrl(setting = process.env.SLIPWAY_NOTIFY_URL): URL | undefined {
+  if (!setting) return undefined;
+  const url = URL.canParse(setting) ? new URL(setting) : undefined;
+  if (url && /^https?:$/.test(url.protocol) && !url.username && !url.password) return url;
+  throw new Failure(
+    'InvalidInput',
+    'BadSetting',
+    'SLIPWAY_NOTIFY_URL must be an http or https URL, with no user name or password',
+  );
+}

@@ -41,16 +41,16 @@ import {
   checkNode,
   checkOutcome,
   checkReturn,
-  guardNode,
-  returnNodes,
   cordonAhead,
   emptyNode,
   giveUpNode,
+  guardNode,
   handOverNode,
   proveNode,
   readWindowAt,
   reboot,
   reopenNode,
+  returnNodes,
   runTask,
   surveyNodes,
   takeNode,
@@ -67,6 +67,7 @@ import {
   uncordon,
   untaint,
 } from './nodes/index.js';
+import { postNotice, queueNotices } from './notices/index.js';
 import { releaseLock } from './ops/lock.js';
 import { removeTaskPods } from './ops/task-pods.js';
 import {
@@ -95,11 +96,14 @@ import {
 } from './storage/index.js';
 import { confirmGpuNodes, scaleMonitoring, surveyCluster } from './upkeep/index.js';
 
-export type { AccessPolicy };
 export { kubeConfigFor, type KubeConfigOptions } from './runtime/kube-config.js';
+export type { AccessPolicy };
 
 /** The activities for a worker. Those whose names start with `slipway` serve Slipway's own workflows only. */
-export function createActivities(policy: AccessPolicy = policyFromEnv()) {
+export function createActivities(
+  policy: AccessPolicy = policyFromEnv(),
+  { uiUrl }: { uiUrl?: string | undefined } = {},
+) {
   return {
     waitForApi: waitForApi(policy),
     deployDevicePlugin: deployDevicePlugin(policy),
@@ -148,6 +152,8 @@ export function createActivities(policy: AccessPolicy = policyFromEnv()) {
     slipwayClusterStatus: clusterStatus(policy),
     slipwayReportFaults: reportFaults(policy),
     slipwayReadService: readServiceFacts,
+    slipwayQueueNotices: queueNotices,
+    slipwayPostNotice: postNotice(uiUrl),
     slipwayAwaitRun: awaitRun,
     slipwayCancelIdleSteps: cancelIdleSteps,
     slipwayDrain: drain(policy),

@@ -1,19 +1,11 @@
 import type { Run, Slipway } from '../client.js';
-import { digest } from '../common/digest.js';
 import { localSettings, type TemporalSettings, temporalSettings } from '../connection.js';
 import { Failure } from '../contracts/failures.js';
 import { joinEmbedded } from '../embedded/embedded.js';
 import { onlyWorkOf, Signer } from '../embedded/signing.js';
 import { stateDir } from '../programs/dirs.js';
-import type { ServiceOptions } from '../worker/serve.js';
 import { doing } from './output.js';
 import { movedKubeconfigs, policyFor } from './own-files.js';
-
-const LOCAL_QUEUE = 'slipway-local-';
-
-/** A queue of one id alone, so that a rerun of the same command resumes the run and takes no one else's. */
-export const localQueue = (id: string) => LOCAL_QUEUE + digest(id, 16);
-export const isLocalQueue = (taskQueue: string) => taskQueue.startsWith(LOCAL_QUEUE);
 
 /** The Temporal server that a command talks to, and the worker that it may run itself. */
 export interface Backend {
@@ -42,20 +34,6 @@ async function signedWork(signer: Signer, run: Run, launch: { workflow: string; 
   };
 }
 
-async function startLocalWorker(settings: TemporalSettings, options: ServiceOptions) {
-  const [{ installRuntime }, { WorkerService }] = await Promise.all([
-    import('../worker/runtime.js'),
-    import('../worker/serve.js'),
-  ]);
-  installRuntime({});
-  const service = new WorkerService(settings, options);
-  const running = service.run();
-  return () => {
-    service.stop();
-    return running;
-  };
-}
-
 export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Promise<T> {
   const configured = temporalSettings();
   doing(
@@ -81,9 +59,12 @@ export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Pro
       // A run of an earlier release knows its context only itself, and its files may have another current one by now.
       const policy = { ...policyFor(input, { anyContext: signer && true }), movedKubeconfigs: moved };
       const signed = signer && (await signedWork(signer, run, launch));
-      stopWorker = await startLocalWorker(
+      const { startLocalWorker } = await import('./local-worker.js');
+      stopWorker = startLocalWorker(
+        slipway.temporalClient,
         { ...settings, taskQueue: taskQueue ?? launch.taskQueue },
         { policy, ...signed },
+        signer && { payloadCodecs: [signer.codec({ isStrict: true })] },
       );
     };
     const using = use({ slipway, settings, isEmbedded: embedded !== undefined, serve });

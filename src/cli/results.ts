@@ -31,7 +31,7 @@ function formatChange(change: Change, withDiff: boolean): string[] {
 }
 
 /** Blank lines set these apart, also in a log without colours. */
-function formatAlerts(label: string, texts: readonly string[]): string[] {
+export function formatAlerts(label: string, texts: readonly string[]): string[] {
   const lines = texts.map((text) => paint('yellow', `${paint('bold', `${label}:`)} ${text}`));
   return lines.length > 0 ? [['', ...lines, ''].join('\n')] : [];
 }

@@ -1,15 +1,16 @@
 import type { ListOptions, Run } from '../client.js';
+import { isLocalQueue } from '../common/task-queues.js';
 import { temporalSettings } from '../connection.js';
 import { formatMs } from '../contracts/duration.js';
 import type { FleetSignal } from '../contracts/fleet.js';
 import { formatCounts } from '../contracts/report.js';
 import { clip } from '../contracts/text.js';
-import { type Backend, isLocalQueue, withBackend } from './backend.js';
+import { type Backend, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
 import { type OutputFlags, print, printData, say, table } from './output.js';
 import { requireNamedFiles } from './own-files.js';
-import { formatAdvice, formatReport } from './results.js';
+import { formatAdvice, formatAlerts, formatReport } from './results.js';
 import { formatSteps } from './views.js';
 
 interface Flags extends OutputFlags {
@@ -51,6 +52,7 @@ export function status(id: string, { output }: Flags): Promise<void> {
       run.url,
       formatSteps(now),
       formatReport(now),
+      ...formatAlerts('Needs attention', now.attention ?? []),
       now.failure && formatAdvice(now.failure, now.workflow),
       now.failure?.message,
     ];

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { prepare } from '../client/identity.js';
+import { localQueue } from '../common/task-queues.js';
 import { temporalSettings } from '../connection.js';
 import type { WorkflowName } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
@@ -7,7 +8,7 @@ import { duration, toMs } from '../contracts/duration.js';
 import { Failure } from '../contracts/failures.js';
 import { loadKubeconfigFiles } from '../credentials/kubeconfig-files.js';
 import { ANY_PATH } from '../credentials/policy.js';
-import { type Backend, localQueue, withBackend } from './backend.js';
+import { type Backend, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
 import { buildInput, type InputFlags, sealKeys } from './input.js';

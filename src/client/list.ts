@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { hasSearchAttributes } from '../common/search-attributes.js';
 import { WORKFLOW_NAMES } from '../contracts/catalogue.js';
 import { duration, toMs } from '../contracts/duration.js';
+import { isNoticeId } from '../contracts/notices.js';
 import { type Progress, PROGRESS_MEMO } from '../contracts/progress.js';
 import { type Counts, emptyReport } from '../contracts/report.js';
 import {
@@ -104,6 +105,8 @@ export function listRuns(temporal: Temporal, { limit = 20, open, ...filter }: Li
     const pageSize = (cluster ?? state) ? PAGE_SIZE : Math.min(limit, PAGE_SIZE);
     const runs: RunSummary[] = [];
     for await (const listed of client.workflow.list({ query: terms.filter(Boolean).join(' AND '), pageSize })) {
+      // On a user's own worker, a delivery may have the workflow type of its sender.
+      if (isNoticeId(listed.workflowId)) continue;
       const run = toSummary(listed);
       if (run.cluster === (cluster ?? run.cluster) && run.state === (state ?? run.state)) runs.push(run);
       if (runs.length >= limit) break;

@@ -65,6 +65,11 @@ export class Slipway {
   }
 
   /** @internal */
+  get temporalClient() {
+    return this.temporal.client;
+  }
+
+  /** @internal */
   async startPrepared<R>(prepared: Prepared, options: StartOptions): Promise<Run<R>> {
     const { id = await this.idOfPrepared(prepared), taskQueue = this.temporal.settings.taskQueue } = options;
     const { runId, joined } = await startOrJoin(this.temporal, {

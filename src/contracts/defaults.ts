@@ -1,5 +1,6 @@
 // A replay parses a run's input again, so a run must keep the defaults that it started with.
 import { z } from 'zod';
+import type { NoticeMemory } from './notices.js';
 import type { Ancestor, LeftOut } from './pins.js';
 
 /** The version of all that Slipway stores. 0.1.0 wrote version 1, and 0.2.0 version 2. */
@@ -15,6 +16,7 @@ export interface Inherited {
   runId?: string;
   ancestors?: Ancestor[] | undefined;
   leftOut?: LeftOut | undefined;
+  notices?: NoticeMemory;
 }
 
 const formerFields = z.registry<{ until: number; field: unknown }>();

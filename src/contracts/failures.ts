@@ -1,3 +1,5 @@
+import type { Need } from './notices.js';
+
 export const FAILURE_TYPES = [
   'InvalidInput',
   'Unreachable',
@@ -20,6 +22,8 @@ export interface FailureOptions {
   /** The HTTP status, when the API server refused. */
   status?: number;
   retryAfterMs?: number;
+  /** What people are told in place of the failure itself. */
+  needs?: Need[];
 }
 
 /** Something that went wrong, in words that are safe to store in a history. `reason` is a stable, finer code. */
@@ -27,6 +31,7 @@ export class Failure extends Error {
   readonly retry: RetryPolicy;
   readonly status: number | undefined;
   readonly retryAfterMs: number | undefined;
+  readonly needs: Need[] | undefined;
 
   constructor(
     readonly type: FailureType,
@@ -38,6 +43,7 @@ export class Failure extends Error {
     this.retry = options.retry ?? 'never';
     this.status = options.status;
     this.retryAfterMs = options.retryAfterMs;
+    this.needs = options.needs;
   }
 }
 

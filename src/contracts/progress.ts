@@ -3,6 +3,7 @@ import type { FailureType } from './failures.js';
 import type { Finding } from './findings.js';
 import type { FleetProgress } from './fleet.js';
 import type { NodesProgress } from './maintenance.js';
+import type { Need } from './notices.js';
 import type { Ancestor, EarlierRun, Pins } from './pins.js';
 import type { Counts, Report } from './report.js';
 import type { ServiceFacts } from './service.js';
@@ -61,6 +62,8 @@ export interface Progress extends Report {
   state: RunState;
   steps: StepProgress[];
   failure?: RunFailure;
+  /** What needs a person, also while the run continues. */
+  attention?: string[];
   /** Of a GPU stack. */
   conditions?: Condition[];
   /** Of a roll-out. */
@@ -98,6 +101,7 @@ export interface Heartbeat extends StepNews {
 export interface FailureDetails extends StepNews {
   reason: string;
   step?: string;
+  needs?: Need[] | undefined;
 }
 
 /** An activity's second argument, when one of Slipway's own workflows wants its news. */
@@ -143,6 +147,8 @@ export interface StepResult extends Report {
   skipped?: boolean;
   /** What is wrong although the step has succeeded. */
   attention?: string[] | undefined;
+  /** What only a person can fix, by node. */
+  needs?: Need[] | undefined;
   /** What the step could not check. */
   unchecked?: string[] | undefined;
   context?: string;

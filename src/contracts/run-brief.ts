@@ -52,7 +52,7 @@ const describe = ({ target, waitingFor, outcome }: StepProgress) =>
   `${target ? `${target}: ` : ''}${waitingFor ?? outcome}`;
 
 function ofOpenRun(progress: Progress): Standing {
-  const { steps, conditions = [], fleet, nodes } = progress;
+  const { steps, conditions = [], fleet, nodes, attention } = progress;
   const awaits = fleet?.awaits ?? nodes?.awaits;
   if (awaits) return { state: 'paused', reason: awaits, detail: `the signal ${awaits}` };
   const failed = steps.find(({ state }) => state === 'paused');
@@ -60,6 +60,7 @@ function ofOpenRun(progress: Progress): Standing {
   const [manual] = stepsAwaitingPerson(progress);
   if (manual) return { state: 'paused', reason: manual.isPaused ? 'retry' : 'nodeDone', detail: describe(manual) };
 
+  if (attention) return { state: 'needs-attention', reason: 'NeedsAttention', detail: attention.join('. ') };
   if (nodes?.atRisk) return { state: 'blocked', reason: 'DeadlineAtRisk', detail: nodes.atRisk };
 
   // A reconciler's whole work is to wait.
@@ -73,7 +74,7 @@ function ofOpenRun(progress: Progress): Standing {
   return { state: 'blocked', reason, detail: describe(waiting) };
 }
 
-function ofClosedRun({ state, failure, steps }: Progress, attention: readonly string[]): Standing {
+function ofClosedRun({ state, failure, steps, attention = [] }: Progress): Standing {
   if (state === 'failed') return { state, reason: failure?.reason, detail: failure?.message };
   if (state === 'cancelled') return { state };
   if (attention.length === 0) return { state: 'completed' };
@@ -81,9 +82,8 @@ function ofClosedRun({ state, failure, steps }: Progress, attention: readonly st
   return { state: 'needs-attention', reason, detail: attention.join('. ') };
 }
 
-/** `attention` is the result's. */
-export function briefOf(progress: Progress, attention: readonly string[] = []): RunBrief {
+export function briefOf(progress: Progress): RunBrief {
   const isOpen = progress.state === 'running' || progress.state === 'paused';
-  const { detail, ...standing } = isOpen ? ofOpenRun(progress) : ofClosedRun(progress, attention);
+  const { detail, ...standing } = isOpen ? ofOpenRun(progress) : ofClosedRun(progress);
   return { ...standing, detail: detail && clip(detail, 600), counts: progress.counts };
 }

@@ -19,17 +19,3 @@ export interface ServiceFacts {
   /** Whether the worker has a webhook. */
   notifies: boolean;
 }
-
-export type NoticeEvent = 'failed' | 'paused' | 'waiting-for-person' | 'needs-attention';
-
-/** What a run asks its worker to post. */
-export interface Notice {
-  event: NoticeEvent;
-  cluster: string | undefined;
-  reason: string | undefined;
-  message: string;
-  dryRun: boolean;
-}
-
-/** The name of the workflow sink that takes notices. */
-export const NOTICE_SINK = 'slipway';

@@ -1,13 +1,11 @@
 import { msToNumber } from '@temporalio/common';
 import type { WorkerOptions, WorkerPlugin } from '@temporalio/worker';
-import type { WorkflowInfo } from '@temporalio/workflow';
 import { type AccessPolicy, createActivities } from '../activities/index.js';
 import { notePromptHeartbeats } from '../activities/runtime/quiet.js';
-import { temporalSettings } from '../connection.js';
+import { notifyUrl } from '../connection.js';
 import { Failure } from '../contracts/failures.js';
-import { type Notice, NOTICE_SINK, parseQuietAfter } from '../contracts/service.js';
+import { parseQuietAfter } from '../contracts/service.js';
 import { few } from '../contracts/text.js';
-import { Notifier, notifyUrl } from './notifier.js';
 import { WORKER_TUNING } from './tuning.js';
 
 export interface SlipwayPluginOptions {
@@ -22,16 +20,13 @@ export function checkSettings(): void {
   notifyUrl();
 }
 
-/** Adds Slipway's activities, tuning and notifications to a worker. The worker's own options win over the tuning. */
+/** Adds Slipway's activities and tuning to a worker. The worker's own options win over the tuning. */
 export function slipwayPlugin({ policy, uiUrl }: SlipwayPluginOptions = {}): WorkerPlugin {
   checkSettings();
-  const url = notifyUrl();
-  const notifier = url && new Notifier(url, uiUrl ?? temporalSettings().uiUrl);
-  const notify = (run: WorkflowInfo, notice: Notice) => notifier?.post(run, notice);
   return {
     name: 'slipway',
     configureWorker(own): WorkerOptions {
-      const activities = createActivities(policy);
+      const activities = createActivities(policy, { uiUrl });
       const taken = Object.keys(own.activities ?? {}).filter((name) => name in activities);
       if (taken.length > 0)
         throw new Failure(
@@ -50,9 +45,7 @@ export function slipwayPlugin({ policy, uiUrl }: SlipwayPluginOptions = {}): Wor
         ...own,
         ...(own.workflowsPath && { bundlerOptions: { ...own.bundlerOptions, preloadModules } }),
         activities: { ...own.activities, ...activities },
-        sinks: { ...(own.sinks as object), [NOTICE_SINK]: { notify: { fn: notify } } },
       };
     },
-    runWorker: (worker, next) => next(worker).finally(() => notifier?.stop()),
   };
 }

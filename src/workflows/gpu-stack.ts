@@ -3,9 +3,10 @@ import { toRunFailure } from '../contracts/failure-chain.js';
 import { NODE_WORKFLOW } from '../contracts/maintenance.js';
 import type { RunFailure } from '../contracts/progress.js';
 import { few } from '../contracts/text.js';
-import { areRegistered, childId, ChildRun } from './engine/child.js';
+import { childId, ChildRun } from './engine/child.js';
 import { releasingToolkitLock } from './engine/clean-up.js';
 import { defineWorkflow } from './engine/define.js';
+import { areRegistered } from './engine/registry.js';
 import type { OptionsOf, Run } from './engine/run.js';
 
 export const DEPLOY_STACK = { activity: 'deployGpuStack', title: 'Deploy the GPU stack' } as const;

@@ -140,6 +140,7 @@ export const maintainCluster = defineWorkflow('maintainCluster', async (run, inp
     if (!section) continue;
     if (DISRUPTIVE.includes(duty) && !isInWindow()) {
       duties.push({ duty, state: 'deferred', summary: 'Outside the maintenance window' });
+      run.notices.keepEarlier();
       run.skip({ activity: duty, title: `The maintenance task ${duty}` }, 'Outside the maintenance window');
       continue;
     }

@@ -2,7 +2,8 @@ import { expect, it } from 'vitest';
 import { MOST_CLUSTER_ROWS } from '../../src/contracts/fleet.js';
 import { emptyReport } from '../../src/contracts/report.js';
 import { briefOf, displayName } from '../../src/contracts/run-brief.js';
-import { notifyUrl, toMessage } from '../../src/worker/notifier.js';
+import { notifyUrl } from '../../src/connection.js';
+import { toMessage } from '../../src/activities/notices/webhook.js';
 import { countEnding, emptyTally, rowsOf } from '../../src/workflows/fleet/tally.js';
 
 it.each([
@@ -47,8 +48,11 @@ it("keeps a roll-out's rows bounded, and those with a problem first", () => {
 });
 
 it("lets no cluster's text become a mention in Slack", () => {
-  const run = { namespace: 'n', workflowType: 'drain', workflowId: 'a/b', runId: 'r' };
-  const { text } = toMessage(run, { event: 'failed', cluster: '<!channel>', message: 'a & b' }, 'http://ui');
+  const run = { namespace: 'n', workflow: 'drain', workflowId: 'a/b', runId: 'r' };
+  const { text } = toMessage(
+    { ...run, event: 'failed', cluster: '<!channel>', message: 'a & b' },
+    { uiUrl: 'http://ui', namespace: 'default' },
+  );
   expect(text).toBe('drain on &lt;!channel&gt; failed: a &amp; b\nhttp://ui/namespaces/n/workflows/a%2Fb/r/timeline');
 });
 

@@ -1,6 +1,7 @@
 import { condition, defineQuery, setHandler } from '@temporalio/workflow';
 import { proxySlipwayActivities } from '../../src/workflows/engine/activity-options.js';
 
+export { drain } from '../../src/workflows/nodes.js';
 export { deployGpuStack } from '../../src/workflows/gpu-stack.js';
 
 /** Someone else's workflow, which knows nothing of Slipway's runs. */

@@ -266,6 +266,8 @@ describe('the log of faults', () => {
     await repair();
     await stack.kube.delete(Nodes, await stack.node('b'));
     await repair();
+    for (const pod of await stack.kube.list({ kind: Pods, fieldSelector: 'spec.nodeName=b' }))
+      await stack.kube.delete(Pods, pod, { gracePeriodSeconds: 0 });
     await stack.kubelet.addNode({ name: 'b', labels: GPU_LABEL, machine: { gpus: 3 } });
     await expect.poll(() => stack.gpusOf('b')).toBe('3');
     expect((await stack.failureOf('returnNodes', { nodes: ['b'], timeout: '1s' })).message).toContain('4 GPUs again');

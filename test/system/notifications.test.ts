@@ -33,6 +33,7 @@ it('posts a pause and a failure with the cluster, the cause and the link, and no
   await posted(run, 'paused', 'failed');
   expect(hook.postsOf(run)[1]).toEqual({
     text: `cordon on prod failed: ${message}\n${run.url}`,
+    id: expect.stringMatching(/^slipway-notice-/),
     event: 'failed',
     workflow: 'cordon',
     workflowId: run.id,

@@ -150,7 +150,7 @@ describe('no node is touched', () => {
       const failure = await stack.failureOf('repairGpu', { faultFor: '500ms' });
       expect(failure).toMatchObject({ type: 'Unsafe', message: expect.stringContaining('3 of 3 GPU nodes') });
     });
-    expect(writes).toEqual([]);
+    expect(writes).toEqual([expect.stringMatching(/^POST .*configmaps/)]);
   });
 
   it('whose fault ends within faultFor, or comes again under a new plugin', async () => {

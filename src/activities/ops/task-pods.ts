@@ -5,7 +5,16 @@ import { target, timeout } from '../../contracts/cluster.js';
 import { hasStatus } from '../../contracts/failures.js';
 import { dnsLabel } from '../../contracts/names.js';
 import { few, plural } from '../../contracts/text.js';
-import { fullName, isFinished, Namespaces, type Pod, Pods, type PodSpec } from '../../kube/objects.js';
+import {
+  fullName,
+  isFinished,
+  isReporting,
+  Namespaces,
+  Nodes,
+  type Pod,
+  Pods,
+  type PodSpec,
+} from '../../kube/objects.js';
 import type { Query } from '../../kube/reader.js';
 import { defineState } from '../runtime/saved-state.js';
 import { waitUntil } from '../runtime/wait.js';
@@ -16,6 +25,7 @@ import { TASK_LABEL } from './writer.js';
 /** Marks the pods of one workflow id, so that a later run of it finds what a terminated one left. */
 const WORKFLOW_LABEL = 'slipway.dev/workflow';
 const MUST_FINISH_LABEL = 'slipway.dev/must-finish';
+const LOST_NODE_POLL_MS = 5000;
 
 /** On a pod that runs a user's command. If it fails, it stays until the next run of its id, since only it has the output. */
 export const KEEPS_LOG = { 'slipway.dev/keeps-log': 'true' };
@@ -138,6 +148,14 @@ function isMidTask(pod: Pod): boolean {
   return pod.metadata.labels?.[MUST_FINISH_LABEL] !== undefined && hasBegun && !isStuck && !isFinished(pod);
 }
 
+async function areOnLostNodes({ kube }: Attempt, pods: readonly Pod[]): Promise<boolean> {
+  for (const name of new Set(pods.map(({ spec }) => spec?.nodeName))) {
+    const node = name && (await kube.find(Nodes, { name }));
+    if (!name || (node && isReporting(node))) return false;
+  }
+  return true;
+}
+
 function clearPods(attempt: Attempt, query: Query<Pod>): Promise<undefined> {
   return waitUntil(attempt, { pods: query }, async ({ pods }) => {
     if (pods.length === 0) return { done: undefined };
@@ -149,7 +167,13 @@ function clearPods(attempt: Attempt, query: Query<Pod>): Promise<undefined> {
     const names = (list: Pod[]) => few(list.map(({ metadata }) => fullName(metadata)));
     if (working.length > 0)
       return { waitReason: 'HostTask', waitingFor: `the host task ${names(working)}, which has begun, to finish` };
+    // They go when their kubelet is back, and a lost node must not wait that long for a person.
+    if (await areOnLostNodes(attempt, pods)) {
+      attempt.report.warn(`Deleted task pods stay until their nodes are back: ${names(pods)}`);
+      return { done: undefined };
+    }
     return {
+      pollMs: LOST_NODE_POLL_MS,
       waitReason: 'Deletion',
       waitingFor: `${plural(pods.length, 'task pod')} to be deleted: ${names(pods)}`,
       advice: 'Delete the pods with kubectl',

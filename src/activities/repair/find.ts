@@ -4,7 +4,8 @@ import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { objectName } from '../../contracts/names.js';
-import { faultSearchOptions, resolveMaxFaulty } from '../../contracts/repair.js';
+import { MOST_NEEDS } from '../../contracts/notices.js';
+import { faultSearchOptions } from '../../contracts/repair.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
@@ -27,7 +28,16 @@ import { nodeMark } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
 import { logSearch } from './log.js';
-import { describePlan, describeShortfalls, type NodePlan, planRepair, toRow, whyRepairFailed } from './plan.js';
+import {
+  describePlan,
+  describeShortfalls,
+  describeStorm,
+  type NodePlan,
+  planRepair,
+  toNeeds,
+  toRow,
+  whyRepairFailed,
+} from './plan.js';
 
 /** Enough for the logs of 500 nodes, which is the most that the brake lets through. */
 const LOG_ROUNDS = 20;
@@ -124,14 +134,6 @@ async function awaitLasting(attempt: Attempt, options: Input, first: Look): Prom
   });
 }
 
-function describeStorm({ health, plans }: Look, { maxFaulty }: Input): string | undefined {
-  const faulty = plans.filter(({ isFaulty }) => isFaulty);
-  const limit = resolveMaxFaulty(maxFaulty, health.length);
-  if (faulty.length <= limit) return undefined;
-  const names = few(faulty.map(nodeOf).map(nameOf));
-  return `${faulty.length} of ${plural(health.length, 'GPU node')} are faulty at once, or went to a person in the last day (${names}), and maxFaulty is ${limit}. The cause is probably not the hardware, so no node was changed. Evidence from one node: ${faulty[0]?.need.evidence}`;
-}
-
 function recordCounts(attempt: Attempt, health: NodeHealth[]) {
   const healthy = health.filter(({ diagnosis }) => !diagnosis?.fault);
   const counts = new Map(healthy.map(({ node, sureCount = 0 }) => [nameOf(node), sureCount]));
@@ -157,11 +159,11 @@ function forgetAccepted(attempt: Attempt, health: NodeHealth[]) {
 }
 
 /** The evidence goes onto the Node in the same write as the cordon, which no run will lift. */
-async function handOver(attempt: Attempt, plans: NodePlan[]): Promise<void> {
+async function handOver(attempt: Attempt, plans: NodePlan[]): Promise<Node[]> {
   const claims = new NodeClaims(attempt);
   const evidence = new Map(plans.map((plan) => [nameOf(nodeOf(plan)), describePlan(plan)]));
   await claims.findHeld(plans.map(nodeOf));
-  await editNodes(attempt, plans.map(nodeOf), (node) => {
+  return editNodes(attempt, plans.map(nodeOf), (node) => {
     const record = currentRepairRecord(node);
     const handedOver = evidence.get(nameOf(node));
     const edit = claims.planCordon(node, {
@@ -190,25 +192,26 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
     ? await awaitLasting(attempt, options, first)
     : { ...first, lasting: first.plans.filter(isOfRound) };
   const lastedMs = waits && found.lasting.length > 0 ? toMs(options.faultFor) : 0;
-  const storm = found.lasting.length > 0 && describeStorm(found, options);
+  const storm = found.lasting.length > 0 && describeStorm(found.plans, found.health.length, options.maxFaulty);
   // Upkeep starts one repair to see whether a storm lasts, and not another at each pass.
   const isLogged = (plan: NodePlan) =>
     found.faults.some((fault) => isOpen(fault) && fault.node === nameOf(nodeOf(plan)));
   if (storm && (!onlyLooks || attempt.dryRun || found.lasting.every(isLogged))) {
-    await logSearch(
+    const logged = await logSearch(
       attempt,
       found,
       found.lasting.map((plan) => ({ ...plan, move: 'reported' })),
       lastedMs,
     );
-    throw new Failure('Unsafe', 'TooManyFaulty', storm);
+    const [since] = logged.flatMap((fault) => (isOpen(fault) && fault.outcome === 'open' ? fault.since : [])).sort();
+    throw new Failure('Unsafe', 'TooManyFaulty', storm, { needs: [{ cause: 'TooManyFaulty', message: storm, since }] });
   }
 
   const isDeferred = onlyLooks && !attempt.dryRun;
   const lasting = found.lasting.map((plan): NodePlan => (isLastRound ? { ...plan, move: 'handOver' } : plan));
   const toRepair = lasting.filter(({ move }) => move === 'pending' || isDeferred);
   if (!storm) await forgetAccepted(attempt, found.health);
-  await handOver(
+  const handedOver = await handOver(
     attempt,
     lasting.filter((plan) => !toRepair.includes(plan)),
   );
@@ -224,11 +227,14 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   const why = `the fault has not lasted ${options.faultFor} yet`;
   const rest = others.map((plan): NodePlan => (needsWork(plan) ? { ...plan, move: 'reported', why } : plan));
   const count = found.plans.length;
+  const edited = new Map(handedOver.map((node) => [nameOf(node), node]));
+  const needs = [...lasting, ...others].flatMap((plan) => toNeeds(plan, edited.get(nameOf(nodeOf(plan)))));
   return {
     summary: `Found a fault on ${count} of ${plural(found.health.length, 'GPU node')}`,
     gpuNodes: found.health.length,
     // A busy node is cordoned and claimed before its turn, which also keeps later runs off it.
     queue: toRepair.map((plan) => ({ name: nameOf(nodeOf(plan)), isBusy: true })),
     rows: [...lasting, ...rest.slice(0, MOST_LISTED)].map(toRow),
+    needs: needs.slice(0, MOST_NEEDS),
   };
 });

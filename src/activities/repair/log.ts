@@ -36,7 +36,7 @@ function identify(
 
 const isWithPerson = ({ move }: NodePlan) => move === 'handOver' || move === 'handedOver';
 
-function withSearch(faults: readonly Fault[], { faulty, well, gone, slices, since, now }: Search): Fault[] {
+export function withSearch(faults: readonly Fault[], { faulty, well, gone, slices, since, now }: Search): Fault[] {
   const plans = new Map(faulty.map((plan) => [nameOf(plan.health.node), plan]));
   function update(fault: Fault): Fault {
     const plan = plans.get(fault.node);
@@ -75,17 +75,17 @@ export interface Found {
   faults: Fault[];
 }
 
-/** `lasting` are the faults that have lasted, for `lastedMs`. */
+/** `lasting` are the faults that have lasted, for `lastedMs`. Returns the log as it is then. */
 export async function logSearch(
   attempt: Attempt,
   { health, faults, plans }: Found,
   lasting: NodePlan[],
   lastedMs: number,
-): Promise<void> {
+): Promise<Fault[]> {
   const { kube } = attempt;
   const faulty = [...lasting, ...plans.filter(({ move }) => move === 'handedOver')];
   const open = faults.filter(isOpen).map(({ node }) => node);
-  if (faulty.length + open.length === 0) return;
+  if (faulty.length + open.length === 0) return faults;
   const seen = new Set(health.map(({ node }) => nameOf(node)));
   const unseen = open.filter((name) => !seen.has(name));
   const existing = new Set(unseen.length > 0 ? (await kube.list(nodeQuery({ nodes: unseen }))).map(nameOf) : []);
@@ -99,5 +99,7 @@ export async function logSearch(
     since: new Date(kube.now() - lastedMs).toISOString(),
     now: timeIn(attempt),
   };
-  await updateFaults(attempt, (live) => withSearch(live, search));
+  let logged = faults;
+  await updateFaults(attempt, (live) => (logged = withSearch(live, search)));
+  return logged;
 }

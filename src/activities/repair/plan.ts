@@ -1,7 +1,8 @@
 // What to do about each node's GPUs. Pure.
 import { toMs } from '../../contracts/duration.js';
-import type { RepairRow } from '../../contracts/repair.js';
-import { clip, groupBy, plural } from '../../contracts/text.js';
+import type { Need } from '../../contracts/notices.js';
+import { type RepairRow, resolveMaxFaulty } from '../../contracts/repair.js';
+import { clip, few, groupBy, plural } from '../../contracts/text.js';
 import type { GpuAction } from '../../contracts/xids.js';
 import { isCordoned, isReporting, nameOf, type Node, uidOf } from '../../kube/objects.js';
 import type { Fault, findStop } from '../cluster/gpus/health/fault-log.js';
@@ -15,7 +16,7 @@ import { currentRepairRecord, findUnreadable, type RepairRecord, unfinishedRecor
 const WEEK_MS = toMs('7d');
 const DAY_MS = toMs('1d');
 
-export interface Need {
+export interface Remedy {
   /** `proof` is for a node that an earlier repair left cordoned, and that shows no fault now. */
   action: GpuAction | 'proof';
   evidence: string;
@@ -24,7 +25,7 @@ export interface Need {
 /** Why an earlier repair has left the node cordoned. */
 export const whyRepairFailed = (node: Node) => (unfinishedRecordOf(node)?.isRepair ? whyUnproved(node) : undefined);
 
-export function needOf({ node, diagnosis }: NodeHealth): Need | undefined {
+export function needOf({ node, diagnosis }: NodeHealth): Remedy | undefined {
   const failure = whyRepairFailed(node);
   const action = diagnosis?.fault?.action ?? 'none';
   const evidence = diagnosis?.fault && describeFault(diagnosis);
@@ -61,10 +62,12 @@ export interface PlanRules {
 
 export interface NodePlan {
   health: NodeHealth;
-  need: Need;
+  need: Remedy;
   /** `pending` is to be repaired, and `handOver` goes to a person now. */
   move: 'pending' | 'handOver' | 'handedOver' | 'leftAlone' | 'reported';
   why?: string;
+  /** For a node that stays as it is until a person acts: why, as a stable code. */
+  cause?: string | undefined;
   /** Whether the brake counts it. */
   isFaulty: boolean;
 }
@@ -84,7 +87,14 @@ export function planRepair(
   if (unreadable) {
     const evidence = health.diagnosis?.fault ? describeFault(health.diagnosis) : 'it shows no fault';
     const why = `this release cannot read its annotation ${unreadable}. Upgrade Slipway, or remove the annotation`;
-    return { health, need: { action: 'none', evidence }, move: 'leftAlone', why, isFaulty: false };
+    return {
+      health,
+      need: { action: 'none', evidence },
+      move: 'leftAlone',
+      why,
+      cause: 'UnknownRecord',
+      isFaulty: false,
+    };
   }
   const before = logged?.get(nameOf(node));
   if (before?.outcome === 'handedOver' && before.uid !== uidOf(node) && !held.has(node)) {
@@ -106,21 +116,37 @@ export function planRepair(
     why,
     isFaulty,
   });
-  if (need.action === 'none') return plan('reported', health.diagnosis?.code, false);
+  if (need.action === 'none')
+    return { ...plan('reported', health.diagnosis?.code, false), cause: health.diagnosis?.code };
 
   const other = describeOtherTool(node);
-  if (other) return plan('leftAlone', `it waits for ${other}`);
+  if (other) return { ...plan('leftAlone', `it waits for ${other}`), cause: 'OtherTool' };
   if (isCordoned(node) && !areNamed && !unfinishedRecordOf(node)?.isRepair)
-    return plan('leftAlone', 'someone has cordoned the node. To repair it, name it in nodes', false);
+    return {
+      ...plan('leftAlone', 'someone has cordoned the node. To repair it, name it in nodes', false),
+      cause: 'Cordoned',
+    };
   if (need.action === 'person') return plan('handOver');
   // A node that is still open goes on, to get its cordon.
   if (stop && !areNamed && !stop.nodes.includes(nameOf(node)) && whyRepairFailed(node))
-    return plan('leftAlone', stop.why);
+    return { ...plan('leftAlone', stop.why), cause: 'RepairsStopped' };
   if (need.action === 'proof') return plan('pending');
   if (need.action === 'reboot' && isSpared?.(node))
     return plan('handOver', 'it runs the control plane or Ceph, and allowCriticalNodes is not set');
   const attempts = recentAttempts(record, now).length;
   return attempts < maxAttempts ? plan('pending') : plan('handOver', `after ${plural(attempts, 'repair')} in a week`);
+}
+
+export function describeStorm(
+  plans: readonly NodePlan[],
+  gpuNodes: number,
+  maxFaulty?: number | string,
+): string | undefined {
+  const faulty = plans.filter(({ isFaulty }) => isFaulty);
+  const limit = resolveMaxFaulty(maxFaulty, gpuNodes);
+  if (faulty.length <= limit) return undefined;
+  const names = few(faulty.map(({ health }) => nameOf(health.node)));
+  return `${faulty.length} of ${plural(gpuNodes, 'GPU node')} are faulty at once, or went to a person in the last day (${names}), and maxFaulty is ${limit}. The cause is probably not the hardware, so no node was changed. Evidence from one node: ${faulty[0]?.need.evidence}. "slipway diagnose-gpu" says more`;
 }
 
 export const describePlan = ({ need, why }: NodePlan) => clip([need.evidence, why].filter(Boolean).join('; '), 600);
@@ -135,6 +161,20 @@ export function toRow(plan: NodePlan): RepairRow {
     action: isForPerson ? 'person' : action,
     detail: describePlan(plan),
   };
+}
+
+/** What a person must hear of a node. `node` is the Node as it is after a hand-over. */
+export function toNeeds(plan: NodePlan, node = plan.health.node): Need[] {
+  const name = nameOf(node);
+  const { handedOver, handedOverAt } = currentRepairRecord(node);
+  if (handedOver) {
+    const message = `${name} stays cordoned for a person: ${handedOver}. After the fix, run "slipway return-nodes ${name}"`;
+    return [{ node: name, cause: 'HandedOver', message, since: handedOverAt }];
+  }
+  const next =
+    plan.move === 'reported' ? '"slipway diagnose-gpu" says more' : `"slipway repair-gpu ${name}" tries again`;
+  const message = `${name} was not repaired: ${describePlan(plan)}. ${next}`;
+  return plan.cause ? [{ node: name, cause: plan.cause, message }] : [];
 }
 
 /** A GPU that fails the driver's probe at boot is missing from the node's label too. Only its peers show that. */

@@ -4,8 +4,8 @@ import type { FailureDetails, Handover, StepNews, StepResult } from '../../contr
 import { emptyReport, type Report } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 import { reportBug } from './bugs.js';
-import { quietAfterMs } from './quiet.js';
 import { HANDOVER } from './pace.js';
+import { quietAfterMs } from './quiet.js';
 import type { TemporalAttempt } from './temporal-attempt.js';
 
 /** Temporal cuts a pending activity's failure at 4 KB. */
@@ -22,7 +22,7 @@ function asFailure(context: Context, error: unknown): Failure {
 }
 
 function toTemporal(failure: Failure, news: StepNews, retry?: { delayMs: number | undefined }): ApplicationFailure {
-  const details: FailureDetails = { ...news, reason: failure.reason };
+  const details: FailureDetails = { ...news, reason: failure.reason, needs: failure.needs };
   const converted = ApplicationFailure.create({
     type: failure.type,
     message: clip(failure.message, LONGEST_MESSAGE),

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { target, timeout } from '../../contracts/cluster.js';
 import { objectName } from '../../contracts/names.js';
+import { MOST_NEEDS } from '../../contracts/notices.js';
 import { parseSelector, satisfies } from '../../contracts/selectors.js';
 import { toPattern } from '../../contracts/taints.js';
 import { few, plural } from '../../contracts/text.js';
@@ -53,11 +54,17 @@ export const surveyCluster = defineActivity(
       const why = purges && found.deadNodes.includes(nameOf(node)) && (whyWithPerson(node) ?? hold);
       return why ? { name: nameOf(node), why } : [];
     });
+    const needs = spared.map(({ name, why }) => ({
+      node: name,
+      cause: 'NotPurged',
+      message: `${name} is unreachable, and was not purged: ${why}`,
+    }));
     return {
       ...found,
       /** The dead nodes that must not be purged. A step of an earlier release returns none. */
       spared: spared.length > 0 ? spared : undefined,
-      attention: spared.map(({ name, why }) => `${name} is unreachable, and was not purged: ${why}`),
+      attention: needs.map(({ message }) => message),
+      needs: needs.slice(0, MOST_NEEDS),
       newGpuNodes: nodes.filter(waits).map(nameOf),
       windowClosesAt: window && windowClosesAt(window, clock.now()),
       summary: `${nodes.filter(isNodeReady).length} of ${plural(nodes.length, 'node')} Ready`,

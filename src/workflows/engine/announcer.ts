@@ -1,13 +1,14 @@
 import { proxyActivities, upsertMemo } from '@temporalio/workflow';
 import type { Activities } from '../../activities/index.js';
 import type { Cluster } from '../../contracts/cluster.js';
+import type { NoticeMemory } from '../../contracts/notices.js';
 import { type Pins, PINS_MEMO } from '../../contracts/pins.js';
 import { type Progress, PROGRESS_MEMO, type StepNews } from '../../contracts/progress.js';
 import { BRIEF_MEMO, briefOf, displayName, type RunBrief } from '../../contracts/run-brief.js';
-import type { Notice, ServiceFacts } from '../../contracts/service.js';
+import type { ServiceFacts } from '../../contracts/service.js';
 import { Listing, storedBrief } from './listing.js';
 import { recordEnd } from './metrics.js';
-import { Notices, post } from './notices.js';
+import { Notices, type Sender } from './notices.js';
 import { TimelineBar } from './timeline-bar.js';
 
 const { slipwayReadService } = proxyActivities<Activities>({
@@ -17,25 +18,31 @@ const { slipwayReadService } = proxyActivities<Activities>({
 
 interface Subject {
   cluster: Cluster;
+  clusterUid: string | undefined;
   dryRun?: boolean | undefined;
 }
 
 /** Shows where a run stands to those who do not query it: in lists, the timeline, notifications and metrics. */
 export class Announcer {
+  readonly notices: Notices;
   private readonly givenName = storedBrief()?.cluster;
   private readonly listing = new Listing();
-  private readonly notices = new Notices();
   private readonly signalBar = new TimelineBar();
   private service: ServiceFacts | undefined;
   private context: string | undefined;
+  /** False in a history of format version 1, which must get no further commands. */
+  private readonly isService: boolean;
   /** A run that ends in a moment is listed only at its end, which saves Temporal two writes. */
   private isLasting = false;
 
   constructor(
     private readonly subject: () => Subject,
-    /** False in a history of format version 1, which must get no further commands. */
-    private readonly isService: boolean,
-  ) {}
+    version: number,
+    memory: NoticeMemory | undefined,
+  ) {
+    this.isService = version > 1;
+    this.notices = new Notices(() => this.sender, version < 3, memory);
+  }
 
   learn({ service, context }: Pick<StepNews, 'service' | 'context'>, { isLasting = false } = {}): void {
     this.service = service ?? this.service;
@@ -50,7 +57,7 @@ export class Announcer {
 
   update(progress: Progress): void {
     const brief = this.briefOf(progress);
-    this.notify(brief, progress);
+    this.notices.consider(brief, progress);
     this.isLasting ||= brief.state !== 'working' || Boolean(progress.fleet ?? progress.nodes);
     if (!this.isService || !this.isLasting) return;
     const awaits = progress.fleet?.awaits ?? progress.nodes?.awaits;
@@ -61,18 +68,14 @@ export class Announcer {
 
   /** `attention` is the result's. */
   close(progress: Progress, attention: readonly string[], pins: Pins): void {
-    const brief = this.briefOf(progress, attention);
+    const brief = this.briefOf(progress);
     const changes = progress.changes.map(({ diff, ...change }) => change);
     this.signalBar.show(undefined);
     upsertMemo({ [PROGRESS_MEMO]: { ...progress, changes }, [BRIEF_MEMO]: brief, [PINS_MEMO]: pins });
     if (this.isService && this.service?.hasSearchAttributes) this.listing.writeSearchAttributes(brief);
-    this.notify(brief, progress);
+    this.notices.consider(brief, progress);
+    this.notices.conclude(brief, attention);
     recordEnd(progress.workflow, brief, this.subject().dryRun ?? false);
-  }
-
-  /** For news that is no change of the run's state. */
-  tell(notice: Pick<Notice, 'event' | 'reason' | 'message'>): void {
-    if (this.service?.notifies !== false) post({ ...notice, cluster: this.clusterName, dryRun: false });
   }
 
   private get clusterName(): string | undefined {
@@ -84,11 +87,12 @@ export class Announcer {
     );
   }
 
-  private notify(brief: RunBrief, progress: Progress): void {
-    if (this.service?.notifies !== false) this.notices.consider(brief, progress, this.subject().dryRun ?? false);
+  private get sender(): Sender {
+    const { clusterUid, dryRun = false } = this.subject();
+    return { cluster: this.clusterName, clusterUid, dryRun, notifies: this.service?.notifies !== false };
   }
 
-  private briefOf(progress: Progress, attention?: readonly string[]): RunBrief {
-    return { cluster: this.clusterName, ...briefOf(progress, attention), dryRun: this.subject().dryRun || undefined };
+  private briefOf(progress: Progress): RunBrief {
+    return { cluster: this.clusterName, ...briefOf(progress), dryRun: this.subject().dryRun || undefined };
   }
 }

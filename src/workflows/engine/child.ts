@@ -15,6 +15,7 @@ import type { Activities } from '../../activities/index.js';
 import type { Inherited } from '../../contracts/defaults.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type ChildResult, type RunEnding, toEnding } from '../../contracts/fleet.js';
+import type { NoticeMemory } from '../../contracts/notices.js';
 import { clusterPins, type Pins, PINS_MEMO } from '../../contracts/pins.js';
 import {
   OWN_LOCK_MEMO,
@@ -59,16 +60,6 @@ export function childId(name: string): string {
   return `${isTooLong ? `${workflowId.slice(0, 150)}-${shortHash(workflowId)}` : workflowId}/${name}`;
 }
 
-/**
- * Whether this worker can run these workflows, which a user's own need not export. Workers differ, so the answer may
- * only go into an activity's input. The SDK has no public call for this, so it asks the bundle's own entry point.
- */
-export function areRegistered(...names: string[]): boolean {
-  const { __TEMPORAL__: bundle } = globalThis as { __TEMPORAL__?: { importWorkflows?: () => object } };
-  const workflows = bundle?.importWorkflows?.() ?? {};
-  return names.every((name) => name in workflows);
-}
-
 export interface ChildLaunch {
   workflow: string;
   input: object;
@@ -77,6 +68,7 @@ export interface ChildLaunch {
   parent: Pick<Run, 'defaults' | 'origin' | 'version'>;
   /** By default, it belongs to the parent's cluster. */
   pins?: Pins;
+  notices?: NoticeMemory;
 }
 
 /** How Slipway starts each of its children. With `isDetached`, the child goes on when its parent has ended. */
@@ -84,12 +76,17 @@ export function childOptions(workflowId: string, launch: ChildLaunch, { isDetach
   const {
     input,
     summary,
+    notices,
     parent: { defaults, origin },
     pins = clusterPins(origin.pins),
   } = launch;
   return {
     workflowId,
-    args: [input, undefined, { defaults, ancestors: isDetached ? [] : origin.ancestorsOfChild } satisfies Inherited],
+    args: [
+      input,
+      undefined,
+      { defaults, ancestors: isDetached ? [] : origin.ancestorsOfChild, notices } satisfies Inherited,
+    ],
     memo: { [OWN_LOCK_MEMO]: true, [PINS_MEMO]: pins, [WORKFLOW_MEMO]: launch.workflow },
     staticSummary: toSummary(summary),
     workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT as Duration,

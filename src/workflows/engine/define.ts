@@ -1,4 +1,4 @@
-import { isCancellation, TemporalFailure } from '@temporalio/workflow';
+import { isCancellation, TemporalFailure, workflowInfo } from '@temporalio/workflow';
 import type { z } from 'zod';
 import {
   catalogue,
@@ -9,13 +9,16 @@ import {
   type WorkflowName,
 } from '../../contracts/catalogue.js';
 import { type Inherited, withDefaultsOf } from '../../contracts/defaults.js';
-import { toRunFailure } from '../../contracts/failure-chain.js';
+import { detailsOf, toRunFailure } from '../../contracts/failure-chain.js';
 import { Failure } from '../../contracts/failures.js';
+import { type Delivery, isNoticeId } from '../../contracts/notices.js';
 import { MOST_ATTENTION, type Report } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 import { validate } from '../../contracts/validate.js';
 import { withFullTimeZones } from '../../contracts/window.js';
+import { slipwayNotify } from './notify.js';
 import { isRestart } from './origin.js';
+import { DELIVERS_NOTICES } from './registry.js';
 import { Run, type RunOptions, toApplicationFailure } from './run.js';
 
 export type Workflow<Name extends WorkflowName> = (input: Input<Name>) => Promise<Result<Name>>;
@@ -38,6 +41,7 @@ export function defineRun<Parsed extends { strict?: boolean | undefined }, Whole
   body: (run: Run, input: Parsed, carried: unknown) => FindingsOf<Whole>,
 ): (input: unknown) => Promise<Whole> {
   async function workflow(given: unknown, carried?: unknown, inherited?: Inherited): Promise<Whole> {
+    if (isNoticeId(workflowInfo().workflowId)) return slipwayNotify(given as Delivery) as Promise<Whole>;
     const run = new Run(name, inherited);
     try {
       // A schedule may be from an earlier release too.
@@ -62,18 +66,18 @@ export function defineRun<Parsed extends { strict?: boolean | undefined }, Whole
         dryRun: run.options.dryRun ?? false,
         ...run.report(),
       });
-      run.end('completed', { attention });
-      return result;
+      return { ...result, ...(await run.end('completed', { attention })) };
     } catch (thrown) {
       const error = thrown instanceof Failure ? toApplicationFailure(toPlain(thrown)) : thrown;
-      if (isCancellation(error)) run.end('cancelled');
-      else if (error instanceof TemporalFailure) run.end('failed', { failure: toRunFailure(error) });
+      if (isCancellation(error)) await run.end('cancelled');
+      else if (error instanceof TemporalFailure)
+        Object.assign(detailsOf(error), await run.end('failed', { failure: toRunFailure(error) }));
       throw error;
     }
   }
 
   // `executeChild(bringUp)` finds the workflow by its function's name.
-  return Object.defineProperty(workflow, 'name', { value: name });
+  return Object.defineProperties(workflow, { name: { value: name }, [DELIVERS_NOTICES]: { value: true } });
 }
 
 /** A workflow of the catalogue. */

@@ -25,6 +25,7 @@ import { reportOf } from '../../contracts/fleet.js';
 import { isWrite } from '../../contracts/permissions.js';
 import { PINS_MEMO } from '../../contracts/pins.js';
 import {
+  type FailureDetails,
   OWN_LOCK_MEMO,
   type Progress,
   PROGRESS_QUERY,
@@ -44,6 +45,7 @@ import { type CallOptions, callStep } from './call-step.js';
 import type { ChildRun } from './child.js';
 import { toMarkdown } from './details.js';
 import { describeLeftovers, RELEASE_LOCK } from './leftovers.js';
+import type { Notices } from './notices.js';
 import { Origin } from './origin.js';
 import { StepLog } from './step-log.js';
 import { StepRecord, toSummary } from './step-record.js';
@@ -55,7 +57,12 @@ const newsSignal = defineSignal<[StepNews & StepLink]>(STEP_NEWS_SIGNAL);
 
 export type ActivityName = Exclude<
   keyof Activities,
-  'slipwayAwaitRun' | 'slipwayCancelIdleSteps' | 'slipwayReadService' | 'slipwayReadWindow'
+  | 'slipwayAwaitRun'
+  | 'slipwayCancelIdleSteps'
+  | 'slipwayReadService'
+  | 'slipwayReadWindow'
+  | 'slipwayQueueNotices'
+  | 'slipwayPostNotice'
 >;
 export type OptionsOf<Name extends ActivityName> = Omit<Parameters<Activities[Name]>[0], 'cluster' | 'dryRun'>;
 export type ResultOf<Name extends ActivityName> = Awaited<ReturnType<Activities[Name]>>;
@@ -100,12 +107,15 @@ export class Run {
   /** The format version whose defaults it has. Its steps, its children and its next history get them too. */
   readonly defaults: number;
   readonly origin: Origin;
-  readonly announcer = new Announcer(() => this.options, this.version > 1);
+  readonly announcer: Announcer;
+  readonly notices: Notices;
   private mustFinish = false;
   /** One clean-up has waited out its time for the API, so the others do not. */
   private hasGivenUp = false;
   private state: RunState = 'running';
   private failure: RunFailure | undefined;
+  /** The result's `attention`. */
+  private leftOver: string[] | undefined;
   private pausedUntil: string | undefined;
   private readonly log = new StepLog();
 
@@ -115,6 +125,9 @@ export class Run {
   ) {
     this.defaults = versionOfDefaults(this.version, inherited);
     this.origin = new Origin(inherited, this.version > 2);
+    const subject = () => ({ ...this.options, clusterUid: this.origin.pins.clusterUid });
+    this.announcer = new Announcer(subject, this.version, inherited?.notices);
+    this.notices = this.announcer.notices;
     setHandler(progressQuery, () => this.progress(), { description: 'Each step, its state, and what it waits for' });
     // Heard only during a pause, so that one that a reset replays, or that comes early, does nothing.
     const resume = () => {
@@ -306,13 +319,19 @@ export class Run {
   /** Goes on in a new history, whose body gets `carried`. */
   continueAsNew(input: object, carried?: object): Promise<never> {
     const memo = { ...workflowInfo().memo, [PINS_MEMO]: this.origin.pins };
-    return makeContinueAsNewFunc({ memo })(input, carried, { ...this.origin.inheritance, defaults: this.defaults });
+    const inherited: Inherited = { ...this.origin.inheritance, defaults: this.defaults, notices: this.notices.memory };
+    return makeContinueAsNewFunc({ memo })(input, carried, inherited);
   }
 
-  end(state: RunState, { failure, attention = [] }: { failure?: RunFailure; attention?: string[] } = {}): void {
+  /** Returns what the next pass of its schedule must know of its notices. */
+  async end(state: RunState, { failure, attention }: { failure?: RunFailure; attention?: string[] } = {}) {
     this.state = state;
     this.failure = failure;
-    this.announcer.close(this.publish(), attention, this.origin.pins);
+    this.leftOver = attention;
+    this.announcer.close(this.publish(), attention ?? [], this.origin.pins);
+    const notified = await this.notices.flush();
+    const isRepeated = this.origin.pins.isNewWork ?? workflowInfo().retryPolicy;
+    return isRepeated && notified.length > 0 ? { notified } : {};
   }
 
   report(): Report {
@@ -331,6 +350,7 @@ export class Run {
   progress(): Progress {
     const { workflow, state, failure, pausedUntil } = this;
     const { fleet, nodes, steps: ofChildren = [] } = this.children?.() ?? {};
+    const attention = this.leftOver ?? this.notices.messages;
     return {
       workflow,
       state: (pausedUntil ?? fleet?.awaits ?? nodes?.awaits) ? 'paused' : state,
@@ -339,6 +359,7 @@ export class Run {
       steps: [...this.log.steps, ...ofChildren],
       ...this.report(),
       failure,
+      attention: attention.length > 0 ? attention : undefined,
       conditions: this.log.conditions,
       pausedUntil,
     };
@@ -397,11 +418,15 @@ export class Run {
     }
   }
 
-  private learn({ owesCleanUp = false, context, pins, service }: Partial<StepNews>, { isWhole = false } = {}): void {
+  private learn(
+    { owesCleanUp = false, context, pins, service, needs }: Partial<FailureDetails>,
+    { isWhole = false } = {},
+  ): void {
     this.origin.learn(pins, { isWhole });
     this.announcer.learn({ service });
     this.owesCleanUp ||= owesCleanUp;
     if (context) this.options.cluster = { ...this.options.cluster, context };
+    if (needs && !this.options.dryRun) this.notices.hear(needs);
   }
 
   private hear(news: (StepNews & StepLink) | undefined): void {

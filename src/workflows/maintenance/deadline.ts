@@ -67,7 +67,7 @@ export class Deadline {
     const { toldAt } = this.tally;
     if (Date.now() - (toldAt[reason] ?? 0) < QUIET_MS) return;
     toldAt[reason] = Date.now();
-    this.run.announcer.tell({ event: 'needs-attention', reason, message });
+    this.run.notices.post({ event: 'needs-attention', reason, message });
   }
 }
 

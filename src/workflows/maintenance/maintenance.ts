@@ -21,6 +21,7 @@ import {
 } from '../../contracts/maintenance.js';
 import { stepIdOf } from '../../contracts/progress.js';
 import { MOST_ATTENTION } from '../../contracts/report.js';
+import { clip } from '../../contracts/text.js';
 import { ChildSet, type Supervisor } from '../engine/child-set.js';
 import { childId, type ChildLaunch, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
 import { Run } from '../engine/run.js';
@@ -73,6 +74,8 @@ export class Maintenance implements Supervisor {
     private readonly run: Run,
     private readonly input: MaintenanceInput,
     private readonly tally: Tally,
+    /** For a node that has failed while others continue. By default, people are told. */
+    private readonly onFailure?: (node: string) => Promise<void>,
   ) {
     this.series = run.origin.pins.series ?? input.series ?? run.origin.lineage;
     this.children = new ChildSet(run, tally, 'nodes');
@@ -279,8 +282,19 @@ export class Maintenance implements Supervisor {
     else addRow(tally, name, { outcome, detail });
     // Its run may have ended before it took the cordon over.
     const terminated = ending && 'failure' in ending && ending.failure.reason === 'Terminated' ? node.runId : undefined;
-    if (terminated ?? (waited && outcome !== 'done' && !isRecalled))
-      this.runErrand(() => giveUp(run, tally, { node: name, terminated }));
+    const isHeld = terminated ?? (waited && outcome !== 'done' && !isRecalled);
+    const endsLater = tally.active.length > 0 || !this.isOver;
+    const isEarlyFailure = outcome === 'failed' && endsLater && !this.children.isCancelled;
+    this.runErrand(async () => {
+      if (isHeld) await giveUp(run, tally, { node: name, terminated });
+      if (isEarlyFailure) await (this.onFailure ? this.onFailure(name) : this.tellFailure(name, detail));
+    });
+  }
+
+  private tellFailure(node: string, detail = ''): void {
+    const message = `${node} has failed: ${clip(detail, 600)}. After the fix, run "slipway return-nodes ${node}"`;
+    this.run.notices.hear([{ node, cause: 'NodeFailed', message, since: new Date().toISOString() }]);
+    this.run.publish();
   }
 
   private inputOf({ name: node, isCritical }: WaitingNode): NodeInput {

@@ -9,7 +9,7 @@ import { defineEntry } from '../engine/define.js';
 import { type OptionsOf, Run } from '../engine/run.js';
 import { Maintenance } from '../maintenance/maintenance.js';
 import { releasingWaitingNodes } from '../maintenance/release.js';
-import { allRows, emptyTally, type Tally } from '../maintenance/tally.js';
+import { addReport, allRows, emptyTally, type Tally } from '../maintenance/tally.js';
 import { isParentOfV2, repairGpuV2 } from '../released/index.js';
 import { attentionOf, concludeRepair, planRound, type Rounds, withEndings } from './plan.js';
 
@@ -18,20 +18,17 @@ const FIND = { activity: 'slipwayFindGpuFaults', title: 'Find the failed GPUs' }
 type Input = ParsedInput<'repairGpu'>;
 type Settings = Exclude<ParsedInput<'maintainCluster'>['gpuRepair'], false | undefined>;
 
-function find(run: Run, settings: Settings, more: Partial<OptionsOf<'slipwayFindGpuFaults'>> = {}) {
+function toSearch(settings: Settings): OptionsOf<'slipwayFindGpuFaults'> {
   const { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, allowCriticalNodes } =
     settings;
-  return run.step(FIND, {
-    nodes,
-    nodeSelector,
-    gpusPerNode,
-    xidActions,
-    faultFor,
-    maxFaulty,
-    maxAttempts,
-    allowCriticalNodes,
-    ...more,
-  });
+  return { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, allowCriticalNodes };
+}
+
+/** The next round may be a day away, while another node waits for its job. A node that needs a person goes at once. */
+async function handOverIfDue(run: Run, input: Input, tally: Tally, node: string): Promise<void> {
+  const options = { ...toSearch(input), failed: [node] };
+  addReport(tally, await run.inBackground({ ...FIND, target: node }, options));
+  run.publish();
 }
 
 async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally): Promise<void> {
@@ -47,7 +44,7 @@ async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally):
     series: `${run.origin.runId}-${state.round}`,
   };
   const handOn = () => run.continueAsNew({ ...input, cluster: run.options.cluster }, { ...state, tally });
-  await new Maintenance(run, settings, tally).toEnd(handOn);
+  await new Maintenance(run, settings, tally, (node) => handOverIfDue(run, input, tally, node)).toEnd(handOn);
   state.rows = withEndings(state, allRows(tally));
 }
 
@@ -56,7 +53,7 @@ async function repair(run: Run, input: Input, state: Rounds) {
     if (!state.tally) {
       const round = planRound(state, input.maxAttempts);
       if (!round) break;
-      const { queue, rows, gpuNodes } = await find(run, input, round);
+      const { queue, rows, gpuNodes } = await run.step(FIND, { ...toSearch(input), ...round });
       state.gpuNodes = gpuNodes;
       for (const row of rows) if (round.failed?.includes(row.name) ?? true) state.rows[row.name] = row;
       if (input.dryRun || queue.length === 0) break;
@@ -69,7 +66,9 @@ async function repair(run: Run, input: Input, state: Rounds) {
     last = state.tally;
     state.tally = undefined;
   }
-  return concludeRepair(state, input.dryRun);
+  const result = concludeRepair(state, input.dryRun);
+  if (!input.dryRun) run.notices.explain(result.attention);
+  return result;
 }
 
 export const repairGpu = defineEntry('repairGpu', (run, input, carried) => {
@@ -82,19 +81,22 @@ export const repairGpu = defineEntry('repairGpu', (run, input, carried) => {
 
 /** Upkeep's duty. A repair can wait a day for a job, so it is a run of its own. Its claims keep a later one off its nodes. */
 export async function startRepair(run: Run, settings: Settings, window: Input['window']) {
-  const { queue, rows, summary } = await find(run, settings, { onlyLooks: true });
+  const { queue, rows, summary } = await run.step(FIND, { ...toSearch(settings), onlyLooks: true });
   const attention = attentionOf(rows);
-  if (queue.length === 0 || run.options.dryRun) return { summary, attention };
+  if (run.options.dryRun) return { summary, attention };
+  run.notices.explain(attention);
+  if (queue.length === 0) return { summary, attention };
   const workflowId = childId(`gpu-repair-${workflowInfo().runId.slice(-8)}`);
   const names = few(queue.map(({ name }) => name));
   const input = { ...settings, cluster: run.options.cluster, window };
   const options = childOptions(
     workflowId,
-    { workflow: 'repairGpu', input, summary: `Repair ${names}`, parent: run },
+    { workflow: 'repairGpu', input, summary: `Repair ${names}`, parent: run, notices: run.notices.known },
     { isDetached: true },
   );
   const memo = { ...options.memo, [OWN_NOTICES_MEMO]: true };
   await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' });
   const started = `Started ${workflowId} for ${names}`;
+  run.notices.explain([started]);
   return { summary: `${summary}. ${started}`, attention: [started, ...attention] };
 }

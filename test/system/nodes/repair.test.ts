@@ -44,7 +44,7 @@ it('touches nothing in a storm, and then clears a harmless Xid with no reboot an
   await Promise.all([raiseXid(a, 69), raiseXid(b, 79)]);
   stack.proxy.reset();
   expect((await stack.failureOf('repairGpu', { faultFor: '1s', maxFaulty: 1 })).type).toBe('Unsafe');
-  expect(stack.proxy.writes()).toEqual([]);
+  expect(stack.proxy.writes()).toEqual([expect.stringMatching(/^POST .*configmaps/)]);
 
   const run = await begin({ maxUnavailable: 2 });
   const [{ nodes }] = await Promise.all([run.result(), playReboot(b)]);

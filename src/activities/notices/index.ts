@@ -1,0 +1,2 @@
+export { queueNotices } from './queue.js';
+export { postNotice } from './webhook.js';
