@@ -5,7 +5,7 @@ import { rankOf } from '../../src/activities/certs/rancher-renewal.js';
 import { judgeStaticPods } from '../../src/activities/certs/static-pods.js';
 import { whyEtcdNeeds } from '../../src/activities/cluster/control-plane/stopping.js';
 import { losesDriver, mappingsOf } from '../../src/activities/cluster/gpus/stack/driver-modules.js';
-import { describeOtherTool } from '../../src/activities/cluster/nodes/other-tools.js';
+import { describeOtherTool } from '../../src/activities/cluster/nodes/neighbours.js';
 import { Held } from '../../src/activities/runtime/held.js';
 import { catalogue } from '../../src/contracts/catalogue.js';
 import { resolveLimits, resolveShare } from '../../src/contracts/maintenance.js';

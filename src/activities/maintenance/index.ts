@@ -16,5 +16,5 @@ export const readWindowAt = (window: TimeWindow, now: number) =>
 
 export { closeSeries } from './close-series.js';
 
-export { guardNode } from './reinstall.js';
+export { guardNode } from './guard.js';
 export { checkReturn, returnNodes } from './return-nodes.js';

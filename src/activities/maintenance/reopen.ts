@@ -28,7 +28,7 @@ import { withdrawTasks } from '../ops/task-pods.js';
 import { runMark } from '../runtime/temporal-attempt.js';
 import { TIMINGS } from '../runtime/timings.js';
 import { awaitGate } from './await-gate.js';
-import { reclaimIfNew } from './reinstall.js';
+import { reclaimIfNew } from './guard.js';
 
 export const proveNode = defineActivity(stepInput, async (attempt, input) => {
   const { node: name, action } = input;

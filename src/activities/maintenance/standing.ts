@@ -8,7 +8,7 @@ import { NodeClaims } from '../cluster/nodes/claims.js';
 import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
 import { wasTakenBack } from '../cluster/nodes/maintenance-step.js';
-import { describeOtherTool } from '../cluster/nodes/other-tools.js';
+import { describeOtherTool } from '../cluster/nodes/neighbours.js';
 import { describeFinished } from '../cluster/nodes/series.js';
 import { isHeldBy, stateOf } from '../cluster/nodes/state.js';
 import { describeJobs, type Job } from '../cluster/workloads/jobs.js';

@@ -10,7 +10,7 @@ import { describeFault } from '../cluster/gpus/health/faults.js';
 import type { NodeHealth } from '../cluster/gpus/health/survey.js';
 import { layoutOf } from '../cluster/gpus/recorded-gpus.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
-import { describeOtherTool } from '../cluster/nodes/other-tools.js';
+import { describeOtherTool } from '../cluster/nodes/neighbours.js';
 import { currentRepairRecord, findUnreadable, type RepairRecord, unfinishedRecordOf } from '../cluster/nodes/state.js';
 
 const WEEK_MS = toMs('7d');

@@ -8,7 +8,7 @@ import { describeJobs, type Job } from '../workloads/jobs.js';
 import { WorkloadReader } from '../workloads/read-workloads.js';
 import { requireDrained } from '../workloads/survey-drain.js';
 import { drainRulesOf, MAINTENANCE, requireNode, type StepInput, uncordoned } from './maintenance-step.js';
-import { describeOtherTool } from './other-tools.js';
+import { describeOtherTool } from './neighbours.js';
 import { isHeldBy } from './state.js';
 
 /** Why the cluster cannot do without a critical node now. A cluster of one node is down while that node is. */

@@ -5,7 +5,7 @@ import { Attempt } from '../../ops/activity.js';
 import { advertisedResources, countOf, gpusOf as allocatableGpus } from '../gpus/inventory.js';
 import { NodeClaims } from './claims.js';
 import { editNodes, type NodeEdit } from './edit-nodes.js';
-import { describeOtherTool } from './other-tools.js';
+import { describeOtherTool } from './neighbours.js';
 import { type NodeState, type StateChange, stateOf, toAnnotations } from './state.js';
 import { planTaints, type TaintChanges } from './taint-plan.js';
 
