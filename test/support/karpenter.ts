@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { NodeClaims, NodePools } from '../../src/activities/karpenter/kinds.js';
+import { NodeClaims, NodePools } from '../../src/activities/cluster/karpenter/kinds.js';
 import { Plans, UPGRADER } from '../../src/activities/karpenter/upgrader.js';
 import { defineKind, Secrets } from '../../src/kube/objects.js';
 import { installKind } from './crds.js';

@@ -5,7 +5,7 @@ import { createServer } from 'node:http';
 import { connect } from 'node:net';
 import { dirname, relative } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from 'vitest';
-import { NodeClaims, NodePools } from '../../src/activities/karpenter/kinds.js';
+import { NodeClaims, NodePools } from '../../src/activities/cluster/karpenter/kinds.js';
 import { nameOf, Nodes, Secrets } from '../../src/kube/objects.js';
 import { freePort } from '../../src/programs/daemon.js';
 import { findProgram } from '../../src/programs/find.js';

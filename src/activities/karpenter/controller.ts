@@ -9,7 +9,7 @@ import { defineActivity } from '../ops/activity.js';
 import { helmReleaseOf } from '../ops/ownership.js';
 import { describeWithoutOutput, explainPod } from '../ops/pod-problem.js';
 import { waitUntil } from '../runtime/wait.js';
-import { conditionOf, Definitions, findNodeClassKind, NODE_CLASS, NodePools } from './kinds.js';
+import { conditionOf, Definitions, findNodeClassKind, NODE_CLASS, NodePools } from '../cluster/karpenter/kinds.js';
 
 const { namespace } = RELEASE;
 const POOL_DEFINITION = 'nodepools.karpenter.sh';

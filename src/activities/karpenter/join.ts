@@ -19,7 +19,7 @@ import { bareHost } from '../../kube/proxy.js';
 import { hasRole, isControlPlane } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
 import { withHostShell } from '../ops/host-shell.js';
-import { isKarpenterNode } from './kinds.js';
+import { isKarpenterNode } from '../cluster/karpenter/kinds.js';
 import { mergeRke2Config, textSetting } from './rke2-config.js';
 
 const CONFIG_DIR = '/etc/rancher/rke2';

@@ -11,7 +11,14 @@ import { diffObjects } from '../ops/diff.js';
 import { isOurs, MANAGED_BY, notOurs, OURS } from '../ops/ownership.js';
 import { waitUntil } from '../runtime/wait.js';
 import { CONTROLLER_QUERY } from './controller.js';
-import { conditionOf, findNodeClassKind, isTrue, NODE_CLASS, type NodePool, NodePools } from './kinds.js';
+import {
+  conditionOf,
+  findNodeClassKind,
+  isTrue,
+  NODE_CLASS,
+  type NodePool,
+  NodePools,
+} from '../cluster/karpenter/kinds.js';
 
 type Options = Pick<InstallOptions, 'regions' | 'nodeClass' | 'nodePools'>;
 

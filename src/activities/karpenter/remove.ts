@@ -13,7 +13,7 @@ import { readUnderLock } from '../ops/lock.js';
 import { isOurs, MANAGED_BY, notOurs } from '../ops/ownership.js';
 import { type Queries, waitForEffect } from '../runtime/wait.js';
 import { helm, helmTimeout, withScratch } from './helm.js';
-import { findNodeClassKind, isKarpenterNode, NodeClaims, NodePools } from './kinds.js';
+import { findNodeClassKind, isKarpenterNode, NodeClaims, NodePools } from '../cluster/karpenter/kinds.js';
 import { findRevision, recoverRelease, RELEASE_SUBJECT, requireAdopted, type Revision } from './release.js';
 
 const input = z.strictObject({ ...target, ...removeOptions });

@@ -11,7 +11,7 @@ import { subjectOf } from '../runtime/change-log.js';
 import { Held } from '../runtime/held.js';
 import { defineState } from '../runtime/saved-state.js';
 import { waitForEffect } from '../runtime/wait.js';
-import { isKarpenterNode, POOL_LABEL } from './kinds.js';
+import { isKarpenterNode, POOL_LABEL } from '../cluster/karpenter/kinds.js';
 
 export interface Plan extends KubeObject {
   spec: { nodeSelector?: { matchLabels?: Record<string, string>; matchExpressions?: Requirement[] } };

@@ -10,7 +10,15 @@ import { describeProblem, explainPod } from '../ops/pod-problem.js';
 import { TaskPods } from '../ops/task-pods.js';
 import { defineState } from '../runtime/saved-state.js';
 import { waitUntil } from '../runtime/wait.js';
-import { conditionOf, isTrue, type NodeClaim, NodeClaims, type NodePool, NodePools, POOL_LABEL } from './kinds.js';
+import {
+  conditionOf,
+  isTrue,
+  type NodeClaim,
+  NodeClaims,
+  type NodePool,
+  NodePools,
+  POOL_LABEL,
+} from '../cluster/karpenter/kinds.js';
 
 const STAGES = [
   ['Launched', "Check the Linode token, the root password's strength, the account's quota and the region"],

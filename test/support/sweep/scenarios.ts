@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { Modules } from '../../../src/activities/cluster/gpus/stack/components.js';
-import { NodePools } from '../../../src/activities/karpenter/kinds.js';
+import { NodePools } from '../../../src/activities/cluster/karpenter/kinds.js';
 import { Prometheuses } from '../../../src/activities/upkeep/monitoring.js';
 import { Budgets, ConfigMaps, DaemonSets, isPodReady, Pods, Secrets } from '../../../src/kube/objects.js';
 import { addContour, addKurlProxy, contourHandshake, readSecret, verifyLater } from '../certificates.js';

@@ -1,7 +1,7 @@
-import { hasStatus } from '../../contracts/failures.js';
-import { RELEASE } from '../../contracts/karpenter.js';
-import type { KubeReader } from '../../kube/reader.js';
-import { defineKind, type Kind, type KubeObject, type Node, type Taint } from '../../kube/objects.js';
+import { hasStatus } from '../../../contracts/failures.js';
+import { RELEASE } from '../../../contracts/karpenter.js';
+import type { KubeReader } from '../../../kube/reader.js';
+import { defineKind, type Kind, type KubeObject, type Node, type Taint } from '../../../kube/objects.js';
 
 export const POOL_LABEL = 'karpenter.sh/nodepool';
 /** Linode's own provider has a kind of the same name in another group. */
