@@ -48,10 +48,10 @@ it("keeps a roll-out's rows bounded, and those with a problem first", () => {
 });
 
 it("lets no cluster's text become a mention in Slack", () => {
-  const run = { namespace: 'n', workflow: 'drain', workflowId: 'a/b', runId: 'r' };
+  const run = { workflow: 'drain', workflowId: 'a/b', runId: 'r' };
   const { text } = toMessage(
     { ...run, event: 'failed', cluster: '<!channel>', message: 'a & b' },
-    { uiUrl: 'http://ui', namespace: 'default' },
+    { uiUrl: 'http://ui', namespace: 'n' },
   );
   expect(text).toBe('drain on &lt;!channel&gt; failed: a &amp; b\nhttp://ui/namespaces/n/workflows/a%2Fb/r/timeline');
 });
