@@ -31,7 +31,7 @@ const project = (name, include, exclude, testTimeout) => ({
   test: {
     name,
     // A test worker keeps its modules and its control plane from file to file. Real nodes need neither.
-    isolate: name === 'nodes',
+    isolate: name === 'nodes' || name === 'peers',
     unstubEnvs: true,
     include: [include],
     exclude,
@@ -50,9 +50,10 @@ export default defineConfig({
     maxWorkers: 4,
     sequence: { sequencer: SlowFirst },
     projects: [
-      project('default', 'test/**/*.test.ts', ['test/system/**'], 120_000),
+      project('default', 'test/**/*.test.ts', ['test/system/**', 'test/peers/**'], 120_000),
       project('system', 'test/system/*.test.ts', [], 400_000),
       project('nodes', 'test/system/nodes/*.test.ts', [], 600_000),
+      project('peers', 'test/peers/*.test.ts', [], 600_000),
     ],
   },
 });

@@ -11,6 +11,7 @@ export function formatClusterStatus(status: Result<'clusterStatus'>): string {
     Kubernetes: [status.version],
     Nodes: [`${nodes.total} total, ${nodes.ready} Ready, ${nodes.cordoned} cordoned`],
     Cordoned: status.cordons.map(({ node, by, why }) => `${node} by ${by}${why ? `: ${why}` : ''}`),
+    'Other tools': status.otherTools.map(({ node, tool, work }) => `${node}: ${tool} has it for ${work}`),
     GPUs: [`${gpus.total} total, ${gpus.used} used, ${gpus.free} free, ${gpus.faulty} faulty`],
     'Served by': status.providers.map(
       ({ name, managedBy, nodes }) => `${name} on ${plural(nodes, 'node')}, managed by ${managedBy}`,

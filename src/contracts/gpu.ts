@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { timeout } from './cluster.js';
 import { changedDefault } from './defaults.js';
+import { duration } from './duration.js';
 import { finding } from './findings.js';
 import { dnsLabel, objectName } from './names.js';
 import { APPLY, type Permission, WATCH, workloadPermissions } from './permissions.js';
@@ -98,6 +99,8 @@ export type PluginSettings = z.infer<z.ZodObject<typeof pluginSettings>>;
 
 export const allowInUse = z.boolean().optional().describe('Continue even if pods use the GPUs');
 
+export const GPU_WAIT = '2m';
+
 export const devicePluginOptions = {
   vendor,
   ...pluginSettings,
@@ -107,7 +110,9 @@ export const devicePluginOptions = {
   ),
   gpusPerNode: z.int().min(1).default(1).describe('How many GPUs each of those nodes must have, before sharing'),
   allowInUse: allowInUse.describe('Make a change that takes GPUs from nodes even if pods use them'),
-  timeout: timeout('2m', 'How long to wait for GPUs. In an upgrade, the time is per node'),
+  timeout: changedDefault(duration.optional(), { until: 2, former: timeout(GPU_WAIT) }).describe(
+    `How long to wait for GPUs. In an upgrade, the time is per node. Default: ${GPU_WAIT}, from when the GPU Operator's driver has loaded`,
+  ),
 };
 
 export const oneVersion = z.refine<Pick<PluginSettings, 'image' | 'version'>>(

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { cluster, orFalse, secretReference, timeout } from './cluster.js';
+import { changedDefault } from './defaults.js';
 import { hostTaskOptions } from './disruption.js';
 import { duration } from './duration.js';
 import { image } from './gpu.js';
@@ -78,6 +79,11 @@ const join = z
 
 export type Join = z.infer<typeof join>;
 
+/** A field that is left out keeps its live value. A run of 0.2.0 has a default instead. */
+function formerly<Field extends z.ZodType>(standard: z.core.util.NoUndefined<z.output<Field>>, field: Field) {
+  return changedDefault(field.optional(), { until: 2, former: field.default(standard) });
+}
+
 const nodeClass = z.strictObject({
   name: objectName.default('default').describe('Name of the LinodeNodeClass'),
   imageName: z
@@ -89,7 +95,7 @@ const nodeClass = z.strictObject({
     .regex(/^v\d+\.\d+\.\d+\+rke2r\d+$/, 'must be an RKE2 version, such as v1.30.7+rke2r1')
     .optional()
     .describe("RKE2 version of new machines. Default: the cluster's version"),
-  privateIP: z.boolean().default(true).describe('Give each machine a private IP address'),
+  privateIP: formerly(true, z.boolean()).describe('Give each machine a private IP address. On a new install: true'),
   scriptUrl: url('https', 'https://get.rke2.io').optional().describe("URL of RKE2's install script"),
   subnetID: z.int().min(1).optional().describe('Id of a VPC subnet'),
   firewallID: z.int().min(1).optional().describe('Id of a Linode Cloud Firewall'),
@@ -141,14 +147,15 @@ const nodePool = z.strictObject({
   limits: z
     .record(labelKey, quantity)
     .refine((limits) => Object.keys(limits).length > 0, 'must not be empty, because a pool creates paid machines'),
-  requirements: z.array(requirement).max(90).default([]),
-  expireAfter: poolDuration.default('720h'),
+  requirements: formerly([], z.array(requirement).max(90)),
+  expireAfter: formerly('720h', poolDuration),
   disruption: z
     .strictObject({
-      consolidationPolicy: z
-        .enum(['WhenEmpty', 'WhenEmptyOrUnderutilized', 'Balanced'])
-        .default('WhenEmptyOrUnderutilized'),
-      consolidateAfter: poolDuration.default('2m'),
+      consolidationPolicy: formerly(
+        'WhenEmptyOrUnderutilized',
+        z.enum(['WhenEmpty', 'WhenEmptyOrUnderutilized', 'Balanced']),
+      ),
+      consolidateAfter: formerly('2m', poolDuration),
       budgets: z
         .array(
           z.strictObject({
@@ -164,6 +171,7 @@ const nodePool = z.strictObject({
     .prefault({}),
   labels: z.record(poolKey, labelValue).optional(),
   taints: z.array(poolTaint).max(50).optional(),
+  startupTaints: z.array(poolTaint).max(50).optional(),
   weight: z.int().min(1).max(100).optional(),
 });
 
@@ -197,13 +205,16 @@ export const installOptions = {
     .min(1, 'must not be empty')
     .max(50)
     .refine((pools) => new Set(pools.map(({ name }) => name)).size === pools.length, 'must all have different names')
-    .describe('The NodePools, each with its limits. Give them in a file'),
+    .describe(
+      'The NodePools, each with its limits. Give them in a file. A field that you leave out keeps its live value',
+    ),
   join,
   values: values.optional().describe('Other values for the chart'),
   takeOver: z
     .boolean()
     .optional()
     .describe('Upgrade a release that Slipway does not manage. Its old values are dropped'),
+  allowInUse: z.boolean().optional().describe('Make a change that replaces machines even if jobs run on them'),
   upgrader: orFalse(z.strictObject(upgraderOptions)).describe(
     "Keep Rancher's upgrader off Karpenter's nodes, as excludeUpgrader does",
   ),

@@ -5,7 +5,7 @@ import { drainPermissions, drainSettings } from './drain.js';
 import { diagnoseOptions, image, verifyOptions, verifyPermissions } from './gpu.js';
 import { labelValue, objectName } from './names.js';
 import { expect, finishBy } from './outcome.js';
-import { type Permission, WATCH, workloadPermissions } from './permissions.js';
+import { neighbourPermissions, type Permission, WATCH, workloadPermissions } from './permissions.js';
 import type { StepProgress } from './progress.js';
 import { nodeChoice, nodeSelector } from './selectors.js';
 import type { Wait } from './wait-reasons.js';
@@ -76,6 +76,11 @@ export const action = z
   .describe('What to do on each node');
 
 export type NodeAction = z.infer<typeof action>;
+
+export const isHandsOn = ({ run, manual }: NodeAction) => Boolean(run ?? manual);
+
+/** Whether the action runs the host's own programs. */
+export const needsShell = ({ reboot, run }: NodeAction) => [reboot, run?.onHost, run?.reboot].some(Boolean);
 
 const jobs = z
   .strictObject({
@@ -209,7 +214,7 @@ export const nodeRunOptions = {
   /** The first run id of the parent, whose cordon the node's run takes over. */
   parentRunId: z.string().optional(),
   /** For a node that was cordoned before its turn: what the parent found then, and the jobs to evict. */
-  afterWait: nodeNeed.extend({ evicts: evictedJobs.optional() }).optional(),
+  afterWait: nodeNeed.extend({ evicts: evictedJobs.optional(), owner: z.string().optional() }).optional(),
   /** For a repair, whose `action` is taken only if the node's fault needs a reboot. */
   faultRules: z.strictObject(faultRules).optional(),
   /** For a repair that has not named its nodes. It takes none while repairs are stopped. */
@@ -250,6 +255,8 @@ export interface Standing {
   /** Whether this run has cordoned and claimed it. Only then are its jobs looked at. */
   isHeld?: boolean;
   wait?: Wait | undefined;
+  /** The tool whose machine it is, and that would be behind its deletion. */
+  owner?: string | undefined;
   /** The time for its wait is up. */
   isOverdue?: boolean | undefined;
   /** One of its jobs has a pod that finds no node, so it must not be cordoned now. */
@@ -270,6 +277,10 @@ export interface NodeProgress {
 /** What holds a node's run up, as it tells its parent. */
 export interface NodeNews {
   node: string;
+  /** Its report comes only at its end, which may be days away. */
+  warnings?: string[];
+  /** The jobs that have landed on the node during its turn. */
+  lateJobs?: string | undefined;
   /** Only a node's run of format version 2 asks. */
   wantsTurn?: boolean;
   step?: Pick<StepProgress, 'id' | 'title' | 'waitingFor' | 'waitReason' | 'isPaused'> | undefined;
@@ -318,6 +329,12 @@ export const driverUpgradePermissions: Permission[] = [
   ...verifyPermissions,
   ...nodeLeasePermissions,
   ...workloadPermissions,
+  ...neighbourPermissions,
+  // For kured's lock.
+  { resource: 'apps:daemonsets', verbs: ['patch'], namespace: 'kube-system' },
+  { resource: 'apps:daemonsets', verbs: ['patch'], namespace: 'own' },
+  // For the tool that has deleted a node.
+  { resource: 'events', verbs: ['list'], namespace: 'default' },
   // For the warning before an eviction.
   { resource: 'events', verbs: ['create'] },
   // For etcd's and Ceph's own word on a node.

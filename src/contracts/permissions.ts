@@ -42,3 +42,8 @@ export const workloadPermissions: Permission[] = [
   'ray.io:rayclusters',
   'ray.io:rayjobs',
 ].map((resource) => ({ resource, verbs: ['list'] }));
+
+/** For kured's lock, the Jobs of system-upgrade-controller and the Leases of Medik8s, whose namespaces may not exist. */
+export const neighbourPermissions: Permission[] = ['apps:daemonsets', 'batch:jobs', 'coordination.k8s.io:leases'].map(
+  (resource) => ({ resource, verbs: WATCH }),
+);

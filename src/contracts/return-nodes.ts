@@ -4,7 +4,7 @@ import { faultLogPermissions } from './fault-report.js';
 import { verifyPermissions } from './gpu.js';
 import { faultRules, nodeSettings } from './maintenance.js';
 import { nodeEditPermissions } from './nodes.js';
-import { type Permission, WATCH } from './permissions.js';
+import { neighbourPermissions, type Permission, WATCH } from './permissions.js';
 import { nodeChoice } from './selectors.js';
 
 export const returnOptions = {
@@ -20,5 +20,6 @@ export const returnPermissions: Permission[] = [
   ...nodeEditPermissions,
   ...verifyPermissions,
   ...faultLogPermissions,
+  ...neighbourPermissions,
   { resource: 'pods', verbs: WATCH },
 ];

@@ -68,6 +68,8 @@ export function satisfies(labels: Record<string, string> | undefined, requiremen
     if (operator === 'NotIn') return !values.includes(value);
     if (operator === 'Gt') return /^\d+$/.test(value) && Number(value) > Number(values[0]);
     if (operator === 'Lt') return /^\d+$/.test(value) && Number(value) < Number(values[0]);
+    if (operator === 'Gte') return /^\d+$/.test(value) && Number(value) >= Number(values[0]);
+    if (operator === 'Lte') return /^\d+$/.test(value) && Number(value) <= Number(values[0]);
     return operator === 'Exists';
   });
 }

@@ -3,7 +3,7 @@ import { certificate, checkCertsOptions } from './certs.js';
 import { timeout } from './cluster.js';
 import { stackStatusPermissions } from './gpu-stack.js';
 import { healthPermissions, inUsePermissions } from './gpu.js';
-import type { Permission } from './permissions.js';
+import { neighbourPermissions, type Permission } from './permissions.js';
 
 export const statusOptions = { renewBefore: checkCertsOptions.renewBefore, timeout: timeout('1m') };
 
@@ -15,6 +15,9 @@ export const statusFindings = z.object({
   cordons: z
     .array(z.object({ node: z.string(), by: z.string(), why: z.string().optional() }))
     .describe('The cordoned nodes, each with the workflow id or the program that cordoned it'),
+  otherTools: z
+    .array(z.object({ node: z.string(), tool: z.string(), work: z.string() }))
+    .describe('The nodes that another tool has taken, such as kured or an autoscaler'),
   gpus: z
     .object({ total: z.int(), used: z.int(), free: z.int(), faulty: z.int() })
     .describe(
@@ -38,6 +41,8 @@ export const statusPermissions: Permission[] = [
   ...healthPermissions,
   ...inUsePermissions,
   ...stackStatusPermissions,
+  ...neighbourPermissions.map((one) => ({ ...one, verbs: ['list'] })),
+  ...['nodepools', 'nodeclaims'].map((plural) => ({ resource: `karpenter.sh:${plural}`, verbs: ['list'] })),
   { resource: 'nodes', verbs: ['get'] },
   { resource: 'configmaps', verbs: ['get'], namespace: 'kube-system' },
   { resource: 'coordination.k8s.io:leases', verbs: ['get'], namespace: 'kube-system' },

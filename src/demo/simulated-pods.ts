@@ -1,4 +1,4 @@
-import { controllerOf, type ContainerStatus, type Pod } from '../kube/objects.js';
+import { type ContainerStatus, controllerOf, type Pod } from '../kube/objects.js';
 import { type GpuHardware, type PluginRun, runPlugin } from './simulated-plugin.js';
 
 /** The host behind a simulated node. */
@@ -23,6 +23,8 @@ export interface Machine extends GpuHardware {
   clockSkewMs?: number;
   /** How long a running pod with a GPU takes to become Ready. */
   loadMs?: number;
+  /** How long a pod takes to pass its start-up probe. */
+  probeMs?: number;
   /** How long a pod takes to stop. */
   stopDelayMs?: number;
   bootId?: string;
@@ -153,6 +155,9 @@ export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefi
   }
   const played = playCommand(pod, machine);
   if (played) return played;
+  // The GPU Operator's plugin.
+  if (machine.noDriver && pod.metadata.labels?.app === 'nvidia-device-plugin-daemonset')
+    return { ...waiting('PodInitializing', undefined), isInitialising: true };
   if (volumeMounts.some(({ mountPath }) => mountPath.endsWith('/device-plugins')))
     return playPlugin(pod, machine, pluginConfig);
   if (machine.noDriver && pod.spec?.containers.some(({ name }) => name === 'gpus'))
@@ -161,7 +166,8 @@ export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefi
     resources?.claims ?? Object.keys(resources?.limits ?? {}).some((name) => /^(nvidia|amd)\.com\//.test(name));
   const isJob = pod.spec?.restartPolicy === 'Never' && !controllerOf(pod);
   if (wantsGpu && isJob && !machine.slowGpuWork) return runGpuWork(pod, machine);
-  return { ...running(machine), loadsForMs: wantsGpu ? machine.loadMs : undefined };
+  const probeMs = pod.spec?.containers[0]?.startupProbe && machine.probeMs;
+  return { ...running(machine), loadsForMs: wantsGpu ? machine.loadMs : probeMs };
 }
 
 export function toPodStatus(pod: Pod, fate: Fate, machine: Machine): Pod['status'] {

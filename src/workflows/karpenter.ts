@@ -24,7 +24,7 @@ export function planInstall(run: Run, { verify }: InstallOptions): void {
 }
 
 export const install: Runbook<'installKarpenter'> = async (run, options) => {
-  const { timeout, regions, nodeClass, nodePools, upgrader = {}, verify } = options;
+  const { timeout, regions, nodeClass, nodePools, allowInUse, upgrader = {}, verify } = options;
   planInstall(run, options);
   const { revision, rke2Version } = await releasingLock(run, () =>
     run.step(CHART, options, removingHostPods(run, options)),
@@ -33,7 +33,13 @@ export const install: Runbook<'installKarpenter'> = async (run, options) => {
   // Before any pool, so that the first new node is already left alone.
   if (upgrader) await run.step(EXCLUDE_UPGRADER, upgrader);
   else run.skip(EXCLUDE_UPGRADER, 'Turned off by upgrader: false');
-  const { summary } = await run.step(POOLS, { timeout, regions, nodePools, nodeClass: { ...nodeClass, rke2Version } });
+  const { summary } = await run.step(POOLS, {
+    timeout,
+    regions,
+    nodePools,
+    allowInUse,
+    nodeClass: { ...nodeClass, rke2Version },
+  });
   if (!verify) return { revision, summary };
 
   const removePod = () => run.cleanUp(REMOVE_TASK_PODS, { namespace: RELEASE.namespace });

@@ -153,14 +153,14 @@ it('takes over the cordon of a terminated run, for a node that has become idle s
   expect([rebootsOf(machines), await cordons('a')]).toEqual([[1], [false]]);
 });
 
-it('stands back from a node that kured has taken', async () => {
+it('stands back from a node that OpenShift is updating', async () => {
   const machines = await addNodes('ab');
-  await annotate('a', { 'weave.works/kured-reboot-in-progress': 'now' });
+  await annotate('a', { 'machineconfiguration.openshift.io/state': 'Working' });
   const run = await begin('ab');
-  await blocked(run, 'OtherTool', 'kured');
+  await blocked(run, 'OtherTool', 'OpenShift');
   await expect.poll(() => rebootsOf(machines)).toEqual([0, 1]);
   expect(await cordons('a')).toEqual([false]);
-  await annotate('a', { 'weave.works/kured-reboot-in-progress': null });
+  await annotate('a', { 'machineconfiguration.openshift.io/state': 'Done' });
   expect(outcomesOf((await run.result()).nodes)).toEqual(['b done', 'a done']);
 });
 

@@ -5,7 +5,6 @@ import { rankOf } from '../../src/activities/certs/rancher-renewal.js';
 import { judgeStaticPods } from '../../src/activities/certs/static-pods.js';
 import { whyEtcdNeeds } from '../../src/activities/cluster/control-plane/stopping.js';
 import { losesDriver, mappingsOf } from '../../src/activities/cluster/gpus/stack/driver-modules.js';
-import { describeOtherTool } from '../../src/activities/cluster/nodes/neighbours.js';
 import { Held } from '../../src/activities/runtime/held.js';
 import { catalogue } from '../../src/contracts/catalogue.js';
 import { resolveLimits, resolveShare } from '../../src/contracts/maintenance.js';
@@ -111,14 +110,6 @@ it.each([
 ])('plans round %i of a repair after %j', (round, outcomes, plan) => {
   const rows = Object.fromEntries(Object.entries(outcomes).map(([name, outcome]) => [name, { name, outcome }]));
   expect(planRound({ round, rows }, 2)).toEqual(plan);
-});
-
-it.each([
-  [{ annotations: { 'weave.works/kured-reboot-in-progress': 'now' } }, /kured/],
-  [{ labels: { 'nvidia.com/gpu-driver-upgrade-state': 'pod-restart-required' } }, /GPU Operator/],
-  [{ labels: { 'nvidia.com/gpu-driver-upgrade-state': 'upgrade-done' } }, /^none$/],
-])('sees who else is at work on a node with %j', (metadata, who) => {
-  expect(describeOtherTool({ metadata: { name: 'a', ...metadata } }) ?? 'none').toMatch(who);
 });
 
 it.each([

@@ -1,5 +1,6 @@
 import { expect, it } from 'vitest';
 import { whyNotInService } from '../../src/activities/cluster/nodes/gate.js';
+import { NO_SIGNS } from '../../src/activities/cluster/nodes/signs.js';
 import { stateOf, toAnnotations } from '../../src/activities/cluster/nodes/state.js';
 
 const RECORD = { workflowId: 'patch/a', series: 's', state: 'active', gpus: 8 };
@@ -12,7 +13,7 @@ function nodeWith({ ready = 'True', maintenance = RECORD, annotations }) {
   };
 }
 
-const KURED = { annotations: { 'weave.works/kured-reboot-in-progress': 'now' } };
+const UPDATING = { annotations: { 'machineconfiguration.openshift.io/state': 'Working' } };
 const BEGUN = { maintenance: { ...RECORD, hasBegun: true } };
 
 it.each([
@@ -25,18 +26,18 @@ it.each([
   ['returned', { maintenance: null }, { usable: 8, promised: 8 }, undefined],
   ['returned', { maintenance: null }, { usable: 8, lacksTest: true }, 'GpuTest'],
   ['unchanged', { maintenance: { ...RECORD, isRepair: true } }, { usable: 8 }, 'Unverified'],
-  ['verified', KURED, { usable: 8 }, 'OtherTool'],
+  ['verified', UPDATING, { usable: 8 }, 'OtherTool'],
   ['unchanged', {}, { usable: 0 }, undefined],
   ['unchanged', BEGUN, { usable: 8 }, 'Unverified'],
   ['unchanged', { maintenance: { ...RECORD, reason: 'an earlier run failed' } }, { usable: 8 }, 'Unverified'],
-  ['unchanged', KURED, { usable: 8 }, 'OtherTool'],
+  ['unchanged', UPDATING, { usable: 8 }, 'OtherTool'],
   ['gpusReady', {}, { usable: 1 }, undefined],
   ['gpusReady', { maintenance: null }, { usable: 0 }, 'Gpus'],
   ['gpusReady', {}, { usable: 8, lacksTest: true }, 'GpuTest'],
-  ['override', { ...BEGUN, ...KURED, ready: 'False' }, { usable: 0 }, undefined],
+  ['override', { ...BEGUN, ...UPDATING, ready: 'False' }, { usable: 0 }, undefined],
 ])('judges a node that is to return as %s: %j, with the GPUs %j', (grounds, facts, gpus, code) => {
   const node = nodeWith(facts);
-  expect(whyNotInService(stateOf(node), node, gpus, grounds)?.code).toBe(code);
+  expect(whyNotInService(stateOf(node), node, gpus, grounds, NO_SIGNS)?.code).toBe(code);
 });
 
 it('fails on an unreadable record only for a caller that needs that record', () => {

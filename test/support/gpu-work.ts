@@ -35,13 +35,14 @@ export const onNodes = (names) => ({
 });
 
 /** A Job with a pod on each of `nodes`. A pod that it loses is replaced at once, on any node of `mayUse`. */
-export async function addGpuJob(stack, name, nodes, { mayUse = nodes } = {}) {
+export async function addGpuJob(stack, name, nodes, { mayUse = nodes, volumes } = {}) {
   const others = [...mayUse].filter((node) => !nodes.includes(node));
   await Promise.all(others.map((node) => stack.setCordon(node, true)));
   const spec = {
     restartPolicy: 'Never',
     terminationGracePeriodSeconds: 1,
     affinity: onNodes(mayUse),
+    volumes,
     containers: [{ name, image: name, ...GPU }],
   };
   await stack.kube.create(Jobs, {

@@ -26,6 +26,8 @@ import {
   SECRETS,
   setConditions,
 } from '../support/karpenter.js';
+import { addJob } from '../support/maintenance.js';
+import { OF_KARPENTER } from '../support/neighbours.js';
 import { launch, slipway, until } from '../support/processes.js';
 import { before, hang, writeTo } from '../support/proxy.js';
 import { SHIPPED, startShippedWorker } from '../support/shipped-worker.js';
@@ -428,4 +430,46 @@ it('reports a revert of the Plan, and maintainCluster puts the term back', async
     [expect.stringContaining('had been reverted')],
     [LINUX, NOT_KARPENTERS],
   ]);
+});
+
+describe('a pool with a running job', () => {
+  const pool = () => stack.kube.find(NodePools, { name: 'default' });
+  const withPool = (fields, more) => ({ nodePools: [{ limits: { cpu: 8 }, ...fields }], ...more });
+  async function addBusyNode() {
+    await stack.addNode('gpu', { labels: OF_KARPENTER });
+    await addJob(stack, 'train', 'gpu');
+  }
+
+  it('keeps startupTaints that were added by hand, and is not drifted unless allowInUse is set', async () => {
+    await installed();
+    const startupTaints = [{ key: 'starting', effect: 'NoSchedule' }];
+    await stack.kube.patch(NodePools, { name: 'default' }, { spec: { template: { spec: { startupTaints } } } });
+    await addBusyNode();
+    await installed(withPool({ weight: 5 }));
+    expect((await pool()).spec).toMatchObject({ weight: 5, template: { spec: { startupTaints } } });
+
+    const drifting = [withPool({ labels: { team: 'ml' } }), { nodeClass: { imageName: 'linode/debian12' } }];
+    stack.proxy.reset();
+    for (const change of drifting)
+      expect(await failureOf(await install(change))).toMatchObject({
+        type: 'Unsafe',
+        message: expect.stringMatching(/gpu as drifted.*default\/train.*allowInUse/),
+      });
+    expect(stack.proxy.writes()).toEqual([]);
+    await installed({ ...drifting[0], allowInUse: true });
+    expect((await pool()).spec.template.metadata.labels).toEqual({ team: 'ml' });
+  });
+
+  it('is reported by cluster-status while it can evict that job, with a command that fixes it', async () => {
+    const disruption = { consolidationPolicy: 'WhenEmptyOrUnderutilized', budgets: [{ nodes: '10%' }] };
+    const { warnings } = await installed(withPool({ expireAfter: '720h', disruption }));
+    const { attention } = await stack.run('clusterStatus');
+    expect(attention).toEqual([expect.stringContaining('The NodePool default can evict running jobs')]);
+    expect(warnings).toContain(attention[0]);
+    const command = attention[0].split('run: kubectl ')[1];
+    execFileSync('sh', ['-c', `"$0" ${command}`, await findProgram('kubectl')], {
+      env: { KUBECONFIG: stack.plane.kubeconfig },
+    });
+    expect((await stack.run('clusterStatus')).attention).toEqual([]);
+  });
 });

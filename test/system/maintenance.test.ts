@@ -7,13 +7,14 @@ import { Budgets, nameOf, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { playKmm } from '../support/kmm.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
+import { entryFor, installKured, setKuredLock } from '../support/neighbours.js';
 import { withOwnWorker } from '../support/own-worker.js';
 import { slipway } from '../support/processes.js';
 import { answer, writeTo } from '../support/proxy.js';
 import { buildRelease } from '../support/release.js';
 import { blocked, failureOf, GPU_LABEL, says } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
-import { addHeldNode, podsOn, ReplicaSets, setBudget } from '../support/workloads.js';
+import { addHeldNode, addWorkload, podsOn, ReplicaSets, setBudget } from '../support/workloads.js';
 
 const stack = useStack({
   kinds: [ReplicaSets, Budgets, Modules],
@@ -140,15 +141,27 @@ it('reboots no node twice after a reset of the whole run, or of the node', async
   ]);
 });
 
-it('does not reboot a node that someone uncordons while the write of its task is throttled', async () => {
+it('drains what has landed during an uncordon while the write of its task was throttled', async () => {
   const machines = await addNodes('a');
   const uncordon = async (exchange) => (
+    await addWorkload(stack, 'web', 1, { nodeName: 'a' }),
+    await stack.kube.patch(
+      ReplicaSets,
+      { namespace: 'default', name: 'web' },
+      { spec: { template: { spec: { nodeName: null } } } },
+    ),
     await stack.setCordon('a', false),
     answer(429, '', { 'Retry-After': '0' })(exchange)
   );
   stack.proxy.inject(writeTo('slipway-reboot-'), uncordon, 1);
-  expect((await failureOf(await begin('a'))).message).toContain('Someone uncordoned a');
-  expect(rebootsOf(machines)).toEqual([0]);
+  const { warnings } = await (await begin('a')).result();
+  expect([warnings, rebootsOf(machines)]).toEqual([[expect.stringContaining('cordoned it again')], [1]]);
+  const order = stack.proxy.requests.flatMap(({ method, url, body, status }) =>
+    method === 'POST' && status < 300 && !url.includes('dryRun')
+      ? (/eviction|slipway-reboot/.exec(url + body)?.[0] ?? [])
+      : [],
+  );
+  expect(order).toEqual(['eviction', 'slipway-reboot']);
 });
 
 it('keeps a node cordoned whose own run is reset and cancelled during its reboot', async () => {
@@ -225,8 +238,8 @@ it('lifts no cordon that kured has begun to rely on', async () => {
   await addJob(stack, 'train', 'a');
   const run = await begin('a');
   await blocked(run, 'Jobs', 'default/train');
-  const annotations = { 'weave.works/kured-reboot-in-progress': 'now' };
-  await stack.kube.patch(Nodes, { name: 'a' }, { metadata: { annotations } });
+  await installKured(stack);
+  await setKuredLock(stack, entryFor('a'));
   await run.cancel();
   await failureOf(run);
   expect([await cordons('a'), (await recordOf(stack, 'a'))?.reason]).toEqual([

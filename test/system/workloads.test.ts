@@ -6,6 +6,7 @@ import { Budgets, Nodes, Pods } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { addGpuJob, addGpuNodes, endJob, evictedBy, Jobs, onNodes, placesOf, podsOf } from '../support/gpu-work.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
+import { setMetadata } from '../support/neighbours.js';
 import { conditionsOf, GPU, SHM } from '../support/pods.js';
 import { answer } from '../support/proxy.js';
 import { blocked, failureOf } from '../support/stack.js';
@@ -178,19 +179,15 @@ describe('a job on many nodes', () => {
     await addGpuJob(stack, 'train', 'ab', { mayUse: 'abc' });
     const first = (await podsOf(stack, 'train')).map(({ metadata }) => metadata.name);
     // Another tool has c, so that the job can start there before c has its turn.
-    const kured = (value) =>
-      stack.kube.patch(
-        Nodes,
-        { name: 'c' },
-        { metadata: { annotations: { 'weave.works/kured-reboot-in-progress': value } } },
-      );
-    await kured('now');
+    const setUpdate = (state) =>
+      setMetadata(stack, 'c', { annotations: { 'machineconfiguration.openshift.io/state': state } });
+    await setUpdate('Working');
     machines[0].bootMs = 25_000;
     const run = await begin('abc', { jobs: { timeout: '3s', onTimeout: 'evict', maxWaiting: 1 } });
     await expect.poll(() => evictedBy(stack).length).toBe(2);
     expect([rebootsOf(machines), await cordoned('ab')]).toEqual([[0, 0, 0], 'ab']);
     await expect.poll(() => placesOf(stack, 'train'), { timeout: 60_000 }).toContain('c');
-    await kured(null);
+    await setUpdate('Done');
     expect((await failureOf(run)).message).toContain('c skipped');
     expect((await failureOf(await run.retry())).message).toMatch(/c skipped.*was evicted once/);
     expect([

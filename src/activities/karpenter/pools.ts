@@ -1,79 +1,89 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
-import { type InstallOptions, installOptions } from '../../contracts/karpenter.js';
-import { toPattern } from '../../contracts/taints.js';
-import { clip, few } from '../../contracts/text.js';
-import { type Kind, type KubeObject, nameOf, type Taint } from '../../kube/objects.js';
+import { installOptions } from '../../contracts/karpenter.js';
+import { canonical, clip, few } from '../../contracts/text.js';
+import { type Address, type Kind, type KubeObject, nameOf, Nodes } from '../../kube/objects.js';
+import {
+  conditionOf,
+  findNodeClassKind,
+  isTrue,
+  NODE_CLASS,
+  NodeClaims,
+  type NodePool,
+  NodePools,
+  POOL_LABEL,
+} from '../cluster/karpenter/kinds.js';
+import { describeUnsafePool } from '../cluster/karpenter/pool-safety.js';
+import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { converge, preview } from '../ops/converge.js';
 import { diffObjects } from '../ops/diff.js';
 import { isOurs, MANAGED_BY, notOurs, OURS } from '../ops/ownership.js';
 import { waitUntil } from '../runtime/wait.js';
 import { CONTROLLER_QUERY } from './controller.js';
-import {
-  conditionOf,
-  findNodeClassKind,
-  isTrue,
-  NODE_CLASS,
-  type NodePool,
-  NodePools,
-} from '../cluster/karpenter/kinds.js';
+import { planDrift, poolManifest, type PoolOptions } from './pool-plan.js';
 
-type Options = Pick<InstallOptions, 'regions' | 'nodeClass' | 'nodePools'>;
-
-/** A requirement of the pool's own replaces the default of the same key. The vendor has Linode's regions as zones. */
-function poolManifest(
-  { name, labels, taints, requirements, expireAfter, ...rest }: Options['nodePools'][number],
-  options: Options,
-): NodePool {
-  const defaults = Object.entries({
-    'kubernetes.io/arch': ['amd64'],
-    'kubernetes.io/os': ['linux'],
-    'topology.kubernetes.io/zone': options.regions,
-  })
-    .filter(([key]) => !requirements.some((own) => own.key === key))
-    .map(([key, values]) => ({ key, operator: 'In', values }));
-  const spec = {
-    requirements: [...defaults, ...requirements],
-    nodeClassRef: { ...NODE_CLASS, name: options.nodeClass.name },
-    expireAfter,
-    taints: taints?.map((taint) => {
-      const { key, value, effect } = toPattern(taint);
-      return { key, value, effect } as Taint;
-    }),
-  };
-  return { metadata: { name, labels: OURS }, spec: { template: { metadata: labels && { labels }, spec }, ...rest } };
+interface Manifest {
+  name: string;
+  /** Nothing for a kind that the chart has yet to install. */
+  kind: Kind<KubeObject> | undefined;
+  live: KubeObject | undefined;
+  desired: KubeObject;
 }
 
-/** The class first, since a pool is not ready without it. A kind that the chart has yet to install is left undefined. */
-async function manifestsOf(
-  { kube }: Attempt,
-  options: Options,
-): Promise<{ name: string; kind: Kind<KubeObject> | undefined; desired: KubeObject }[]> {
-  const { name, ...spec } = options.nodeClass;
-  const [classes, hasPools] = await Promise.all([findNodeClassKind(kube), kube.serves({ kind: NodePools })]);
-  const nodeClass = { metadata: { name, namespace: classes?.namespace, labels: OURS }, spec };
-  const poolKind = hasPools ? NodePools : undefined;
-  return [
-    { name: NODE_CLASS.kind, kind: classes?.kind, desired: nodeClass },
-    ...options.nodePools.map((pool) => ({
-      name: NodePools.kind,
-      kind: poolKind,
-      desired: poolManifest(pool, options),
-    })),
-  ];
-}
-
-async function findOurs(
-  { kube }: Attempt,
-  kind: Kind<KubeObject>,
-  { metadata }: KubeObject,
-): Promise<KubeObject | undefined> {
-  const live = await kube.find(kind, metadata);
+async function findOurs<T extends KubeObject>({ kube }: Attempt, kind: Kind<T> | undefined, address: Address) {
+  const live = kind && (await kube.find(kind, address));
   if (!live || isOurs(live)) return live;
   const advice = `A change may replace its machines. To let Slipway manage it, label it ${MANAGED_BY}=slipway`;
-  throw notOurs(`The ${kind.kind} ${metadata.name}`, advice, live);
+  throw notOurs(`The ${kind.kind} ${address.name}`, advice, live);
+}
+
+/** The class first, since a pool is not ready without it. */
+async function manifestsOf(attempt: Attempt, options: PoolOptions): Promise<Manifest[]> {
+  const { kube } = attempt;
+  const { name, ...given } = options.nodeClass;
+  const [classes, hasPools] = await Promise.all([findNodeClassKind(kube), kube.serves({ kind: NodePools })]);
+  const metadata = { name, namespace: classes?.namespace, labels: OURS };
+  const liveClass = await findOurs(attempt, classes?.kind, metadata);
+  const nodeClass = { metadata, spec: { privateIP: true, ...liveClass?.spec, ...given } };
+  const manifests: Manifest[] = [{ name: NODE_CLASS.kind, kind: classes?.kind, live: liveClass, desired: nodeClass }];
+  const kind = hasPools ? NodePools : undefined;
+  for (const pool of options.nodePools) {
+    const live = await findOurs(attempt, kind, pool);
+    manifests.push({ name: NodePools.kind, kind, live, desired: poolManifest(pool, options, live) });
+  }
+  const isClassChanged = liveClass !== undefined && canonical(liveClass.spec) !== canonical(nodeClass.spec);
+  // A run of an earlier release has no allowInUse, and must not stop half-way.
+  if (hasPools && !options.allowInUse && !attempt.hasFormerDefaults)
+    await refuseDrift(attempt, options, isClassChanged);
+  return manifests;
+}
+
+/** A class also serves the pools that the input does not name. */
+async function refuseDrift(attempt: Attempt, options: PoolOptions, isClassChanged: boolean): Promise<void> {
+  const { kube } = attempt;
+  const [pools, nodes, claims] = await Promise.all([
+    kube.list({ kind: NodePools }),
+    kube.list({ kind: Nodes, labelSelector: POOL_LABEL }),
+    kube.list({ kind: NodeClaims, optional: true, keep: (claim) => isTrue(claim, 'Drifted') }),
+  ]);
+  const drifted = new Set(claims.map(({ status }) => status?.nodeName));
+  const names = pools.flatMap((live) => {
+    const input = options.nodePools.find(({ name }) => name === nameOf(live));
+    const next = input ? poolManifest(input, options, live) : live;
+    const drifts = planDrift(live, next, (node) => drifted.has(nameOf(node)));
+    const hasNewClass = isClassChanged && live.spec.template.spec.nodeClassRef?.name === options.nodeClass.name;
+    const own = nodes.filter(({ metadata }) => metadata.labels?.[POOL_LABEL] === nameOf(live));
+    return own.filter((node) => hasNewClass || drifts(node)).map(nameOf);
+  });
+  if (names.length === 0) return;
+  const workloads = await new WorkloadReader(attempt, {}).ofNodes(names);
+  const busy = names.filter((name) => workloads.jobsOn(name).length > 0);
+  if (busy.length === 0) return;
+  const jobs = few(new Set(busy.flatMap((name) => workloads.jobsOn(name).map((job) => job.name))));
+  const message = `This change makes Karpenter mark ${few(busy)} as drifted, to be replaced, and jobs run there: ${jobs}. Let them finish, or set allowInUse`;
+  throw new Failure('Unsafe', 'NodesInUse', message);
 }
 
 export async function liveRke2Version({ kube }: Attempt, name: string): Promise<string | undefined> {
@@ -83,9 +93,8 @@ export async function liveRke2Version({ kube }: Attempt, name: string): Promise<
 }
 
 /** Asks the server, where it already has the kinds, whether it would take the class and the pools. */
-export async function checkPools(attempt: Attempt, options: Options): Promise<void> {
-  for (const { kind, desired } of await manifestsOf(attempt, options)) {
-    const live = kind && (await findOurs(attempt, kind, desired));
+export async function checkPools(attempt: Attempt, options: PoolOptions): Promise<void> {
+  for (const { kind, live, desired } of await manifestsOf(attempt, options)) {
     if (kind && live) await preview(attempt, kind, desired, live);
     else if (kind && !desired.metadata.namespace) await attempt.writer.preview.create(kind, desired);
   }
@@ -106,26 +115,22 @@ function whyPoolNotReady(pool: NodePool): string | undefined {
   );
 }
 
-const { regions, nodeClass, nodePools, timeout } = installOptions;
+async function apply(attempt: Attempt, { name, kind, live, desired }: Manifest): Promise<void> {
+  if (kind) return void (await converge(attempt, kind, desired, live));
+  if (!attempt.dryRun)
+    throw new Failure('NotFound', 'KindMissing', `The API server does not serve ${name}`, { retry: 'briefly' });
+  const diff = diffObjects(undefined, desired);
+  attempt.writer.reportPlanned({ action: 'created', kind: name, name: nameOf(desired), diff, unchecked: true });
+}
+
+const { regions, nodeClass, nodePools, allowInUse, timeout } = installOptions;
 
 export const applyNodePools = defineActivity(
-  z.strictObject({ ...target, regions, nodeClass, nodePools, timeout }),
+  z.strictObject({ ...target, regions, nodeClass, nodePools, allowInUse, timeout }),
   async (attempt, options) => {
-    for (const { name, kind, desired } of await manifestsOf(attempt, options)) {
-      if (kind)
-        await attempt.writer.retryConflicts(async () =>
-          converge(attempt, kind, desired, await findOurs(attempt, kind, desired)),
-        );
-      else if (attempt.dryRun)
-        attempt.writer.reportPlanned({
-          action: 'created',
-          kind: name,
-          name: nameOf(desired),
-          diff: diffObjects(undefined, desired),
-          unchecked: true,
-        });
-      else throw new Failure('NotFound', 'KindMissing', `The API server does not serve ${name}`, { retry: 'briefly' });
-    }
+    await attempt.writer.retryConflicts(async () => {
+      for (const manifest of await manifestsOf(attempt, options)) await apply(attempt, manifest);
+    });
     const names = options.nodePools.map(({ name }) => name);
     if (attempt.dryRun) return { summary: `Pools that would be applied: ${few(names)}` };
 
@@ -155,6 +160,7 @@ export const applyNodePools = defineActivity(
           waitingFor: `the NodePool ${few(lags)}`,
           advice: "Read the controller's log",
         };
+      for (const warning of wanted.flatMap((pool) => describeUnsafePool(pool) ?? [])) attempt.report.warn(warning);
       const left = pools.filter((pool) => isOurs(pool) && !wanted.includes(pool)).map(nameOf);
       if (left.length > 0)
         attempt.report.warn(

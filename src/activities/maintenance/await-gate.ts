@@ -4,8 +4,11 @@ import type { Node, Pod } from '../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
 import { type FaultRules, inspectNode, isPluginPod } from '../cluster/gpus/health/inspect.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { nodeGone } from '../cluster/nodes/deletion.js';
 import { type Obstacle, whyNotInService } from '../cluster/nodes/gate.js';
-import { nodeGone } from '../cluster/nodes/maintenance-step.js';
+import type {} from '../cluster/nodes/maintenance-step.js';
+import { describeEndlessWait } from '../cluster/nodes/neighbours.js';
+import { SIGN_QUERIES, toSigns } from '../cluster/nodes/signs.js';
 import { stateOf } from '../cluster/nodes/state.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';
 import type { Attempt } from '../ops/activity.js';
@@ -37,6 +40,7 @@ export function gateQueries(names: string[]) {
     nodes: nodeQuery({ nodes: names }),
     pods: { ...pods, keep: (pod: Pod) => Boolean(pods.keep?.(pod)) && isPluginPod(pod) },
     resourceSlices: SLICES_QUERY,
+    ...SIGN_QUERIES,
   };
 }
 
@@ -48,7 +52,8 @@ export function awaitGate(attempt: Attempt, name: string, holdMs: number, rules:
     if (!node) throw nodeGone(name);
     const census = await taker.take(seen);
     const gpusOf = (live: Node) => inspectNode(live, pods, census, rules);
-    const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), 'verified');
+    const signs = toSigns(seen, attempt.kube.now());
+    const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), 'verified', signs);
     held = held.observe([obstacle?.code ?? 'open']);
     if (held.hasHeld('open', holdMs)) return { done: { node, gpusOf } };
     if (!obstacle)
@@ -57,7 +62,9 @@ export function awaitGate(attempt: Attempt, name: string, holdMs: number, rules:
         waitingFor: `the kubelet to confirm the GPUs of ${name}`,
         recheckMs: held.remainingMs('open', holdMs),
       };
-    const { code, detail } = obstacle;
+    const { code, detail, advice } = obstacle;
+    if (advice)
+      throw new Failure('Conflict', 'NodeBusy', `${describeEndlessWait({ waitingFor: detail, advice })}. ${STAYS}`);
     // A monitor gets a moment to withdraw its report.
     if (held.hasHeld('Fault', TIMINGS.reportDelayMs))
       throw new Failure('Unhealthy', 'FaultRemains', `${detail}. ${STAYS}`);
@@ -65,7 +72,7 @@ export function awaitGate(attempt: Attempt, name: string, holdMs: number, rules:
       waitReason: WAIT_REASON_OF[code],
       waitingFor: code === 'Fault' ? `a new report: ${detail}` : detail,
       recheckMs: held.remainingMs('Fault', TIMINGS.reportDelayMs),
-      pollMs: census.pollMs,
+      pollMs: census.pollMs ?? signs.pollMs,
       advice: ADVICE[code] ?? STAYS,
     };
   });

@@ -2,9 +2,9 @@ import { z } from 'zod';
 import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { plural } from '../../contracts/text.js';
 import { nameOf, Nodes } from '../../kube/objects.js';
+import { MAINTENANCE } from '../cluster/nodes/claims.js';
 import {
   drainRulesOf,
-  MAINTENANCE,
   mayGiveTurnBack,
   mustWaitFor,
   type StepInput,

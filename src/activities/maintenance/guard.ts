@@ -1,12 +1,31 @@
-// A technician may reinstall a node. Its Node is then new, has no record, and is open for work.
-import type { Node } from '../../kube/objects.js';
+// Between the drain and the gate, other tools may uncordon a node or delete it, and a technician may reinstall it.
+import { z } from 'zod';
+import { isCordoned, type Node } from '../../kube/objects.js';
+import { countHeldGpus } from '../cluster/gpus/holders.js';
+import { jobsOn } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { amendRecord, claimNode, stepInput, type StepInput } from '../cluster/nodes/maintenance-step.js';
+import { Deleters, describeDeletion, isGone, nodeGone } from '../cluster/nodes/deletion.js';
+import {
+  amendRecord,
+  claimNode,
+  describeTakeBack,
+  isDoneBy,
+  requireHeld,
+  stepInput,
+  type StepInput,
+  stepOptions,
+  takeBack,
+} from '../cluster/nodes/maintenance-step.js';
 import { stateOf } from '../cluster/nodes/state.js';
+import { podsOn } from '../cluster/workloads/drain-plan.js';
+import { describeJobs } from '../cluster/workloads/jobs.js';
+import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
+import { release } from '../ops/lock.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
+import { waitForJobs } from './standing.js';
 
-/** An uncordon leaves the record, so a node that a person has accepted stays open. */
+/** The Node of a reinstalled machine is new, has no record, and is open for work. */
 export async function reclaimIfNew(attempt: Attempt, node: Node, input: StepInput): Promise<void> {
   const { maintenance } = stateOf(node);
   const claimed = maintenance ? node : await claimNode(attempt, node, input, 'active', input.promised ?? 0);
@@ -15,16 +34,76 @@ export async function reclaimIfNew(attempt: Attempt, node: Node, input: StepInpu
     await amendRecord(attempt, claimed, { hasBegun: true, awaitsPerson: !input.isCritical });
 }
 
-/** Runs beside the wait for a person, until it is cancelled. */
+/** What the guard has met. */
+export interface GuardNews {
+  summary: string;
+  /** The Node is gone for good. */
+  deletion?: string;
+  /** A person has taken the node with "slipway uncordon". */
+  isOverruled?: true;
+  /** The jobs that landed before Slipway had cordoned the node again. */
+  lateJobs?: string | undefined;
+}
+
+/** An Event may come a moment after its deletion. */
+const EVENT_POLL_MS = 5000;
+
+/** Runs beside a node's steps, until it has news or is cancelled. With `hasTold`, a further uncordon is no news. */
 export const guardNode = defineActivity(
-  stepInput.transform((given) => ({ ...given, timeout: '365d' })),
-  (attempt, input) =>
-    waitUntil(
+  z
+    .strictObject({ ...stepOptions, hasTold: z.boolean().optional() })
+    .transform((given) => ({ ...given, timeout: '365d' })),
+  (attempt, input) => {
+    const { node: name, action, series, owner, hasTold } = input;
+    const deleters = new Deleters(attempt);
+    deleters.note(name, owner);
+    const watching = { waitReason: 'Change', waitingFor: `a change of ${name}` } as const;
+    const queries = { nodes: deleters.watching(nodeQuery({ nodes: [name] })) };
+    return waitUntil(attempt, queries, async ({ nodes: [node] }): Promise<Verdict<GuardNews>> => {
+      if (!node || isGone(node)) {
+        const tool = await deleters.find(name);
+        const deletion = describeDeletion(name, tool);
+        // A technician may delete the Node for a reinstall.
+        return action.manual && !tool
+          ? { ...watching, pollMs: EVENT_POLL_MS }
+          : { done: { summary: deletion, deletion } };
+      }
+      const { claim, maintenance } = stateOf(node);
+      if (action.manual && !maintenance) await reclaimIfNew(attempt, node, input);
+      if (!maintenance || isDoneBy(node, series)) return watching;
+      if (claim?.run !== attempt.run.mark) return { done: { summary: `${name} was taken back`, isOverruled: true } };
+      const taken = await takeBack(attempt, node);
+      if (!stateOf(taken).maintenance?.wasUncordoned) return watching;
+      const jobs = isCordoned(node) && hasTold ? [] : await jobsOn(attempt, input);
+      if (hasTold && jobs.length === 0) return watching;
+      attempt.report.warn(describeTakeBack(name));
+      return {
+        done: { summary: `${name} is cordoned again`, lateJobs: jobs.length > 0 ? describeJobs(jobs) : undefined },
+      };
+    });
+  },
+);
+
+/** The jobs that landed during an uncordon finish before the test, which needs their GPUs. */
+export const awaitLateJobs = defineActivity(
+  stepInput.transform((given) => ({ ...given, timeout: given.jobs.timeout })),
+  async (attempt, input) => {
+    const { node: name } = input;
+    const reader = new WorkloadReader(attempt, input);
+    await release(attempt);
+    await waitUntil(
       attempt,
-      { nodes: nodeQuery({ nodes: [input.node] }) },
-      async ({ nodes: [node] }): Promise<Verdict<{ summary: string }>> => {
-        if (node) await reclaimIfNew(attempt, node, input);
-        return { waitReason: 'Person', waitingFor: `the manual work on ${input.node}` };
+      { nodes: nodeQuery({ nodes: [name] }), pods: podsOn([name]) },
+      async ({ nodes: [node], pods }) => {
+        if (!node) throw nodeGone(name);
+        await requireHeld(attempt, node);
+        const workloads = await reader.withReplicas(pods);
+        const jobs = workloads.jobsOn(name);
+        if (jobs.length === 0) return { done: undefined };
+        return { ...waitForJobs(jobs), recheckMs: workloads.changesInMs, pollMs: reader.pollMs };
       },
-    ),
+    );
+    const heldGpus = await countHeldGpus(attempt, { fieldSelector: `spec.nodeName=${name}` });
+    return { summary: `No job is running on ${name}`, needsDrain: heldGpus > 0 };
+  },
 );

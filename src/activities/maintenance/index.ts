@@ -2,13 +2,13 @@ import type { TimeWindow } from '../../contracts/window.js';
 import { readWeek, readWindow } from '../ops/window.js';
 
 export { checkNeed, checkNode, handOverNode, reboot, runTask } from './actions.js';
-export { checkOutcome } from './outcome.js';
-export { giveUpNode, proveNode, reopenNode } from './reopen.js';
-export { awaitIdleNodes, awaitJobs } from './released.js';
-export { surveyNodes } from './survey.js';
-export { emptyNode } from './empty.js';
-export { takeNode } from './take.js';
 export { cordonAhead } from './cordon-ahead.js';
+export { emptyNode } from './empty.js';
+export { checkOutcome } from './outcome.js';
+export { awaitIdleNodes, awaitJobs } from './released.js';
+export { giveUpNode, proveNode, reopenNode } from './reopen.js';
+export { surveyNodes } from './survey.js';
+export { takeNode } from './take.js';
 export { watchNodes } from './watch.js';
 
 export const readWindowAt = (window: TimeWindow, now: number) =>
@@ -16,5 +16,6 @@ export const readWindowAt = (window: TimeWindow, now: number) =>
 
 export { closeSeries } from './close-series.js';
 
-export { guardNode } from './guard.js';
+export { awaitLateJobs, guardNode } from './guard.js';
+export { lockKured } from './lock-kured.js';
 export { checkReturn, returnNodes } from './return-nodes.js';

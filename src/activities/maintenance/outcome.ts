@@ -1,8 +1,9 @@
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { nodeGone } from '../cluster/nodes/deletion.js';
 import { findMismatch } from '../cluster/nodes/expectations.js';
-import { nodeGone, stepInput } from '../cluster/nodes/maintenance-step.js';
+import { stepInput } from '../cluster/nodes/maintenance-step.js';
 import { defineActivity } from '../ops/activity.js';
 import { TIMINGS } from '../runtime/timings.js';
 import { waitUntil } from '../runtime/wait.js';

@@ -1,13 +1,22 @@
 // What a maintenance says before it begins.
 import { formatTime } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
-import type { Limits, NodeAction, NodeRow } from '../../contracts/maintenance.js';
+import { isHandsOn, type Limits, type NodeAction, type NodeRow } from '../../contracts/maintenance.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
-import { DaemonSets, isCordoned, nameOf, type Node } from '../../kube/objects.js';
+import {
+  DaemonSets,
+  defineKind,
+  isCordoned,
+  nameOf,
+  type Node,
+  type ResourceSlice,
+  ResourceSlices,
+} from '../../kube/objects.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { driverVersionOf } from '../cluster/nodes/expectations.js';
+import { describeRisks } from '../cluster/nodes/neighbours.js';
 import { classifier, objectionTo } from '../cluster/workloads/drain-plan.js';
 import { forbidsDrain, type Job } from '../cluster/workloads/jobs.js';
 import { Workloads } from '../cluster/workloads/workloads.js';
@@ -67,6 +76,36 @@ export function checkPlan(
     );
 }
 
+/** Before Kubernetes 1.34, DRA has only these. */
+const BETA_SLICES = ['v1beta2', 'v1beta1'].map((version) =>
+  defineKind<ResourceSlice>(`resource.k8s.io/${version}`, 'ResourceSlice'),
+);
+
+async function usesBetaDra({ kube }: Attempt, node: Node): Promise<boolean> {
+  const fieldSelector = `spec.nodeName=${nameOf(node)}`;
+  if (await kube.serves({ kind: ResourceSlices, fieldSelector })) return false;
+  const lists = await Promise.all(BETA_SLICES.map((kind) => kube.list({ kind, optional: true })));
+  return lists.flat().length > 0;
+}
+
+/** Says what other tools may do to these nodes meanwhile, and what Slipway cannot see of them. */
+export async function warnOfNeighbours(
+  attempt: Attempt,
+  { action, dcgmLevel = 0 }: SurveyInput,
+  nodes: Node[],
+  cephDaemonsOn: (node: Node) => unknown[],
+): Promise<void> {
+  const { report, gaps } = attempt;
+  for (const risk of describeRisks(nodes)) report.warn(risk);
+  const ofCeph = action.manual || dcgmLevel >= 3 ? nodes.filter((node) => cephDaemonsOn(node).length > 0) : [];
+  if (ofCeph.length > 0)
+    report.warn(
+      `This work may keep ${few(ofCeph.map(nameOf))} away for long. Rook replaces a monitor after 10 minutes, and lets Ceph move an OSD's data after 30`,
+    );
+  if (nodes[0] && (await usesBetaDra(attempt, nodes[0])))
+    gaps.unchecked('This cluster has only the beta API of DRA, so the GPUs that a DRA driver serves are not tested');
+}
+
 function describeCondition({ reboot, driver }: NodeAction): string | undefined {
   if (driver) return 'only if it lacks that driver';
   return reboot && reboot.onlyIfRequired ? 'only if it requires a reboot' : undefined;
@@ -80,7 +119,14 @@ export async function rehearse(
   notesOn: (node: Node) => string[],
 ) {
   const claims = new NodeClaims(attempt);
-  await editNodes(attempt, nodes, (node) => (isCordoned(node) ? undefined : claims.planCordon(node)));
+  const { action } = options;
+  const maintenance = {
+    workflowId: attempt.run.workflowId,
+    series: '',
+    state: 'active',
+    isHandsOn: isHandsOn(action),
+  } as const;
+  await editNodes(attempt, nodes, (node) => (isCordoned(node) ? undefined : claims.planCordon(node, { maintenance })));
   const daemonSets = await attempt.kube.list({ kind: DaemonSets });
   const fateOf = classifier(options.drain, { daemonSets, workloads, now: workloads.now });
   const detailLength = Math.min(600, MOST_DETAIL_LENGTH / nodes.length);

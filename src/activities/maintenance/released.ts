@@ -8,6 +8,7 @@ import { few } from '../../contracts/text.js';
 import { isCordoned, nameOf } from '../../kube/objects.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { claimNode, drainRulesOf, stepInput } from '../cluster/nodes/maintenance-step.js';
+import { SIGN_QUERIES, toSigns } from '../cluster/nodes/signs.js';
 import { isHeldBy } from '../cluster/nodes/state.js';
 import { describeJobs } from '../cluster/workloads/jobs.js';
 import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
@@ -29,14 +30,15 @@ export const awaitIdleNodes = defineActivity(
     const reader = new WorkloadReader(attempt, { jobs, evictsJobs: false });
     return waitUntil(
       attempt,
-      { nodes: nodeQuery({ nodes: names }), pods: reader.queryFor(names) },
-      async ({ nodes, pods }) => {
-        const [others, workloads] = await Promise.all([findOtherWork(attempt, nodes), reader.of(pods)]);
+      { nodes: nodeQuery({ nodes: names }), pods: reader.queryFor(names), ...SIGN_QUERIES },
+      async ({ nodes, pods, ...seen }) => {
+        const signs = toSigns(seen, attempt.kube.now());
+        const [others, workloads] = await Promise.all([findOtherWork(attempt, nodes, signs), reader.of(pods)]);
         const busy = new Set(nodes.map(nameOf).filter((name) => others.has(name) || workloads.jobsOn(name).length > 0));
         const idleNodes = names.filter((name) => !busy.has(name));
         const leftMs = attempt.deadline.remainingMs - MARGIN_MS;
         if (idleNodes.length > 0 || leftMs <= 0) return { done: { summary: `Idle: ${few(idleNodes)}`, idleNodes } };
-        const pollMs = nodes.some(isCordoned) ? HOLDER_POLL_MS : reader.pollMs;
+        const pollMs = nodes.some(isCordoned) ? HOLDER_POLL_MS : (reader.pollMs ?? signs.pollMs);
         return {
           waitReason: 'Jobs',
           waitingFor: `the jobs on ${few(busy)}`,
@@ -59,7 +61,7 @@ export const awaitJobs = defineActivity(stepInput.transform(withJobsTime), async
     const leftMs = attempt.deadline.remainingMs - MARGIN_MS;
     const after = (what: string) => `Gave up after ${jobs.timeout} of waiting for ${what}`;
 
-    const other = (await findOtherWork(attempt, [node])).get(name);
+    const other = (await findOtherWork(attempt, [node], toSigns(seen, attempt.kube.now()))).get(name);
     // Whoever has taken a faulty node is repairing it.
     if (other && input.repair && !isHeldBy(node, attempt.run.mark))
       return { done: { ending: { outcome: 'skipped', detail: `it would have to wait for ${other.waitingFor}` } } };

@@ -10,16 +10,23 @@ import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { keepLock } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
+import { Deleters, describeDeletion, isGone, nodeGone } from '../cluster/nodes/deletion.js';
 import { type ReturnRequest, returnToService } from '../cluster/nodes/gate.js';
+import { releaseKuredLock } from '../cluster/nodes/kured-lock.js';
+import { describeKeptMarks } from '../cluster/nodes/leftover-marks.js';
 import { awaitSignOfLife } from '../cluster/nodes/liveness.js';
 import {
   isDoneBy,
   ownRecordOf,
+  requireHeld,
   requireNode,
   stepInput,
   type StepInput,
+  stepOptions,
+  takeBack,
   timeIn,
 } from '../cluster/nodes/maintenance-step.js';
+import { findEvictor, findOwner } from '../cluster/nodes/neighbours.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
 import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
@@ -33,10 +40,13 @@ import { reclaimIfNew } from './guard.js';
 export const proveNode = defineActivity(stepInput, async (attempt, input) => {
   const { node: name, action } = input;
   if (action.manual) {
+    const seen = await attempt.kube.find(Nodes, { name });
+    // First, since a node that a person has taken back may be down for long.
+    if (seen && maintenanceOf(seen)) await requireHeld(attempt, seen);
     await awaitSignOfLife(attempt, name);
     await reclaimIfNew(attempt, await requireNode(attempt, name), input);
   } else await keepLock(attempt, input);
-  const first = await requireNode(attempt, name);
+  const first = await requireHeld(attempt, await requireNode(attempt, name));
   const { gpus: recorded = 0 } = ownRecordOf(attempt, first);
   // A plugin offers all its devices first, and the kubelet reports the unhealthy ones up to a turn later.
   const isBack = recorded === 0 && isNodeReady(first) && !inspectNode(first, [], STATUS_ONLY).promised;
@@ -46,7 +56,8 @@ export const proveNode = defineActivity(stepInput, async (attempt, input) => {
   const gpus = gpusOf?.(node).usable ?? 0;
   const taints = [...new Set(node.spec?.taints?.map(({ key }) => key))].map((key) => ({ key }));
   const summary = `${name} is Ready${gpus > 0 ? `, with its ${plural(gpus, 'GPU')}` : ''}`;
-  return { summary, gpus, taints: taints.length > 0 ? taints : undefined };
+  const { wasUncordoned } = ownRecordOf(attempt, node);
+  return { summary, gpus, wasUncordoned, taints: taints.length > 0 ? taints : undefined };
 });
 
 /** The repairs that a node has had since a time. */
@@ -67,7 +78,9 @@ async function reopen(
   { node: name, series, work, faultRules }: StepInput,
 ): Promise<{ staysCordoned: boolean }> {
   for (let gpusOf = (node: Node) => inspectNode(node, [], STATUS_ONLY, faultRules); ;) {
-    const node = await requireNode(attempt, name);
+    const seen = await requireNode(attempt, name);
+    if (isGone(seen)) throw nodeGone(name);
+    const node = isDoneBy(seen, series) ? seen : await requireHeld(attempt, seen);
     const { evicted } = isDoneBy(node, series) ? {} : ownRecordOf(attempt, node);
     const done = {
       workflowId: attempt.run.workflowId,
@@ -113,21 +126,46 @@ const giveUpInput = z.strictObject({
   isNotCured: z.boolean().optional(),
   /** The id of the node's own run, if that was terminated. */
   terminated: z.string().optional(),
+  owner: stepOptions.owner,
+  /** The run ends, so its share of kured's lock goes after its last cordon. */
+  isLast: z.boolean().optional(),
   /** The parent, if the node goes back to it with its cordon. */
   handBackTo: z.strictObject({ workflowId: z.string(), runId: z.string() }).optional(),
   timeout: timeout('1m'),
 });
 
+type Released = { summary: string; removal?: string };
 type GiveUpInput = z.infer<typeof giveUpInput>;
 
-async function giveUp(
+/** Says so if the node is gone or about to go, since that is then the cause of whatever has failed. */
+async function findRemoval(attempt: Attempt, name: string, node: Node | undefined, owner: string | undefined) {
+  if (node && !isGone(node)) {
+    const tool = findEvictor(node);
+    return tool && `The Node is about to go: ${tool} is removing ${name}`;
+  }
+  const deleters = new Deleters(attempt);
+  deleters.note(name, (node && findOwner(node)) ?? owner);
+  return describeDeletion(name, await deleters.find(name));
+}
+
+async function giveUp(attempt: Attempt, name: string, input: GiveUpInput): Promise<Released> {
+  const node = await attempt.kube.find(Nodes, { name });
+  const removal = input.reason && (await findRemoval(attempt, name, node, input.owner));
+  if (!removal) return releaseNode(attempt, name, node, input);
+  const blameless = { ...input, reason: removal, hasFailedTest: false, isNotCured: false };
+  return { ...(await releaseNode(attempt, name, isGone(node) ? undefined : node, blameless)), removal };
+}
+
+async function releaseNode(
   attempt: Attempt,
   name: string,
+  seen: Node | undefined,
   { reason: given, hasFailedTest, hasActed, isNotCured }: GiveUpInput,
 ) {
-  const node = await attempt.kube.find(Nodes, { name });
-  const record = node && maintenanceOf(node);
-  if (!node || record?.run !== attempt.run.mark) return { summary: `This run has no claim on ${name}` };
+  const before = seen && maintenanceOf(seen);
+  if (!seen || before?.run !== attempt.run.mark) return { summary: `This run has no claim on ${name}` };
+  const node = (before.hasBegun ?? hasActed) ? await takeBack(attempt, seen) : seen;
+  const record = maintenanceOf(node) ?? before;
 
   let reason = isCordoned(node) ? given : undefined;
   if (!reason) {
@@ -149,7 +187,11 @@ async function giveUp(
     }));
   const maintenance = { ...record, state: 'failed', hasActed, testFailedIn, reason: clip(reason, 1000) } as const;
   await new NodeClaims(attempt).release([node], { recordOf: () => ({ maintenance }), forSuccessor: true });
-  attempt.report.warn(`${name} stays cordoned. Its annotation ${STATE_KEYS.maintenance} says why`);
+  const sentences = [
+    `${name} stays cordoned. Its annotation ${STATE_KEYS.maintenance} says why`,
+    describeKeptMarks(node),
+  ];
+  attempt.report.warn(sentences.filter(Boolean).join('. '));
   return { summary: `${name} stays cordoned` };
 }
 
@@ -170,7 +212,7 @@ async function handBack(attempt: Attempt, name: string, { workflowId, runId }: {
 }
 
 /** Clean-up after a node's maintenance that ends early. */
-export const giveUpNode = defineActivity(giveUpInput, async (attempt, input) => {
+export const giveUpNode = defineActivity(giveUpInput, async (attempt, input): Promise<Released> => {
   await release(attempt);
   if (input.node && input.terminated) await withdrawTasks(attempt, input.terminated, input.node);
   if (input.node && input.handBackTo) return handBack(attempt, input.node, input.handBackTo);
@@ -180,5 +222,6 @@ export const giveUpNode = defineActivity(giveUpInput, async (attempt, input) => 
     keep: (node) => stateOf(node).claim?.run === attempt.run.mark,
   });
   await inParallel(claimed, (node) => giveUp(attempt, nameOf(node), input));
+  if (input.isLast) await releaseKuredLock(attempt);
   return { summary: claimed.length > 0 ? `Released ${few(claimed.map(nameOf))}` : 'This run has no claim on any node' };
 });

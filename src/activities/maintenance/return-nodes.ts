@@ -14,7 +14,9 @@ import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
 import { type Obstacle, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
+import { describeEndlessWait } from '../cluster/nodes/neighbours.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
+import { toSigns } from '../cluster/nodes/signs.js';
 import { type StateChange, stateOf } from '../cluster/nodes/state.js';
 import { Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
@@ -48,13 +50,20 @@ export const checkReturn = defineActivity(
     const [taker, demandsOn] = [new CensusTaker(attempt), await readDemands(attempt, input)];
     return waitUntil(attempt, gateQueries(names), async ({ nodes, pods, ...seen }) => {
       const census = await taker.take(seen);
+      const signs = toSigns(seen, attempt.kube.now());
       const obstacleOf = (node: Node) =>
-        whyNotInService(stateOf(node), node, inspectNode(node, pods, census, demandsOn(node)), 'returned');
+        whyNotInService(stateOf(node), node, inspectNode(node, pods, census, demandsOn(node)), 'returned', signs);
       const obstacles = nodes.flatMap((node) => obstacleOf(node) ?? []);
       const recheckMs = attempt.deadline.remainingMs - MARGIN_MS;
-      if (obstacles[0] && recheckMs > 0 && !attempt.dryRun) {
+      const lasting = obstacles.find(({ advice }) => !advice);
+      if (lasting && recheckMs > 0 && !attempt.dryRun) {
         const waitingFor = few(obstacles.map(({ detail }) => detail));
-        return { waitReason: WAIT_REASON_OF[obstacles[0].code], waitingFor, recheckMs, pollMs: census.pollMs };
+        return {
+          waitReason: WAIT_REASON_OF[lasting.code],
+          waitingFor,
+          recheckMs,
+          pollMs: census.pollMs ?? signs.pollMs,
+        };
       }
       const toTest = nodes.filter((node) => demandsOn(node).needsTest && census.gpusOf(node) > 0 && !obstacleOf(node));
       const taints = new Set(toTest.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
@@ -74,7 +83,10 @@ function freshRecords(node: Node): StateChange {
   };
 }
 
-const describeRefusal = ({ code, detail }: Obstacle) => (code === 'Fault' ? detail : `The gate waits for ${detail}`);
+function describeRefusal({ code, detail, advice }: Obstacle): string {
+  if (advice) return describeEndlessWait({ waitingFor: detail, advice });
+  return code === 'Fault' ? detail : `The gate waits for ${detail}`;
+}
 
 const input = z.strictObject({
   ...target,

@@ -5,11 +5,13 @@ import { few } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
 import { nameOf, type Node } from '../../kube/objects.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
+import { isGone } from '../cluster/nodes/deletion.js';
 import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
 import { wasTakenBack } from '../cluster/nodes/maintenance-step.js';
-import { describeOtherTool } from '../cluster/nodes/neighbours.js';
+import { describeEndlessWait, findNeighbourWork } from '../cluster/nodes/neighbours.js';
 import { describeFinished } from '../cluster/nodes/series.js';
+import type { Signs } from '../cluster/nodes/signs.js';
 import { isHeldBy, stateOf } from '../cluster/nodes/state.js';
 import { describeJobs, type Job } from '../cluster/workloads/jobs.js';
 import type { Replica } from '../cluster/workloads/services.js';
@@ -23,6 +25,7 @@ export const UNCORDONED: NodeEnding = { outcome: 'skipped', detail: 'someone unc
 export function endingOf(node: Node, series: string, run: string): NodeEnding | undefined {
   const detail = describeFinished(node, series);
   if (detail) return { outcome: 'done', detail };
+  if (isGone(node)) return GONE;
   return wasTakenBack(node, run) ? UNCORDONED : undefined;
 }
 
@@ -31,17 +34,30 @@ export function isAsExpected(node: Node, expect: Expectation | undefined): boole
   return expect !== undefined && !findMismatch(node, expect) && !whyUnproved(node);
 }
 
+/** With an `ending` if the wait would never end. */
+export type OtherWork = Wait & { ending?: NodeEnding };
+
 /** What other runs and tools are doing to these nodes. */
-export async function findOtherWork(attempt: Attempt, nodes: readonly Node[]): Promise<Map<string, Wait>> {
+export async function findOtherWork(
+  attempt: Attempt,
+  nodes: readonly Node[],
+  signs: Signs,
+): Promise<Map<string, OtherWork>> {
   const claims = new NodeClaims(attempt);
   const held = new Set(await claims.findAllHeld(nodes));
-  const waits = new Map<string, Wait>();
+  const waits = new Map<string, OtherWork>();
   for (const node of nodes) {
     const name = nameOf(node);
-    const tool = describeOtherTool(node);
+    const work = findNeighbourWork(node, signs);
     if (held.has(node))
       waits.set(name, { waitReason: 'NodeHeld', waitingFor: `the node ${name}: ${claims.describeHolder(node)}` });
-    else if (tool) waits.set(name, { waitReason: 'OtherTool', waitingFor: tool });
+    else if (work?.advice)
+      waits.set(name, {
+        waitReason: 'OtherTool',
+        waitingFor: work.waitingFor,
+        ending: { outcome: 'skipped', detail: describeEndlessWait(work) },
+      });
+    else if (work) waits.set(name, { waitReason: 'OtherTool', waitingFor: work.waitingFor });
   }
   return waits;
 }
@@ -78,11 +94,17 @@ export interface WaitRules {
 }
 
 /** Where a node stands that the parent means to cordon, or has, apart from its pods. */
-export function standingOf(name: string, node: Node | undefined, other: Wait | undefined, rules: WaitRules): Standing {
+export function standingOf(
+  name: string,
+  node: Node | undefined,
+  other: OtherWork | undefined,
+  rules: WaitRules,
+): Standing {
   const { series, expect, isRepair, run } = rules;
   const ending = node ? endingOf(node, series, run) : GONE;
   if (!node || ending) return { name, ending };
   if (isAsExpected(node, expect)) return { name, ending: { outcome: 'notNeeded' } };
+  if (other?.ending) return { name, ending: other.ending };
   const isHeld = isHeldBy(node, run);
   // Whoever has taken a faulty node is repairing it.
   if (other && isRepair && !isHeld)

@@ -4,6 +4,7 @@ import { Failure } from '../../contracts/failures.js';
 import {
   type EvictedJobs,
   maintenanceOptions,
+  needsShell,
   type NodeRow,
   numberOrPercentage,
   resolveLimits,
@@ -18,13 +19,16 @@ import { checkDriverUpgrade } from '../cluster/gpus/stack/driver-need.js';
 import { chooseNodes, missingNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
+import { removeLeftoverMarks } from '../cluster/nodes/leftover-marks.js';
 import { isDoneBy } from '../cluster/nodes/maintenance-step.js';
+import { describeNoShell, lacksShell } from '../cluster/nodes/roles.js';
 import { describeFinished, findUnfinishedSeries, visitOf } from '../cluster/nodes/series.js';
+import { readSigns } from '../cluster/nodes/signs.js';
 import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask } from '../ops/host-task.js';
 import { rebootTask, userTask } from './actions.js';
-import { checkPlan, describeWaits, rehearse } from './rehearse.js';
+import { checkPlan, describeWaits, rehearse, warnOfNeighbours } from './rehearse.js';
 import { findOtherWork, isAsExpected, isIdle, isInOwnTurn } from './standing.js';
 
 const { skipMissing, action, expect, jobs, drain, hostTask } = maintenanceOptions;
@@ -43,6 +47,7 @@ const input = z
     hostTask,
     series: maintenanceOptions.series,
     work: z.string().optional(),
+    dcgmLevel: z.int().optional(),
     timeout: timeout('5m'),
   })
   .check(oneNodeChoice, requiredNodeChoice);
@@ -58,6 +63,13 @@ async function checkAction(attempt: Attempt, nodes: Node[], { action, hostTask }
     const message = `This action runs only on Linux, so it cannot run on ${few(others)}. Leave those nodes out, or use the action manual`;
     throw new Failure('Unsupported', 'NotLinux', message);
   }
+  const shellless = needsShell(action) ? nodes.filter(lacksShell).map(nameOf) : [];
+  if (shellless.length > 0)
+    throw new Failure(
+      'Unsupported',
+      'NoShell',
+      `${describeNoShell(few(shellless))}. Use the action manual, and reboot with "talosctl reboot" or the system's own API`,
+    );
   const first = nameOf(nodes[0] as Node);
   if (action.run) await checkHostTask(attempt, userTask(first, action.run, ''), hostTask);
   if (action.reboot || action.run?.reboot) await checkHostTask(attempt, rebootTask(first, ''), hostTask);
@@ -107,7 +119,15 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
     return detail ? [toFinishedRow(node, detail, options.expect)] : [];
   });
   const left = chosen.filter((node) => !series || !isDoneBy(node, series));
-  const nodes = left.filter((node) => !isAsExpected(node, options.expect));
+  const signs = await readSigns(attempt.kube);
+  const due = left.filter((node) => !isAsExpected(node, options.expect));
+  const others = await findOtherWork(
+    attempt,
+    due.filter((node) => !isInOwnTurn(attempt, node)),
+    signs,
+  );
+  const stuck = [...others].flatMap(([name, { ending }]): NodeRow[] => (ending ? [{ name, ...ending }] : []));
+  const nodes = due.filter((node) => !others.get(nameOf(node))?.ending);
   const matching = left.flatMap((node): NodeRow[] =>
     isAsExpected(node, options.expect) ? [{ name: nameOf(node), outcome: 'notNeeded' }] : [],
   );
@@ -117,17 +137,15 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
     );
   if (nodes.length > 0) await checkAction(attempt, nodes, options);
   const evicts = series && options.jobs.onTimeout === 'evict' ? await findEvicted(attempt, series) : {};
-  const [workloads, others, cephDaemonsOn] = await Promise.all([
+  const [workloads, cephDaemonsOn] = await Promise.all([
     new WorkloadReader(attempt, { ...options, evicts }).ofNodes(nodes.map(nameOf)),
-    findOtherWork(
-      attempt,
-      nodes.filter((node) => !isInOwnTurn(attempt, node)),
-    ),
     readCephDaemons(attempt.kube),
   ]);
   const busy = new Set(nodes.filter((node) => others.has(nameOf(node)) || !isIdle(workloads, nameOf(node))));
   const limits = resolveLimits({ ...options, maxUnavailable: options.maxUnavailable ?? 1 }, chosen.length);
   checkPlan(attempt, options, nodes, workloads, limits);
+  await warnOfNeighbours(attempt, options, nodes, cephDaemonsOn);
+  await removeLeftoverMarks(attempt);
   const critical = new Set(nodes.filter((node) => isServer(node) || cephDaemonsOn(node).length > 0));
   // A node that failed goes first, so that the same fault reaches no further node.
   const rank = (node: Node) =>
@@ -146,7 +164,8 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
       isCritical: critical.has(node) || undefined,
     })),
     gone: missingNodes(options, chosen),
-    finished: [...finished, ...matching],
+    finished: [...finished, ...matching, ...stuck],
+    hasKured: signs.kured.length > 0,
     limits,
     evicts,
     hasTestedNode: chosen.some((node) => series && visitOf(node, series)?.isDone),

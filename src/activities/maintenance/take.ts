@@ -6,23 +6,20 @@ import { Failure } from '../../contracts/failures.js';
 import { type NodeEnding, nodeRunOptions } from '../../contracts/maintenance.js';
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
-import { readCephDaemons } from '../cluster/ceph/stopping.js';
+import { readCephDaemons, whyBudgetsRefuse } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
 import { takeCensus } from '../cluster/gpus/census.js';
-import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { findStop, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
+import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { mayNotStop, whyNeeded } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { NodeClaims } from '../cluster/nodes/claims.js';
+import { MAINTENANCE, NodeClaims } from '../cluster/nodes/claims.js';
+import { Deleters } from '../cluster/nodes/deletion.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
-import {
-  claimNode,
-  drainRulesOf,
-  MAINTENANCE,
-  mustWaitFor,
-  stepOptions,
-  wasTakenBack,
-} from '../cluster/nodes/maintenance-step.js';
+import { holdKuredLock } from '../cluster/nodes/kured-lock.js';
+import { claimNode, drainRulesOf, mustWaitFor, stepOptions, wasTakenBack } from '../cluster/nodes/maintenance-step.js';
+import { findOwner } from '../cluster/nodes/neighbours.js';
+import { SIGN_QUERIES, type Signs, toSigns } from '../cluster/nodes/signs.js';
 import { isHeldBy, maintenanceOf, type NodeState, stateOf } from '../cluster/nodes/state.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';
 import { describeJobs } from '../cluster/workloads/jobs.js';
@@ -43,7 +40,11 @@ const CORDONED = { kind: Nodes, fieldSelector: 'spec.unschedulable=true' };
 /** Since when etcd or Ceph has needed the node, on Temporal's clock. */
 export const NEEDED_STATE = defineState('needed', z.object({ since: z.number().optional() }));
 
-export const queriesFor = (name: string) => ({ nodes: nodeQuery({ nodes: [name] }), pods: podsOn([name]) });
+export const queriesFor = (name: string) => ({
+  nodes: nodeQuery({ nodes: [name] }),
+  pods: podsOn([name]),
+  ...SIGN_QUERIES,
+});
 
 /** How many GPUs a node must have after its action. It may lack some already. */
 export async function gpusOn(attempt: Attempt, node: Node, pods?: Pod[]): Promise<number> {
@@ -64,7 +65,13 @@ const takeInput = z.strictObject({
   wasIdle: z.boolean().optional(),
 });
 type TakeInput = z.infer<typeof takeInput>;
-type Taken = { ending?: NodeEnding; isCritical?: boolean; hasPods?: boolean; promised?: number | undefined };
+type Taken = {
+  ending?: NodeEnding;
+  isCritical?: boolean;
+  hasPods?: boolean;
+  promised?: number | undefined;
+  owner?: string | undefined;
+};
 
 /** Says so if the other nodes that runs have in drain, action or proof leave no room for this one. */
 async function describeCrowd(attempt: Attempt, cordoned: Node[], { node: name, repair }: TakeInput, limit: number) {
@@ -80,8 +87,14 @@ async function describeCrowd(attempt: Attempt, cordoned: Node[], { node: name, r
 }
 
 /** Ceph recovers from the last node by itself, so a refusal is waited out for the time that an action may take. */
-async function describeNeed(attempt: Attempt, node: Node, guardTimeout: string): Promise<string | undefined> {
-  const need = await whyNeeded(attempt, node);
+async function describeNeed(
+  attempt: Attempt,
+  node: Node,
+  hasBegun: boolean,
+  guardTimeout: string,
+): Promise<string | undefined> {
+  // A drain that has begun has used the budget up itself.
+  const need = (await whyNeeded(attempt, node)) ?? (hasBegun ? undefined : await whyBudgetsRefuse(attempt.kube, node));
   const state = attempt.state.get(NEEDED_STATE, {});
   state.since = need && (state.since ?? attempt.clock.now());
   if (need && (need.isFinal || attempt.clock.now() - (state.since ?? 0) > toMs(guardTimeout)))
@@ -92,7 +105,7 @@ async function describeNeed(attempt: Attempt, node: Node, guardTimeout: string):
 async function tryToTake(
   attempt: Attempt,
   input: TakeInput & { guardTimeout: string },
-  seen: { node: Node; pods: Pod[]; cordoned: Node[] },
+  seen: { node: Node; pods: Pod[]; cordoned: Node[]; signs: Signs },
 ): Promise<Verdict<Taken>> {
   const { node: name, action, wasIdle } = input;
   const { node } = seen;
@@ -107,16 +120,18 @@ async function tryToTake(
   }
   const busyWith = (what: string) => ({ done: { ending: mustWaitFor(what) } });
 
+  const owner = findOwner(node);
   const own = isHeldBy(node, attempt.run.mark) ? maintenanceOf(node) : undefined;
   // A daemon of Ceph may have moved here since the survey.
   const runsCeph = async () => (await readCephDaemons(attempt.kube))(node).length > 0;
   const isCritical = !keepsPods && (input.isCritical || isServer(node) || (await runsCeph()));
   // The run was reset in the middle of its action.
-  if (own?.hasBegun) return { done: { isCritical, promised: own.gpus } };
+  if (own?.hasBegun) return { done: { isCritical, promised: own.gpus, owner } };
 
-  const other = (await findOtherWork(attempt, [node])).get(name);
+  const other = (await findOtherWork(attempt, [node], seen.signs)).get(name);
+  if (other?.ending) return { done: { ending: other.ending } };
   // That tool relies on this run's cordon.
-  if (other && own) return other;
+  if (other && own) return { ...other, pollMs: seen.signs.pollMs };
   const obstacle = other?.waitingFor ?? (await describeRunning(seen.pods));
   if (obstacle) return busyWith(obstacle);
   const lost = !action.manual && !isReporting(node) && whyUnproved(node);
@@ -133,11 +148,14 @@ async function tryToTake(
     if (!own) await claimNode(attempt, node, input, 'waiting', 0);
     return { done: { ending: { outcome: 'skipped', detail: stop.why } } };
   }
+  const kured = await holdKuredLock(attempt, seen.signs.kured, input.parentId ?? attempt.run.rootId);
+  if (kured) return { ...kured, pollMs: GUARD_POLL_MS };
   const limit = isCritical ? 1 : input.maxUnavailable;
   const needsLock = !keepsPods && ((await surveyDrain(attempt, [name], rules)).length > 0 || isCritical);
 
   const crowd = await describeCrowd(attempt, seen.cordoned, input, limit);
-  const need = !crowd && isCritical ? await describeNeed(attempt, node, input.guardTimeout) : undefined;
+  const need =
+    !crowd && isCritical ? await describeNeed(attempt, node, own?.state === 'active', input.guardTimeout) : undefined;
   if (crowd ?? need) {
     // After a crash, two runs could otherwise each count the other for ever.
     if (own?.state === 'active') await claimNode(attempt, node, input, 'waiting', 0);
@@ -163,7 +181,7 @@ async function tryToTake(
   const late = await describeRunning(pods);
   return late
     ? busyWith(late)
-    : { done: { isCritical, hasPods: !keepsPods && pods.length > 0, promised: maintenanceOf(claimed)?.gpus } };
+    : { done: { isCritical, hasPods: !keepsPods && pods.length > 0, promised: maintenanceOf(claimed)?.gpus, owner } };
 }
 
 /** The claim and the cordon of a node that has waited become this run's. A terminated run of the parent's id may have set them. */
@@ -182,7 +200,10 @@ export const takeNode = defineActivity(
   })),
   async (attempt, input) => {
     await takeOverFromParent(attempt, input);
-    const queries = { ...queriesFor(input.node), cordoned: CORDONED };
+    const deleters = new Deleters(attempt);
+    deleters.note(input.node, input.owner);
+    const own = queriesFor(input.node);
+    const queries = { ...own, nodes: deleters.watching(own.nodes), cordoned: CORDONED };
     const taken = await waitUntil(
       attempt,
       queries,
@@ -190,10 +211,13 @@ export const takeNode = defineActivity(
         const ending = node ? endingOf(node, input.series, attempt.run.mark) : GONE;
         if (!node || ending) return { done: { ending } };
         const isTakenBack = input.parentRunId && wasTakenBack(node, runMark(input.parentRunId));
-        return isTakenBack ? { done: { ending: UNCORDONED } } : tryToTake(attempt, input, { ...seen, node });
+        return isTakenBack
+          ? { done: { ending: UNCORDONED } }
+          : tryToTake(attempt, input, { ...seen, node, signs: toSigns(seen, attempt.kube.now()) });
       },
     );
     if (!taken.isCritical && !taken.hasPods) await release(attempt);
-    return { ...taken, summary: taken.ending?.detail ?? `${input.node} is cordoned` };
+    const ending = await deleters.explain(input.node, taken.ending);
+    return { ...taken, ending, summary: ending?.detail ?? `${input.node} is cordoned` };
   },
 );

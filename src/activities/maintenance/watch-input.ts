@@ -42,6 +42,7 @@ export const watchInput = z.strictObject({
       until: z.number(),
       keepsPods: z.boolean().optional(),
       jobs: z.array(z.string()).optional(),
+      owner: z.string().optional(),
       hasHadTurn: z.boolean().optional(),
     }),
   ),

@@ -3,6 +3,8 @@ import { toMs } from '../../contracts/duration.js';
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf } from '../../kube/objects.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
+import { Deleters } from '../cluster/nodes/deletion.js';
+import { SIGN_QUERIES, toSigns } from '../cluster/nodes/signs.js';
 import { isHeldBy } from '../cluster/nodes/state.js';
 import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { defineActivity } from '../ops/activity.js';
@@ -24,15 +26,22 @@ export const watchNodes = defineActivity(
     const names = [...idle, ...busy, ...waiting.map(({ name }) => name)];
     const [queued, inTurn] = [new Set([...idle, ...busy]), new Set(active)];
     const reader = new WorkloadReader(attempt, input);
-    const queries = { nodes: nodeQuery({ nodes: [...names, ...active] }), pods: reader.queryFor(names) };
+    const deleters = new Deleters(attempt);
+    for (const { name, owner } of waiting) deleters.note(name, owner);
+    const queries = {
+      nodes: deleters.watching(nodeQuery({ nodes: [...names, ...active] })),
+      pods: reader.queryFor(names),
+      ...SIGN_QUERIES,
+    };
 
-    return waitUntil(attempt, queries, async ({ nodes, pods }) => {
+    return waitUntil(attempt, queries, async ({ nodes, pods, ...seen }) => {
       // The nodes that wait would stay cordoned for a parent that has ended.
       await attempt.ancestry.requireWanted();
       const asked = nodes.filter(
         (node) => !inTurn.has(nameOf(node)) && !(queued.has(nameOf(node)) && isInOwnTurn(attempt, node)),
       );
-      const [others, workloads] = await Promise.all([findOtherWork(attempt, asked), reader.of(pods)]);
+      const signs = toSigns(seen, attempt.kube.now());
+      const [others, workloads] = await Promise.all([findOtherWork(attempt, asked, signs), reader.of(pods)]);
       const now = attempt.clock.now();
       const { news, toWarn, urgency, changesAt } = decideWatch(input, {
         nodes,
@@ -47,6 +56,7 @@ export const watchNodes = defineActivity(
       );
       if (urgency === 'now' || now >= dueAt) {
         await warnJobs(attempt, toWarn);
+        for (const one of news.standings) one.ending = await deleters.explain(one.name, one.ending);
         return { done: { ...news, summary: `${plural(news.changed.length + news.standings.length, 'node')} changed` } };
       }
       const mustPoll =
@@ -55,7 +65,7 @@ export const watchNodes = defineActivity(
         waitReason: 'Jobs',
         waitingFor: `the jobs on ${few([...waiting.map(({ name }) => name), ...busy])}`,
         recheckMs: Math.min(dueAt, changesAt) - now,
-        pollMs: reader.pollMs ?? (mustPoll ? HOLDER_POLL_MS : undefined),
+        pollMs: reader.pollMs ?? (mustPoll ? HOLDER_POLL_MS : signs.pollMs),
       };
     });
   },

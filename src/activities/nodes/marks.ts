@@ -47,7 +47,10 @@ export const cordon = defineActivity(choice, async (attempt, options) => {
 
 export const uncordon = defineActivity(choice, async (attempt, options) => {
   const claims = new NodeClaims(attempt);
-  const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, options));
+  const chosen = await chooseNodes(attempt.kube, options);
+  // A selector may match a node in mid-reboot by chance, so it waits.
+  if (options.nodes) claims.overrule(chosen);
+  const nodes = await claims.awaitFree(chosen);
   const { passed } = await returnToService(attempt, nodes, { grounds: 'override', claims });
   return conclude(attempt, passed, 'uncordoned', (node) => !isCordoned(node));
 });

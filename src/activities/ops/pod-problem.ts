@@ -9,7 +9,7 @@ const HARMLESS = /^(MissingClusterDNS|DNSConfigForming|FailedToRetrieveImagePull
 /** In the words of containerd, CRI-O and cri-dockerd. */
 const NO_HANDLER = /no runtime for .* is configured|failed to find runtime handler|RuntimeHandler .* not supported/i;
 /** A container gets this many restarts to recover by itself. */
-const MOST_RESTARTS = 2;
+export const MOST_RESTARTS = 2;
 
 export type PodCause =
   | 'Terminating'

@@ -3,13 +3,15 @@ import { toYaml } from '../../common/yaml.js';
 import { Failure } from '../../contracts/failures.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
-import { ConfigMaps, nameOf, Nodes } from '../../kube/objects.js';
+import { ConfigMaps, fullName, isFinished, nameOf, Nodes } from '../../kube/objects.js';
 import { checkStorage, osdDeploymentsOn } from '../cluster/ceph/osd-survey.js';
 import type { Etcd } from '../cluster/control-plane/etcd.js';
 import { KUBEADM_CONFIG, statusEntry } from '../cluster/control-plane/kubeadm-config.js';
 import { rancherEtcd } from '../cluster/control-plane/rancher.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { podsOn } from '../cluster/workloads/drain-plan.js';
+import { DO_NOT_DISRUPT } from '../cluster/workloads/rule.js';
 import { requireDrained, surveyDrain } from '../cluster/workloads/survey-drain.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask, type HostTask, runHostTask } from '../ops/host-task.js';
@@ -185,14 +187,20 @@ export const deleteNode = defineActivity(purgeInput, async (attempt, options) =>
     );
   await rememberPurge(attempt, options.node);
   await attempt.writer.delete(Nodes, node ? [node] : []);
-  await waitForEffect(attempt, { nodes: nodeQuery({ nodes: [options.node] }) }, ({ nodes: [left] }) => {
+  await waitForEffect(attempt, { nodes: nodeQuery({ nodes: [options.node] }) }, async ({ nodes: [left] }) => {
     if (left?.metadata.uid !== node?.metadata.uid && left)
       attempt.report.warn(`${options.node} has registered again. Shut it down, and purge it again`);
     if (!left || left.metadata.uid !== node?.metadata.uid) return { done: undefined };
+    // Karpenter keeps its finalizer while a pod has this annotation, even on a dead node.
+    const pods = await attempt.kube.list(podsOn([options.node]));
+    const holders = pods.flatMap((pod) =>
+      pod.metadata.annotations?.[DO_NOT_DISRUPT] && !isFinished(pod) ? fullName(pod.metadata) : [],
+    );
+    const cause = holders.length > 0 ? `. The annotation ${DO_NOT_DISRUPT} is on ${few(holders)}` : '';
     return {
       waitReason: 'Deletion',
-      waitingFor: `the finalizers of ${options.node}: ${left.metadata.finalizers?.join(', ')}`,
-      advice: 'Check the controllers that own those finalizers',
+      waitingFor: `the finalizers of ${options.node}: ${left.metadata.finalizers?.join(', ')}${cause}`,
+      advice: cause ? 'Delete those pods with --force' : 'Check the controllers that own those finalizers',
     };
   });
   return { summary: `${options.node} ${attempt.dryRun ? 'would be' : 'is'} purged` };

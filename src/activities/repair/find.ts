@@ -20,8 +20,11 @@ import { layoutOf, recordedGpus } from '../cluster/gpus/recorded-gpus.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
+import { removeLeftoverMarks } from '../cluster/nodes/leftover-marks.js';
 import { timeIn } from '../cluster/nodes/maintenance-step.js';
+import { describeRisks } from '../cluster/nodes/neighbours.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
+import { readSigns } from '../cluster/nodes/signs.js';
 import { currentRepairRecord, findUnreadable, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
@@ -52,6 +55,7 @@ const input = z
     failed: z.array(objectName).optional(),
     /** That round only hands those nodes over. */
     isLastRound: z.boolean().optional(),
+    needsShell: z.boolean().optional(),
     /** For upkeep, which only asks whether there is work. */
     onlyLooks: z.boolean().optional(),
   })
@@ -77,8 +81,9 @@ function identityOf({ health: { node, pod } }: NodePlan): string {
 }
 
 async function look(attempt: Attempt, options: Input) {
-  const [health, faults = []] = await Promise.all([
+  const [health, signs, faults = []] = await Promise.all([
     surveyHealth(attempt, options, LOG_ROUNDS),
+    readSigns(attempt.kube),
     unlessRefused(attempt, () => readFaults(attempt)),
   ]);
   const held = new Set(
@@ -91,12 +96,14 @@ async function look(attempt: Attempt, options: Input) {
     maxAttempts: options.maxAttempts,
     areNamed: options.nodes !== undefined,
     held,
+    signs,
+    needsShell: options.needsShell,
     logged: new Map(faults.filter(isOpen).map((fault) => [fault.node, fault])),
     stop: findStop(faults, attempt.kube.now()),
     isSpared: (node: Node) => spares && (isServer(node) || cephDaemonsOn(node).length > 0),
     now: attempt.kube.now(),
   };
-  return { health, faults, plans: health.flatMap((one) => planRepair(one, rules) ?? []) };
+  return { health, faults, signs, plans: health.flatMap((one) => planRepair(one, rules) ?? []) };
 }
 
 type Look = Awaited<ReturnType<typeof look>>;
@@ -211,6 +218,7 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   const lasting = found.lasting.map((plan): NodePlan => (isLastRound ? { ...plan, move: 'handOver' } : plan));
   const toRepair = lasting.filter(({ move }) => move === 'pending' || isDeferred);
   if (!storm) await forgetAccepted(attempt, found.health);
+  if (!storm && !failed) await removeLeftoverMarks(attempt);
   const handedOver = await handOver(
     attempt,
     lasting.filter((plan) => !toRepair.includes(plan)),
@@ -220,6 +228,7 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   // Last, since the first run writes to every node, and no cordon should wait for that.
   if (toRepair.length === 0 && !storm) await recordCounts(attempt, found.health);
 
+  for (const risk of describeRisks(lasting.map(nodeOf))) attempt.report.warn(risk);
   const short = describeShortfalls(found.health);
   if (short.length > 0) attempt.report.warn(`Fewer GPUs than other nodes of the same instance type: ${few(short)}`);
 
@@ -232,6 +241,7 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   return {
     summary: `Found a fault on ${count} of ${plural(found.health.length, 'GPU node')}`,
     gpuNodes: found.health.length,
+    hasKured: found.signs.kured.length > 0,
     // A busy node is cordoned and claimed before its turn, which also keeps later runs off it.
     queue: toRepair.map((plan) => ({ name: nameOf(nodeOf(plan)), isBusy: true })),
     rows: [...lasting, ...rest.slice(0, MOST_LISTED)].map(toRow),

@@ -10,7 +10,10 @@ import { describeFault } from '../cluster/gpus/health/faults.js';
 import type { NodeHealth } from '../cluster/gpus/health/survey.js';
 import { layoutOf } from '../cluster/gpus/recorded-gpus.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
-import { describeOtherTool } from '../cluster/nodes/neighbours.js';
+import { describeKeptMarks } from '../cluster/nodes/leftover-marks.js';
+import { describeEndlessWait, findNeighbourWork } from '../cluster/nodes/neighbours.js';
+import { describeNoShell, lacksShell } from '../cluster/nodes/roles.js';
+import { NO_SIGNS, type Signs } from '../cluster/nodes/signs.js';
 import { currentRepairRecord, findUnreadable, type RepairRecord, unfinishedRecordOf } from '../cluster/nodes/state.js';
 
 const WEEK_MS = toMs('7d');
@@ -53,6 +56,9 @@ export interface PlanRules {
   held: ReadonlySet<Node>;
   /** Whether a node's reboot is a person's decision, since it runs the control plane or Ceph. */
   isSpared?: (node: Node) => boolean;
+  /** Whether the run's way to reboot needs the host's own programs. */
+  needsShell?: boolean | undefined;
+  signs?: Signs;
   /** By node: the fault that the log has open. */
   logged?: ReadonlyMap<string, Fault>;
   /** The brake on repairs that do not cure. */
@@ -74,7 +80,7 @@ export interface NodePlan {
 
 export function planRepair(
   health: NodeHealth,
-  { maxAttempts, areNamed, held, isSpared, logged, stop, now }: PlanRules,
+  { maxAttempts, areNamed, held, isSpared, needsShell, signs = NO_SIGNS, logged, stop, now }: PlanRules,
 ): NodePlan | undefined {
   const { node } = health;
   const record = currentRepairRecord(node);
@@ -119,8 +125,12 @@ export function planRepair(
   if (need.action === 'none')
     return { ...plan('reported', health.diagnosis?.code, false), cause: health.diagnosis?.code };
 
-  const other = describeOtherTool(node);
-  if (other) return { ...plan('leftAlone', `it waits for ${other}`), cause: 'OtherTool' };
+  const other = findNeighbourWork(node, signs);
+  if (other)
+    return {
+      ...plan('leftAlone', other.advice ? describeEndlessWait(other) : `it waits for ${other.waitingFor}`),
+      cause: 'OtherTool',
+    };
   if (isCordoned(node) && !areNamed && !unfinishedRecordOf(node)?.isRepair)
     return {
       ...plan('leftAlone', 'someone has cordoned the node. To repair it, name it in nodes', false),
@@ -133,6 +143,11 @@ export function planRepair(
   if (need.action === 'proof') return plan('pending');
   if (need.action === 'reboot' && isSpared?.(node))
     return plan('handOver', 'it runs the control plane or Ceph, and allowCriticalNodes is not set');
+  if (need.action === 'reboot' && needsShell && lacksShell(node))
+    return plan(
+      'handOver',
+      `${describeNoShell(nameOf(node))}. Reboot it with "talosctl reboot" or the system's own API`,
+    );
   const attempts = recentAttempts(record, now).length;
   return attempts < maxAttempts ? plan('pending') : plan('handOver', `after ${plural(attempts, 'repair')} in a week`);
 }
@@ -168,8 +183,12 @@ export function toNeeds(plan: NodePlan, node = plan.health.node): Need[] {
   const name = nameOf(node);
   const { handedOver, handedOverAt } = currentRepairRecord(node);
   if (handedOver) {
-    const message = `${name} stays cordoned for a person: ${handedOver}. After the fix, run "slipway return-nodes ${name}"`;
-    return [{ node: name, cause: 'HandedOver', message, since: handedOverAt }];
+    const sentences = [
+      `${name} stays cordoned for a person: ${handedOver}`,
+      describeKeptMarks(node),
+      `After the fix, run "slipway return-nodes ${name}"`,
+    ];
+    return [{ node: name, cause: 'HandedOver', message: sentences.filter(Boolean).join('. '), since: handedOverAt }];
   }
   const next =
     plan.move === 'reported' ? '"slipway diagnose-gpu" says more' : `"slipway repair-gpu ${name}" tries again`;

@@ -7,13 +7,13 @@ import { countHeldGpus } from '../cluster/gpus/holders.js';
 import {
   amendRecord,
   ownRecordOf,
+  requireHeld,
   requireNode,
   stepInput,
   type StepInput,
   stepOptions,
-  uncordoned,
 } from '../cluster/nodes/maintenance-step.js';
-import { currentRepairRecord, isHeldBy, writeState } from '../cluster/nodes/state.js';
+import { currentRepairRecord, writeState } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { waitUntil } from '../runtime/wait.js';
 import { needOf, recentAttempts } from './plan.js';
@@ -79,8 +79,7 @@ export const confirmFault = defineActivity(stepInput, async (attempt, options) =
 export const restartPlugin = defineActivity(
   z.strictObject({ ...stepOptions, pod: z.strictObject({ namespace: z.string(), name: z.string(), uid: z.string() }) }),
   async (attempt, { node: name, pod: metadata }) => {
-    const node = await requireNode(attempt, name);
-    if (!isHeldBy(node, attempt.run.mark)) throw uncordoned(name);
+    const node = await requireHeld(attempt, await requireNode(attempt, name));
     await amendRecord(attempt, node, { hasBegun: true });
     const query = {
       kind: Pods,

@@ -16,6 +16,8 @@ const timings = z.strictObject({
   briefRetryMs: ms(10_000),
   /** How long a clean-up outlasts an outage of the API. */
   cleanUpMs: ms(3_600_000),
+  /** How long kured stays off after a run's last renewal of its lock. It must outlast an outage of the workers. */
+  kuredLockMs: ms(3_600_000),
   /** A wait for another run then queues again, or the waiters could take every slot that the runs themselves need. */
   awaitTurnMs: ms(30_000),
 });

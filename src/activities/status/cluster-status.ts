@@ -13,6 +13,7 @@ import { cordonManagers, NodeClaims } from '../cluster/nodes/claims.js';
 import { stateOf } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readLockHolder } from '../ops/lock.js';
+import { surveyNeighbours } from './neighbours.js';
 
 async function describeCordons({ kube }: Attempt, cordoned: readonly Node[]) {
   const managers = new Map<Node, string[]>();
@@ -28,8 +29,7 @@ async function describeCordons({ kube }: Attempt, cordoned: readonly Node[]) {
   });
 }
 
-async function readNodes(attempt: Attempt) {
-  const nodes = await attempt.kube.list({ kind: Nodes });
+async function readNodes(attempt: Attempt, nodes: Node[]) {
   const cordoned = nodes.filter(isCordoned);
   const notReady = nodes.filter((node) => !isNodeReady(node)).map(nameOf);
   // A claim that cannot be read is still shown as a cordon.
@@ -48,16 +48,18 @@ async function readNodes(attempt: Attempt) {
 }
 
 export const clusterStatus = defineActivity(z.strictObject({ ...target, ...statusOptions }), async (attempt, input) => {
-  const [about, { notReady, ...ofNodes }, { problems, gpus, providers }, stacks, certificates, lock] =
+  const listing = attempt.kube.list({ kind: Nodes });
+  const [about, { notReady, ...ofNodes }, { problems, gpus, providers }, stacks, certificates, lock, neighbours] =
     await Promise.all([
       attempt.kube.text({ path: '/version', action: 'read /version' }),
-      readNodes(attempt),
+      listing.then((nodes) => readNodes(attempt, nodes)),
       summariseGpus(attempt),
       readStacks(attempt.kube),
       Promise.all([apiRows, ownCertificateRows].map((read) => read(attempt, input.renewBefore))).then((rows) =>
         rows.flat(),
       ),
       readLockHolder(attempt),
+      surveyNeighbours(attempt, listing),
     ]);
   const version = clip(String(parseJson(about)?.gitVersion), 64);
   const { total, ready, cordoned } = ofNodes.nodeCounts;
@@ -65,9 +67,21 @@ export const clusterStatus = defineActivity(z.strictObject({ ...target, ...statu
   const attention = [
     ...(notReady.length > 0 ? [`Nodes that are not Ready: ${few(notReady)}`] : []),
     ...problems,
+    ...neighbours.attention,
     ...stacks.flatMap(({ ready, message }) => (ready ? [] : message)),
     ...(due.length > 0 ? [`Certificates expire soon: ${few(due)}`] : []),
   ];
   const summary = `Kubernetes ${version}; ${ready} of ${plural(total, 'node')} Ready, ${cordoned} cordoned; ${plural(gpus.total, 'GPU')}: ${gpus.used} used, ${gpus.free} free, ${gpus.faulty} faulty`;
-  return { summary, attention, version, ...ofNodes, gpus, providers, stacks, certificates, lock };
+  return {
+    summary,
+    attention,
+    version,
+    ...ofNodes,
+    otherTools: neighbours.otherTools,
+    gpus,
+    providers,
+    stacks,
+    certificates,
+    lock,
+  };
 });

@@ -32,7 +32,7 @@ export function removingHostPods(run: Run, { hostTask, timeout }: { hostTask: Ho
 export async function onCancel<T>(
   run: Run,
   work: () => Promise<T>,
-  undo: () => Promise<void>,
+  undo: () => Promise<unknown>,
   reason?: string,
 ): Promise<T> {
   try {

@@ -110,6 +110,8 @@ export class Run {
   readonly announcer: Announcer;
   readonly notices: Notices;
   private mustFinish = false;
+  private interruption: RunFailure | undefined;
+  private stepScope: CancellationScope | undefined;
   /** One clean-up has waited out its time for the API, so the others do not. */
   private hasGivenUp = false;
   private state: RunState = 'running';
@@ -160,14 +162,24 @@ export class Run {
   }
 
   /** A cancel stops none of the steps of `work`, so that an action that has begun ends in a known state. */
-  async finishing<T>(work: () => Promise<T>): Promise<T> {
+  async finishing<T>(work: () => Promise<T>, mustFinish = true): Promise<T> {
     const outer = this.mustFinish;
-    this.mustFinish = true;
+    this.mustFinish = mustFinish;
     try {
       return await work();
     } finally {
       this.mustFinish = outer;
     }
+  }
+
+  /** For a run whose object is gone: the step under way, or the next one, fails with this, and does not pause. */
+  interrupt(failure: RunFailure): void {
+    this.interruption = failure;
+    this.stepScope?.cancel();
+  }
+
+  get isInterrupted(): boolean {
+    return this.interruption !== undefined;
   }
 
   /** A step of `work` that fails does not pause the run. */
@@ -185,7 +197,7 @@ export class Run {
   async step<Name extends ActivityName>(
     spec: StepSpec<Name>,
     options: OptionsOf<Name>,
-    cleanUp?: (failure: RunFailure | undefined) => Promise<void>,
+    cleanUp?: (failure: RunFailure | undefined) => Promise<unknown>,
   ): Promise<ResultOf<Name>> {
     const record = this.log.recordOf(spec);
     for (;;) {
@@ -193,7 +205,11 @@ export class Run {
       record.begin(token);
       this.publish();
       try {
-        const call = () => this.call(spec, options, { token, kind: this.mustFinish ? 'finishing' : undefined });
+        if (this.interruption) throw toApplicationFailure(this.interruption);
+        const link = { token, kind: this.mustFinish ? 'finishing' : undefined } as const;
+        const start = () => this.call(spec, options, link);
+        // A scope delays a cancel by a turn, which could reorder the commands of a released history.
+        const call = this.version > 2 ? () => (this.stepScope = new CancellationScope()).run(start) : start;
         const result = await (this.mustFinish ? CancellationScope.nonCancellable(call) : call());
         this.learn(result as StepResult, { isWhole: true });
         this.complete(spec, result);
@@ -203,7 +219,7 @@ export class Run {
         const isWithdrawn = toRunFailure(error).reason === WITHDRAWN;
         const isCancelled =
           isWithdrawn || isCancellation(error) || (!this.mustFinish && CancellationScope.current().consideredCancelled);
-        const failure = isCancelled ? undefined : toRunFailure(error);
+        const failure = this.interruption ?? (isCancelled ? undefined : toRunFailure(error));
         const news = detailsOf(error);
         // A step that ended between two attempts tells nothing.
         this.learn({ owesCleanUp: !news.report, ...news });
@@ -217,23 +233,25 @@ export class Run {
   }
 
   /** Runs an activity that a cancel must not stop. If it fails, the run says what is left and ends as it would have. */
-  async cleanUp<Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>): Promise<void> {
+  async cleanUp<Name extends ActivityName>(
+    spec: StepSpec<Name>,
+    options: OptionsOf<Name>,
+  ): Promise<ResultOf<Name> | undefined> {
     const record = this.log.recordOf(spec);
     const token = uuid4();
     record.begin(token);
     this.publish();
     try {
-      this.complete(
-        spec,
-        await CancellationScope.nonCancellable(() =>
-          this.call(spec, options, { token, kind: this.hasGivenUp ? 'finishing' : 'cleanUp' }),
-        ),
-      );
+      const kind = this.hasGivenUp ? 'finishing' : 'cleanUp';
+      const result = await CancellationScope.nonCancellable(() => this.call(spec, options, { token, kind }));
+      this.complete(spec, result);
+      return result;
     } catch (error) {
       const { type, message } = toRunFailure(error);
       this.hasGivenUp ||= type === 'TimedOut';
       record.end('failed', message, detailsOf(error));
       record.add({ ...emptyReport(), warnings: [describeLeftovers(spec, options, this.report(), message)] });
+      return undefined;
     }
   }
 
@@ -402,7 +420,7 @@ export class Run {
   /** Whether someone asked for a retry in time. */
   private async pause({ progress }: StepRecord): Promise<boolean> {
     const { pauseOnFailure } = this.options;
-    if (!pauseOnFailure) return false;
+    if (!pauseOnFailure || this.interruption) return false;
     // Each step takes the lock again as it needs it.
     const mayHoldLock = this.owesCleanUp && lockPermissions.every((one) => permissionsOf(this.workflow).includes(one));
     if (mayHoldLock && this.version > 2) await this.cleanUp(RELEASE_LOCK, {});
@@ -411,7 +429,8 @@ export class Run {
     this.publish();
     try {
       const summary = toSummary(`Paused: send the signal "retry" to try ${progress.id} again`);
-      return await condition(() => this.pausedUntil === undefined, toMs(pauseOnFailure), { summary });
+      const isOver = () => this.pausedUntil === undefined || this.isInterrupted;
+      return await condition(isOver, toMs(pauseOnFailure), { summary });
     } finally {
       this.pausedUntil = undefined;
       progress.state = 'failed';

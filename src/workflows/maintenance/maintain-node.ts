@@ -14,9 +14,10 @@ import { NODE_DONE_SIGNAL, NODE_WORKFLOW, type NodeEnding, PERSON_STEP } from '.
 import { removingHostPods } from '../engine/clean-up.js';
 import { defineRun } from '../engine/define.js';
 import { REMOVE_TASK_PODS } from '../engine/leftovers.js';
-import { Run } from '../engine/run.js';
+import { Run, toApplicationFailure } from '../engine/run.js';
 import { verify, VERIFY } from '../gpu.js';
 import { isNodeOfV2, maintainNodeV2 } from '../released/index.js';
+import { NodeGuard } from './node-guard.js';
 import { ParentLink } from './parent-link.js';
 import { checkNeed, GIVE_UP, type NodeInput, type StepOptions, TAKE, toStepOptions } from './steps.js';
 
@@ -28,13 +29,9 @@ const RUN_TASK = { activity: 'slipwayRunTask', title: 'Run the command' } as con
 const REBOOT = { activity: 'slipwayReboot', title: 'Reboot' } as const;
 const LOAD_DRIVER = { activity: 'slipwayLoadDriver', title: 'Load the new driver' } as const;
 const HAND_OVER = { activity: 'slipwayHandOverNode', title: 'Hand the node to a person' } as const;
-const GUARD = {
-  activity: 'slipwayGuardNode',
-  title: 'Cordon the node again if it is reinstalled',
-  onlyReads: true,
-} as const;
 const AWAIT_PERSON = { activity: PERSON_STEP, title: 'Wait for the manual work' };
 const PROVE = { activity: 'slipwayProveNode', title: 'Wait for the node and its GPUs' } as const;
+const AWAIT_LATE_JOBS = { activity: 'slipwayAwaitLateJobs', title: 'Wait for the jobs that have landed' } as const;
 const CHECK_OUTCOME = { activity: 'slipwayCheckOutcome', title: 'Compare the node with what is expected' } as const;
 const REOPEN = { activity: 'slipwayReopenNode', title: 'Reopen' } as const;
 
@@ -42,6 +39,7 @@ const REOPEN = { activity: 'slipwayReopenNode', title: 'Reopen' } as const;
 class NodeMaintenance {
   private readonly parent: ParentLink;
   private readonly options: StepOptions;
+  private readonly guard: NodeGuard;
   /** How far it has come decides whether an early end reopens the node. */
   private stage: 'untouched' | 'draining' | 'changed' | 'acted' = 'untouched';
   private isManualWorkDone = false;
@@ -52,6 +50,7 @@ class NodeMaintenance {
   ) {
     this.options = toStepOptions(input);
     this.parent = new ParentLink(run, input.node);
+    this.guard = new NodeGuard(run, this.parent);
     // Other nodes drain side by side under the whole run's lock. A critical node shares it with none.
     run.lockHolder = input.isCritical ? undefined : this.parent.id;
     const onDone = (given?: { isForwarded?: boolean }) => {
@@ -69,9 +68,10 @@ class NodeMaintenance {
       const { need, repair } =
         input.afterWait ?? (await checkNeed(input, (spec, own) => run.step(spec, own, removeProbe)));
       if (need === 'none') return { outcome: 'notNeeded' };
-      Object.assign(options, { repair, evicts: input.afterWait?.evicts });
+      Object.assign(options, { repair, evicts: input.afterWait?.evicts, owner: input.afterWait?.owner });
       const early = await this.empty();
       if (early) {
+        this.guard.stop();
         await this.letGo(early);
         return early;
       }
@@ -89,8 +89,12 @@ class NodeMaintenance {
         return { outcome: fault?.acts === false ? 'notNeeded' : 'done', detail };
       });
     } catch (error) {
-      await this.giveUp(error);
-      throw error;
+      this.guard.stop();
+      const removal = await this.giveUp(error);
+      if (!removal || isCancellation(error) || toRunFailure(error).message.includes(removal)) throw error;
+      throw toApplicationFailure({ type: 'NotFound', reason: 'NodeGone', message: removal });
+    } finally {
+      this.guard.stop();
     }
   }
 
@@ -104,10 +108,12 @@ class NodeMaintenance {
     const ofParent = { parentId: this.parent.id, parentRunId };
     const taken = await run.step(TAKE, { ...options, maxUnavailable, ...ofParent, wasIdle });
     if (taken.ending) return taken.ending;
-    Object.assign(options, { isCritical: taken.isCritical, promised: taken.promised });
+    Object.assign(options, { isCritical: taken.isCritical, promised: taken.promised, owner: taken.owner });
     this.stage = 'draining';
     const drained = taken.hasPods ? await run.step(DRAIN, { ...options, parentRunId }) : undefined;
-    return drained?.ending ?? (options.repair?.keepsPods ? undefined : (await run.step(CHECK, options)).ending);
+    if (drained?.ending) return drained.ending;
+    this.guard.start(options);
+    return options.repair?.keepsPods ? undefined : (await run.step(CHECK, options)).ending;
   }
 
   /** A node that came cordoned goes back to its wait with the cordon. */
@@ -131,21 +137,19 @@ class NodeMaintenance {
       this.isManualWorkDone = false;
       const command = `slipway node-done ${this.parent.id ?? workflowInfo().workflowId} ${options.node}`;
       const waitingFor = `the signal nodeDone: "${command}"`;
-      // If it fails, the proof still cordons a new Node.
-      const guard = new CancellationScope();
-      guard.run(() => run.inBackground(GUARD, options)).catch(() => {});
-      await run
-        .wait(AWAIT_PERSON, { waitReason: 'Person', waitingFor }, () => condition(() => this.isManualWorkDone))
-        .finally(() => guard.cancel());
+      // The next step says why the wait has ended early.
+      const isOver = () => this.isManualWorkDone || this.guard.isOverruled || run.isInterrupted;
+      await run.wait(AWAIT_PERSON, { waitReason: 'Person', waitingFor }, () => condition(isOver));
     }
   }
 
   private async prove(): Promise<void> {
     const { run, options, input } = this;
     for (;;) {
-      const { gpus, taints } = await run.step(PROVE, options);
+      const { gpus, taints, wasUncordoned } = await run.step(PROVE, options);
       if (options.expect) await run.step(CHECK_OUTCOME, options);
       if (gpus === 0 || !input.verify) return;
+      if (wasUncordoned && !options.repair?.keepsPods) await this.clearForTest();
       const test = { ...input.verify, nodes: [options.node], tolerateTaints: taints, tellsCause: true };
       const { passed, nodes } = await verify(run, test);
       if (passed > 0) return;
@@ -154,9 +158,19 @@ class NodeMaintenance {
     }
   }
 
-  /** A node that was changed and not proved stays cordoned. So does one whose drain failed, as after `drain`. */
-  private async giveUp(error: unknown): Promise<void> {
-    const { node } = this.options;
+  /** A job may take a day, so a cancel ends this wait. */
+  private async clearForTest(): Promise<void> {
+    const { run, options } = this;
+    const { needsDrain } = await run.finishing(() => run.step(AWAIT_LATE_JOBS, options), false);
+    if (needsDrain) await run.step(DRAIN, options);
+  }
+
+  /**
+   * A node that was changed and not proved stays cordoned. So does one whose drain failed, as after `drain`.
+   * Says so if the Node has been deleted.
+   */
+  private async giveUp(error: unknown): Promise<string | undefined> {
+    const { node, owner } = this.options;
     const isCancelled = isCancellation(error);
     // A faulty node is no better for a repair that was withdrawn.
     const isWithdrawn = error instanceof CancelledFailure && error.message === WITHDRAWN && !this.options.repair;
@@ -167,12 +181,13 @@ class NodeMaintenance {
     const reason = isCancelled ? 'The run was cancelled before the node was verified' : message;
     const options = {
       node,
+      owner,
       reason: staysCordoned ? reason : undefined,
       hasFailedTest: code === 'GpuTestFailed',
       hasActed,
       isNotCured: ['GpuTestFailed', 'FaultRemains'].includes(code) || type === 'TimedOut',
     };
-    if (this.run.owesCleanUp) await this.run.cleanUp(GIVE_UP, options);
+    return this.run.owesCleanUp ? (await this.run.cleanUp(GIVE_UP, options))?.removal : undefined;
   }
 }
 

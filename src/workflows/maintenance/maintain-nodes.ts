@@ -6,6 +6,7 @@ import { describeDeferred } from '../engine/origin.js';
 import { Run, toApplicationFailure } from '../engine/run.js';
 import { isParentOfV2, maintainNodesV2 } from '../released/index.js';
 import { describeDelay } from './deadline.js';
+import { LOCK_KURED } from './kured.js';
 import { Maintenance } from './maintenance.js';
 import { releasingWaitingNodes } from './release.js';
 import { closeSeries, workOf } from './series.js';
@@ -31,11 +32,21 @@ async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: 
       hostTask,
       series: input.series,
       work: workOf(input),
+      dcgmLevel: input.verify ? input.verify.dcgmLevel : undefined,
     };
-    const { queue, gone, finished, limits, evicts, hasTestedNode, plan, summary } = await run.step(SURVEY, surveyed);
+    const { queue, gone, finished, limits, evicts, hasTestedNode, hasKured, plan, summary } = await run.step(
+      SURVEY,
+      surveyed,
+    );
     if (plan) return { summary, nodes: [...finished, ...plan] };
+    if (hasKured && queue.length > 0) await run.step(LOCK_KURED, { timeout: jobs.timeout });
     const maxWaiting = run.hasFormerDefaults ? (jobs.maxWaiting ?? limits.maxUnavailable) : limits.maxWaiting;
-    tally = { ...emptyTally(queue, { ...limits, maxWaiting }), evicts, finishAt };
+    tally = {
+      ...emptyTally(queue, { ...limits, maxWaiting }),
+      evicts,
+      finishAt,
+      hasKured: hasKured && queue.length > 0,
+    };
     tally.rows = gone.map((name) => ({ name, outcome: 'gone' }));
     for (const { name, ...ending } of finished) addRow(tally, name, ending);
     tally.awaitsCanary = !hasTestedNode && !action.manual && !run.hasFormerDefaults;

@@ -20,19 +20,29 @@ import {
   RETRY_NODE_SIGNAL,
 } from '../../contracts/maintenance.js';
 import { stepIdOf } from '../../contracts/progress.js';
-import { MOST_ATTENTION } from '../../contracts/report.js';
+import { emptyReport, MOST_ATTENTION } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
 import { ChildSet, type Supervisor } from '../engine/child-set.js';
 import { childId, type ChildLaunch, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
 import { Run } from '../engine/run.js';
 import { Deadline } from './deadline.js';
 import { noteTurn } from './forecast.js';
+import { keepKuredLock } from './kured.js';
 import { NodeWatch } from './node-watch.js';
 import { planMoves, type QueuedNode, type WaitingNode } from './plan.js';
 import { progressOfNode, type Setting, toProgress, toQueueStep, toSteps } from './progress.js';
 import { giveUp } from './release.js';
 import { type NodeInput, TAKE } from './steps.js';
-import { type Active, addReport, addRow, allRows, type Tally, toNodeEnding, type Waiting } from './tally.js';
+import {
+  type Active,
+  addReport,
+  addRow,
+  allRows,
+  type Tally,
+  toNodeEnding,
+  unlessLost,
+  type Waiting,
+} from './tally.js';
 import { WaitingNodes } from './waiting-nodes.js';
 import { WindowClock } from './window.js';
 
@@ -69,6 +79,7 @@ export class Maintenance implements Supervisor {
   private readonly series: string;
   /** Signals and clean-ups on their way. */
   private errands = 0;
+  private stopRenewal = () => {};
 
   constructor(
     private readonly run: Run,
@@ -108,6 +119,7 @@ export class Maintenance implements Supervisor {
     const { tally, run, children } = this;
     const end = await children.supervise(this);
     this.watch.stop();
+    this.stopRenewal();
     if (end === 'historyFull') {
       for (const { node, hasStarted } of children.running) node.hasStarted = hasStarted;
       await handOn();
@@ -123,6 +135,7 @@ export class Maintenance implements Supervisor {
     for (const node of tally.active) this.follow(node);
     this.waiting.resume();
     this.listen();
+    this.stopRenewal = keepKuredLock(run, tally, () => this.noteChange());
     // They end with the run.
     void this.window.follow(() => run.publish());
     void this.deadline.follow();
@@ -192,6 +205,7 @@ export class Maintenance implements Supervisor {
       children.hasAdvanced = true;
       // It is from before a reset or a terminate, and would wait for ever.
       if (news?.wantsTurn) return this.runErrand(() => getExternalWorkflowHandle(runIdOf(news.node)).cancel());
+      if (news?.warnings) return this.tellTakeBack(news);
       const child = this.childOf(news?.node);
       if (child) child.node.step = news?.step;
     });
@@ -252,8 +266,8 @@ export class Maintenance implements Supervisor {
   }
 
   private follow(node: Active): void {
-    const { found, evicts } = node.waited ?? {};
-    const input = { ...this.inputOf(node), afterWait: found && { ...found, evicts } };
+    const { found, evicts, owner } = node.waited ?? {};
+    const input = { ...this.inputOf(node), afterWait: found && { ...found, evicts, owner } };
     const child = new NodeChild(node, {
       workflow: NODE_WORKFLOW,
       input,
@@ -266,7 +280,7 @@ export class Maintenance implements Supervisor {
   private count(node: Active, ending: RunEnding | undefined): void {
     const { tally, run } = this;
     const { name, isCritical, waited } = node;
-    const { outcome: told, detail } = toNodeEnding(ending);
+    const { outcome: told, detail } = unlessLost(toNodeEnding(ending), waited);
     const outcome = told === 'pending' && (waited?.turnsTaken ?? 0) >= MOST_TURNS_TAKEN ? 'skipped' : told;
     tally.active = tally.active.filter((other) => other !== node);
     if (ending) addReport(tally, reportOf(ending));
@@ -281,20 +295,30 @@ export class Maintenance implements Supervisor {
     if (outcome === 'pending' || isRecalled) tally.queue.push({ name, isCritical, isBusy: outcome === 'pending' });
     else addRow(tally, name, { outcome, detail });
     // Its run may have ended before it took the cordon over.
-    const terminated = ending && 'failure' in ending && ending.failure.reason === 'Terminated' ? node.runId : undefined;
+    const reason = ending && 'failure' in ending ? ending.failure.reason : undefined;
+    const terminated = reason === 'Terminated' ? node.runId : undefined;
     const isHeld = terminated ?? (waited && outcome !== 'done' && !isRecalled);
     const endsLater = tally.active.length > 0 || !this.isOver;
     const isEarlyFailure = outcome === 'failed' && endsLater && !this.children.isCancelled;
     this.runErrand(async () => {
       if (isHeld) await giveUp(run, tally, { node: name, terminated });
-      if (isEarlyFailure) await (this.onFailure ? this.onFailure(name) : this.tellFailure(name, detail));
+      if (isEarlyFailure)
+        await (this.onFailure ? this.onFailure(name) : this.tellFailure(name, reason === 'NodeGone', detail));
     });
   }
 
-  private tellFailure(node: string, detail = ''): void {
-    const message = `${node} has failed: ${clip(detail, 600)}. After the fix, run "slipway return-nodes ${node}"`;
+  private tellFailure(node: string, isGone: boolean, detail = ''): void {
+    const advice = isGone ? '' : `. After the fix, run "slipway return-nodes ${node}"`;
+    const message = `${node} has failed: ${clip(detail, 600)}${advice}`;
     this.run.notices.hear([{ node, cause: 'NodeFailed', message, since: new Date().toISOString() }]);
     this.run.publish();
+  }
+
+  /** A technician must hear that the node is no longer empty. */
+  private tellTakeBack({ node, warnings = [], lateJobs }: NodeNews): void {
+    addReport(this.tally, { ...emptyReport(), warnings });
+    const message = `Someone uncordoned ${node} during its maintenance, and it now runs ${lateJobs}. It is cordoned again`;
+    if (lateJobs) this.run.notices.post({ event: 'needs-attention', node, reason: 'JobsArrived', message });
   }
 
   private inputOf({ name: node, isCritical }: WaitingNode): NodeInput {

@@ -72,12 +72,21 @@ export class ParentLink {
       );
   }
 
-  /** One after the other, so that the last news arrives last. It fails only if the parent has ended. */
+  warn(warnings: string[], lateJobs: string | undefined): void {
+    this.send({ warnings, lateJobs });
+  }
+
   private tell(step: Step | undefined): void {
-    const { id, node } = this;
-    if (!id || gistOf(step) === gistOf(this.told)) return;
+    if (gistOf(step) === gistOf(this.told)) return;
     this.told = step;
-    const signal = () => getExternalWorkflowHandle(id).signal(NODE_NEWS_SIGNAL, { node, step } satisfies NodeNews);
+    this.send({ step });
+  }
+
+  /** One after the other, so that the last news arrives last. It fails only if the parent has ended. */
+  private send(news: Omit<NodeNews, 'node'>): void {
+    const { id, node } = this;
+    if (!id) return;
+    const signal = () => getExternalWorkflowHandle(id).signal(NODE_NEWS_SIGNAL, { node, ...news } satisfies NodeNews);
     this.sending = this.sending.then(() => CancellationScope.nonCancellable(signal).catch(() => {}));
   }
 }

@@ -34,7 +34,7 @@ export async function releasingWaitingNodes<T>(run: Run, work: () => Promise<T>,
     throw error;
   } finally {
     if (run.owesCleanUp && !isContinuing && !run.options.dryRun) {
-      await run.cleanUp(RELEASE_WAITING, {});
+      await run.cleanUp(RELEASE_WAITING, { isLast: true });
       if (probes) await run.cleanUp(REMOVE_TASK_PODS, { namespace: probes.namespace });
     }
   }

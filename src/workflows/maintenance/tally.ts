@@ -31,6 +31,9 @@ export interface Waiting extends WaitingNode {
   /** The keys of the jobs that it has had while it waited, and those that its turn evicts. */
   jobs?: string[] | undefined;
   evicts?: EvictedJobs | undefined;
+  /** Whether the run has had it cordoned. */
+  wasHeld?: boolean | undefined;
+  owner?: string | undefined;
   /** How often it has given its turn back. */
   turnsTaken?: number;
   /** It has failed, and waits for a retry. */
@@ -61,6 +64,7 @@ export interface Tally extends Limits {
   failures: number;
   /** Until a node is back and tested, only one node has its turn. */
   awaitsCanary?: boolean;
+  hasKured?: boolean;
   /** Why the run itself cannot go on. */
   obstacle?: string;
   /** With `maxWaiting: 0`: when the busy nodes of the queue have had their time, unless one becomes idle first. */
@@ -108,6 +112,12 @@ export function toNodeEnding(ending: RunEnding | undefined): NodeEnding {
   return failure && failure.reason !== 'Cancelled'
     ? { outcome: 'failed', detail: failure.message }
     : { outcome: 'cancelled' };
+}
+
+/** A node that was deleted under the run's cordon may have taken jobs with it, so the run must not succeed. */
+export function unlessLost(ending: NodeEnding, waited: Waiting | undefined): NodeEnding {
+  if (ending.outcome !== 'gone' || !waited?.wasHeld) return ending;
+  return { outcome: 'skipped', detail: `${ending.detail} while it waited for its turn` };
 }
 
 export function addRow(tally: Tally, name: string, { outcome, detail }: NodeEnding): void {

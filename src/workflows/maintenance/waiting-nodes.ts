@@ -9,7 +9,7 @@ import { planWait, type QueuedNode, timeUpAt, type WaitingNode } from './plan.js
 import { AWAIT_JOBS } from './progress.js';
 import { giveUp } from './release.js';
 import { checkNeed, type NodeInput, toStepOptions } from './steps.js';
-import { addReport, addRow, type Tally, type Waiting } from './tally.js';
+import { addReport, addRow, type Tally, unlessLost, type Waiting } from './tally.js';
 
 const CORDON = { activity: 'slipwayCordonAhead', title: 'Cordon, so that no new job lands there' } as const;
 
@@ -59,9 +59,19 @@ export class WaitingNodes {
   }
 
   /** For a node that has given its turn back. Its time to wait does not start again. */
-  readmit({ name, isCritical, startedAt, until, found, jobs, turnsTaken = 0 }: Waiting): void {
+  readmit({ name, isCritical, startedAt, until, found, jobs, wasHeld, owner, turnsTaken = 0 }: Waiting): void {
     this.run.owesCleanUp = true;
-    this.tally.waiting.push({ name, isCritical, startedAt, until, found, jobs, turnsTaken: turnsTaken + 1 });
+    this.tally.waiting.push({
+      name,
+      isCritical,
+      startedAt,
+      until,
+      found,
+      jobs,
+      wasHeld,
+      owner,
+      turnsTaken: turnsTaken + 1,
+    });
   }
 
   /** Lifts a node's cordon, and puts it back into the queue. */
@@ -133,10 +143,12 @@ export class WaitingNodes {
     const isByTimeout = !this.tally.finishAt && Date.now() >= node.until;
     const move = planWait(standing, jobs, isByTimeout ? jobs.timeout : formatMs(waitedMs));
     node.jobs = standing.jobs ?? node.jobs;
+    node.owner ??= standing.owner;
+    node.wasHeld ||= standing.isHeld;
     node.wait = move.do === 'wait' ? move.wait : undefined;
     if (move.do === 'awaitTurn') Object.assign(node, { isReady: true, evicts: standing.evicts });
     if (move.do === 'wait' && move.liftsCordon) await giveUp(this.run, this.tally, { node: node.name });
-    if (move.do === 'end') await this.release(node, move.ending);
+    if (move.do === 'end') await this.release(node, unlessLost(move.ending, node));
     if (move.do === 'fail') await this.failUnlessRetried(node, move.failure);
   }
 

@@ -17,6 +17,7 @@ export function toWatchState(tally: Tally, mayStart: boolean, watched: readonly 
       until: node.until,
       keepsPods: node.found?.repair?.keepsPods,
       jobs: node.jobs,
+      owner: node.owner,
       hasHadTurn: node.turnsTaken ? true : undefined,
     })),
     active: tally.active.map(({ name }) => name),

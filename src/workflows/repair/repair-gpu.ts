@@ -1,7 +1,7 @@
 import { startChild, workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
 import { FORMAT_VERSION } from '../../contracts/defaults.js';
-import { resolveShare } from '../../contracts/maintenance.js';
+import { needsShell, resolveShare } from '../../contracts/maintenance.js';
 import { OWN_NOTICES_MEMO } from '../../contracts/progress.js';
 import { few } from '../../contracts/text.js';
 import { childId, childOptions } from '../engine/child.js';
@@ -18,10 +18,22 @@ const FIND = { activity: 'slipwayFindGpuFaults', title: 'Find the failed GPUs' }
 type Input = ParsedInput<'repairGpu'>;
 type Settings = Exclude<ParsedInput<'maintainCluster'>['gpuRepair'], false | undefined>;
 
+const actionOf = ({ reboot = {} }: Settings) => (reboot.run || reboot.manual ? reboot : { reboot: {} });
+
 function toSearch(settings: Settings): OptionsOf<'slipwayFindGpuFaults'> {
   const { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, allowCriticalNodes } =
     settings;
-  return { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, allowCriticalNodes };
+  return {
+    nodes,
+    nodeSelector,
+    gpusPerNode,
+    xidActions,
+    faultFor,
+    maxFaulty,
+    maxAttempts,
+    allowCriticalNodes,
+    needsShell: needsShell(actionOf(settings)),
+  };
 }
 
 /** The next round may be a day away, while another node waits for its job. A node that needs a person goes at once. */
@@ -32,10 +44,10 @@ async function handOverIfDue(run: Run, input: Input, tally: Tally, node: string)
 }
 
 async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally): Promise<void> {
-  const { reboot = {}, gpusPerNode, xidActions } = input;
+  const { gpusPerNode, xidActions } = input;
   const settings = {
     ...input,
-    action: reboot.run || reboot.manual ? reboot : { reboot: {} },
+    action: actionOf(input),
     faultRules: { gpusPerNode, xidActions },
     sparesCritical: !input.allowCriticalNodes && !run.hasFormerDefaults,
     obeysBrake: input.nodes === undefined,
@@ -53,12 +65,13 @@ async function repair(run: Run, input: Input, state: Rounds) {
     if (!state.tally) {
       const round = planRound(state, input.maxAttempts);
       if (!round) break;
-      const { queue, rows, gpuNodes } = await run.step(FIND, { ...toSearch(input), ...round });
+      const { queue, rows, gpuNodes, hasKured } = await run.step(FIND, { ...toSearch(input), ...round });
       state.gpuNodes = gpuNodes;
       for (const row of rows) if (round.failed?.includes(row.name) ?? true) state.rows[row.name] = row;
       if (input.dryRun || queue.length === 0) break;
       const maxUnavailable = resolveShare(input.maxUnavailable, gpuNodes);
       state.tally = emptyTally(queue, { maxUnavailable, maxWaiting: input.jobs.maxWaiting ?? queue.length });
+      state.tally.hasKured = hasKured;
       // The last round's handlers have heard the signals that came during the search.
       if (last) Object.assign(state.tally, { report: last.report, isPaused: last.isPaused });
     }

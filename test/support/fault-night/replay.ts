@@ -3,6 +3,7 @@
 import { findStop, isOpen, prune } from '../../../src/activities/cluster/gpus/health/fault-log.js';
 import { describeFault, judgeHealth } from '../../../src/activities/cluster/gpus/health/faults.js';
 import { whyNotInService } from '../../../src/activities/cluster/nodes/gate.js';
+import { NO_SIGNS } from '../../../src/activities/cluster/nodes/signs.js';
 import { currentRepairRecord, stateOf, toAnnotations } from '../../../src/activities/cluster/nodes/state.js';
 import { withSearch } from '../../../src/activities/repair/log.js';
 import { describePlan, describeStorm, planRepair, toNeeds } from '../../../src/activities/repair/plan.js';
@@ -84,7 +85,7 @@ class Machine {
   passesGate(grounds) {
     const { diagnosis } = this.health;
     const facts = { usable: GPUS, promised: GPUS, fault: diagnosis && describeFault(diagnosis) };
-    return !whyNotInService(stateOf(this.node), this.node, facts, grounds);
+    return !whyNotInService(stateOf(this.node), this.node, facts, grounds, NO_SIGNS);
   }
 }
 

@@ -2,8 +2,10 @@
 import { Failure } from '../../../contracts/failures.js';
 import { rook } from '../../../contracts/storage.js';
 import { groupBy } from '../../../contracts/text.js';
-import { Deployments, type KubeObject, nameOf, type Node, Pods } from '../../../kube/objects.js';
+import { Budgets, Deployments, isPodReady, type KubeObject, nameOf, type Node, Pods } from '../../../kube/objects.js';
 import type { KubeReader } from '../../../kube/reader.js';
+import type { Need } from '../control-plane/stopping.js';
+import { budgetsOf, describeBudget } from '../workloads/drain-plan.js';
 import { Ceph, lastWords } from './ceph.js';
 import { guardMonitors } from './monitors.js';
 import { osdIdOf, osdNames, pinnedHost, readRookHostnames, STATEFUL_DAEMONS } from './osd-survey.js';
@@ -40,4 +42,13 @@ export async function whyCephNeeds(kube: KubeReader, node: Node): Promise<string
     if (response.exitCode !== 0) return `Ceph says that ${osdNames(ids)} cannot stop safely: ${lastWords(response)}`;
   }
   return undefined;
+}
+
+/** Rook's budgets stay closed until the backfill after another node's absence is over, although ok-to-stop agrees. */
+export async function whyBudgetsRefuse(kube: KubeReader, node: Node): Promise<Need | undefined> {
+  const query = { kind: Pods, labelSelector: STATEFUL_DAEMONS, fieldSelector: `spec.nodeName=${nameOf(node)}` };
+  const osds = (await kube.list(query)).filter((pod) => isPodReady(pod) && !Number.isNaN(osdIdOf(pod)));
+  const budgets = osds.length > 0 ? await kube.list({ kind: Budgets }) : [];
+  const closed = osds.flatMap((pod) => budgetsOf(pod, budgets)).find(({ status }) => !status?.disruptionsAllowed);
+  return closed && { why: describeBudget(closed) };
 }

@@ -1,7 +1,8 @@
 import { hasStatus } from '../../../contracts/failures.js';
 import { RELEASE } from '../../../contracts/karpenter.js';
-import type { KubeReader } from '../../../kube/reader.js';
+import type { Requirement } from '../../../contracts/selectors.js';
 import { defineKind, type Kind, type KubeObject, type Node, type Taint } from '../../../kube/objects.js';
+import type { KubeReader } from '../../../kube/reader.js';
 
 export const POOL_LABEL = 'karpenter.sh/nodepool';
 /** Linode's own provider has a kind of the same name in another group. */
@@ -13,14 +14,30 @@ export interface Conditioned extends KubeObject {
   };
 }
 
+export interface PoolBudget {
+  nodes: string;
+  schedule?: string | undefined;
+  reasons?: string[] | undefined;
+}
+
 export interface NodePool extends Conditioned {
   spec: {
-    template: { metadata?: object; spec: { taints?: Taint[] | undefined; [field: string]: unknown } };
+    template: {
+      metadata?: { labels?: Record<string, string> | undefined } | undefined;
+      spec: {
+        requirements?: (Requirement & { minValues?: number | undefined })[];
+        taints?: Taint[] | undefined;
+        expireAfter?: string;
+        nodeClassRef?: { name: string };
+        [field: string]: unknown;
+      };
+    };
+    disruption?: { consolidationPolicy?: string; consolidateAfter?: string; budgets?: PoolBudget[] };
     [field: string]: unknown;
   };
 }
 
-export type NodeClaim = Conditioned & { status?: { nodeName?: string } };
+export type NodeClaim = Conditioned & { spec?: { expireAfter?: string }; status?: { nodeName?: string } };
 export type NodeClass = KubeObject & { spec: object };
 export type Definition = Conditioned & {
   spec: { group: string; scope: string; names: { kind: string; plural: string } };

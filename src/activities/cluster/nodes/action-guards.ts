@@ -1,15 +1,20 @@
 import { Failure } from '../../../contracts/failures.js';
-import { nameOf, type Node, Nodes } from '../../../kube/objects.js';
+import { few } from '../../../contracts/text.js';
+import { fullName, isCordoned, type Node, Nodes } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import { readUnderLock } from '../../ops/lock.js';
 import { whyCephNeeds } from '../ceph/stopping.js';
 import { type Need, whyControlPlaneNeeds } from '../control-plane/stopping.js';
+import { objectionTo } from '../workloads/drain-plan.js';
+import { Evictions } from '../workloads/evictions.js';
 import { describeJobs, type Job } from '../workloads/jobs.js';
 import { WorkloadReader } from '../workloads/read-workloads.js';
-import { requireDrained } from '../workloads/survey-drain.js';
-import { drainRulesOf, MAINTENANCE, requireNode, type StepInput, uncordoned } from './maintenance-step.js';
-import { describeOtherTool } from './neighbours.js';
-import { isHeldBy } from './state.js';
+import { findArrivals, podsArrived } from '../workloads/survey-drain.js';
+import { MAINTENANCE } from './claims.js';
+import { drainRulesOf, requireHeld, requireNode, type StepInput } from './maintenance-step.js';
+import { describeEndlessWait, findNeighbourWork } from './neighbours.js';
+import { readSigns } from './signs.js';
+import { stateOf } from './state.js';
 
 /** Why the cluster cannot do without a critical node now. A cluster of one node is down while that node is. */
 export async function whyNeeded({ kube }: Attempt, node: Node): Promise<Need | undefined> {
@@ -36,11 +41,36 @@ export async function requireReadyForAction(attempt: Attempt, input: StepInput):
   const need = isCritical && (await whyNeeded(attempt, await requireNode(attempt, name)));
   if (need) throw mayNotStop(name, need, 'untilDeadline');
 
-  await requireDrained(attempt, name, drainRulesOf(attempt, input));
-  const running = await jobsOn(attempt, input);
-  const node = await requireNode(attempt, name);
-  if (!isHeldBy(node, attempt.run.mark)) throw uncordoned(nameOf(node));
-  const obstacle = running.length > 0 ? describeJobs(running) : describeOtherTool(node);
+  const rules = drainRulesOf(attempt, input);
+  const [arrivals, running, signs] = await Promise.all([
+    findArrivals(attempt, name, rules),
+    jobsOn(attempt, input),
+    readSigns(attempt.kube),
+  ]);
+  const seen = await requireNode(attempt, name);
+  const node = await requireHeld(attempt, seen);
+  const { arrived, fateOf } = arrivals;
+  if (arrived.length > 0) {
+    // What has landed during an uncordon is no one's decision, so it is drained like the rest.
+    const objection = stateOf(node).maintenance?.wasUncordoned
+      ? objectionTo(arrived, fateOf)
+      : podsArrived(name, arrived);
+    if (objection) throw objection;
+    await new Evictions(attempt, rules).evict(
+      arrived.filter(({ metadata }) => !metadata.deletionTimestamp),
+      [],
+    );
+  }
+  const other = findNeighbourWork(node, signs);
+  if (other?.advice) throw new Failure('Conflict', 'NodeBusy', describeEndlessWait(other));
+  const obstacles = [
+    running.length > 0 && describeJobs(running),
+    arrived.length > 0 && `${few(arrived.map(({ metadata }) => fullName(metadata)))} to leave`,
+    !other?.isOver && other?.waitingFor,
+    // The pods were read before this cordon.
+    !isCordoned(seen) && `a new look at the pods of ${name}`,
+  ];
+  const obstacle = obstacles.find(Boolean);
   if (obstacle)
     throw new Failure('Conflict', 'NodeBusy', `The action on ${name} must wait for ${obstacle}`, {
       retry: 'untilDeadline',

@@ -5,16 +5,21 @@ import type { Attempt } from '../../ops/activity.js';
 import { isOpen, temporalOf } from '../../ops/other-runs.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { nodeQuery } from './choose-nodes.js';
-import { editNodes, type NodeEdit } from './edit-nodes.js';
-import { hasMarkOf, isHeldBy, STATE_KEYS, type StateChange, stateOf, toAnnotations, writeState } from './state.js';
+import { changesNothing, editNodes, type NodeEdit } from './edit-nodes.js';
+import { diffMarks } from './keep-off.js';
+import { hasMarkOf, isHeldBy, STATE_KEYS, type StateChange, stateOf, toPatch, writeState } from './state.js';
 
 const POLL_MS = 1000;
 
-function toCordon(node: Node, change: StateChange): NodeEdit {
+/** The reason in the claim of a maintenance or a repair. */
+export const MAINTENANCE = 'maintenance';
+
+export function toCordon(node: Node, change: StateChange): NodeEdit {
+  const metadata = toPatch(node, change, true);
   return {
-    patch: { metadata: { annotations: toAnnotations(change) }, spec: { unschedulable: true } },
+    patch: { metadata, spec: { unschedulable: true } },
     detail: 'cordon',
-    diff: isCordoned(node) ? [] : ['+ spec.unschedulable: true'],
+    diff: [...(isCordoned(node) ? [] : ['+ spec.unschedulable: true']), ...diffMarks(node, metadata)],
   };
 }
 
@@ -138,6 +143,16 @@ export class NodeClaims {
     });
   }
 
+  /** For a person who wants these nodes back: the claims of maintenances on them no longer count. */
+  overrule(nodes: readonly Node[]): void {
+    for (const node of nodes) {
+      const { run = '', reason, workflowId } = stateOf(node).claim ?? {};
+      if (reason !== MAINTENANCE) continue;
+      this.closed.add(run);
+      this.attempt.report.warn(`This takes ${nameOf(node)} from ${workflowId}, which leaves the node unfinished`);
+    }
+  }
+
   /** Takes this run's marks off, and leaves the cordons. With `forSuccessor`, a later run may take the cordons over. */
   async release(nodes: readonly Node[], { recordOf, forSuccessor }: ReleaseOptions = {}): Promise<void> {
     await writeState(this.attempt, nodes, (node) => {
@@ -157,8 +172,8 @@ export class NodeClaims {
 
   /** A cordon that no run's cancel lifts. */
   planCordon(node: Node, record?: StateChange): NodeEdit | undefined {
-    const isAsWanted = isCordoned(node) && !record && !this.hasSpareMarks(node);
-    return isAsWanted ? undefined : toCordon(node, { ...this.withoutMarks(node), ...record });
+    const change = { ...this.withoutMarks(node), ...record };
+    return isCordoned(node) && changesNothing(node, toPatch(node, change, true)) ? undefined : toCordon(node, change);
   }
 
   /** Whether this run set the cordon, and it is nobody else's by now. The node must come from `find`. */
@@ -170,12 +185,6 @@ export class NodeClaims {
   /** Only the claim of another open run stays. */
   withoutMarks(node: Node): StateChange {
     return this.foreignClaimOn(node) ? { cordonedBy: null } : { cordonedBy: null, claim: null };
-  }
-
-  hasSpareMarks(node: Node): boolean {
-    return Object.keys(toAnnotations(this.withoutMarks(node))).some(
-      (key) => node.metadata.annotations?.[key] !== undefined,
-    );
   }
 
   /** Another run has been quicker. The next attempt waits for it. */

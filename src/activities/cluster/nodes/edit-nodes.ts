@@ -9,6 +9,7 @@ import type { KubeWriter } from '../../../kube/writer.js';
 import type { Attempt } from '../../ops/activity.js';
 import { subjectOf } from '../../runtime/change-log.js';
 import { nodeQuery } from './choose-nodes.js';
+import type { MetadataPatch } from './keep-off.js';
 
 export interface NodeEdit {
   patch: { metadata?: object; spec?: object };
@@ -18,6 +19,12 @@ export interface NodeEdit {
 
 /** Says what a node needs, or nothing if it is as wanted. */
 export type NodePlan = (node: Node) => NodeEdit | undefined;
+
+export function changesNothing({ metadata }: Node, patch: MetadataPatch): boolean {
+  return (['labels', 'annotations'] as const).every((field) =>
+    Object.entries(patch[field]).every(([key, value]) => (metadata[field]?.[key] ?? null) === value),
+  );
+}
 
 function changeOf(node: Node, { detail, diff }: NodeEdit): Change {
   return { action: 'configured', ...subjectOf(Nodes, node), detail, diff };
@@ -72,18 +79,15 @@ export async function editNodes(attempt: Attempt, nodes: readonly Node[], plan: 
   return [...unchanged, ...overtaken, ...edited];
 }
 
-/** Changes Slipway's own annotations on nodes, in the same guarded way. `null` removes one. */
+/** Changes Slipway's own records on nodes, in the same guarded way. `null` removes one. */
 export async function recordOnNodes(
   attempt: Attempt,
   nodes: readonly Node[],
-  annotationsFor: (node: Node) => Record<string, string | null>,
+  patchFor: (node: Node) => MetadataPatch,
 ): Promise<Node[]> {
   function plan(node: Node): NodeEdit | undefined {
-    const annotations = annotationsFor(node);
-    const isAsWanted = Object.entries(annotations).every(
-      ([key, value]) => (node.metadata.annotations?.[key] ?? null) === value,
-    );
-    return isAsWanted ? undefined : { patch: { metadata: { annotations } }, detail: 'record', diff: [] };
+    const metadata = patchFor(node);
+    return changesNothing(node, metadata) ? undefined : { patch: { metadata }, detail: 'record', diff: [] };
   }
   const results = new Map<Node, Node | undefined>(nodes.map((node) => [node, node]));
   await attempt.writer.bookkeep('record', (client) =>

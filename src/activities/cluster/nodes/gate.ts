@@ -4,9 +4,11 @@ import { isCordoned, isNodeReady, nameOf, type Node } from '../../../kube/object
 import { Attempt } from '../../ops/activity.js';
 import { advertisedResources, countOf, gpusOf as allocatableGpus } from '../gpus/inventory.js';
 import { NodeClaims } from './claims.js';
-import { editNodes, type NodeEdit } from './edit-nodes.js';
-import { describeOtherTool } from './neighbours.js';
-import { type NodeState, type StateChange, stateOf, toAnnotations } from './state.js';
+import { changesNothing, editNodes, type NodeEdit } from './edit-nodes.js';
+import { diffMarks } from './keep-off.js';
+import { findNeighbourWork } from './neighbours.js';
+import { NO_SIGNS, readSigns, type Signs } from './signs.js';
+import { type NodeState, type StateChange, stateOf, toPatch } from './state.js';
 import { planTaints, type TaintChanges } from './taint-plan.js';
 
 /** On what grounds a caller wants a node back in service. */
@@ -40,6 +42,8 @@ export interface Obstacle {
   code: 'Unverified' | 'OtherTool' | 'NodeReady' | 'Fault' | 'Gpus' | 'Nics' | 'GpuTest';
   /** What the node waits for. For `Unverified` and `Fault`, a sentence on what happened to it. */
   detail: string;
+  /** For a wait that would never end: what a person must do. */
+  advice?: string | undefined;
 }
 
 /** Why a node that an earlier run has changed must be verified before it returns. */
@@ -61,8 +65,15 @@ const CHECKS: Record<Grounds, Obstacle['code'][]> = {
 };
 
 /** Why a node may not take work again. Pure. */
-export function whyNotInService(state: NodeState, node: Node, gpus: GpuFacts, grounds: Grounds): Obstacle | undefined {
+export function whyNotInService(
+  state: NodeState,
+  node: Node,
+  gpus: GpuFacts,
+  grounds: Grounds,
+  signs: Signs,
+): Obstacle | undefined {
   const name = nameOf(node);
+  const other = CHECKS[grounds].includes('OtherTool') ? findNeighbourWork(node, signs) : undefined;
   const record = state.isCordoned && state.maintenance?.state !== 'done' ? state.maintenance : undefined;
   const wanted = grounds === 'gpusReady' ? 1 : Math.max(record?.gpus ?? 0, gpus.promised ?? 0);
   const details = {
@@ -70,13 +81,13 @@ export function whyNotInService(state: NodeState, node: Node, gpus: GpuFacts, gr
     Unverified: whyUnverified(state) ?? (record?.isRepair && `The repair ended before it had cured ${name}`),
     Fault: gpus.fault && `${name} still has a fault: ${gpus.fault}`,
     Nics: gpus.lostNics && `${name} to have its NICs again (it has ${gpus.lostNics})`,
-    OtherTool: describeOtherTool(node),
+    OtherTool: !other?.isOver && other?.waitingFor,
     NodeReady: !isNodeReady(node) && `${name} to be Ready`,
     Gpus: gpus.usable < wanted && `${name} to have ${plural(wanted, 'GPU')} again (it has ${gpus.usable})`,
     GpuTest: gpus.lacksTest && `${name} to pass its GPU test`,
   };
-  for (const code of CHECKS[grounds]) if (details[code]) return { code, detail: details[code] };
-  return undefined;
+  const code = CHECKS[grounds].find((one) => details[one]);
+  return code && { code, detail: String(details[code]), advice: code === 'OtherTool' ? other?.advice : undefined };
 }
 
 export interface ReturnRequest {
@@ -105,12 +116,13 @@ function describeDoubt(node: Node): string | undefined {
 function planUncordon(attempt: Attempt, claims: NodeClaims, node: Node, request: ReturnRequest): NodeEdit | undefined {
   const isAsked = request.grounds === 'override' || request.grounds === 'returned';
   if (isAsked && !attempt.dryRun) claims.requireFree(node);
-  if (!(isAsked ? isCordoned(node) || claims.hasSpareMarks(node) : claims.ownsCordon(node))) return undefined;
-  const annotations = toAnnotations({ ...claims.withoutMarks(node), ...request.recordOf?.(node) });
+  const isOpen = !isCordoned(node) && changesNothing(node, toPatch(node, claims.withoutMarks(node)));
+  if (isAsked ? isOpen : !claims.ownsCordon(node)) return undefined;
+  const metadata = toPatch(node, { ...claims.withoutMarks(node), ...request.recordOf?.(node) }, false);
   return {
-    patch: { metadata: { annotations }, spec: { unschedulable: null } },
+    patch: { metadata, spec: { unschedulable: null } },
     detail: 'uncordon',
-    diff: isCordoned(node) ? ['- spec.unschedulable: true'] : [],
+    diff: [...(isCordoned(node) ? ['- spec.unschedulable: true'] : []), ...diffMarks(node, metadata)],
   };
 }
 
@@ -120,9 +132,10 @@ function planUncordon(attempt: Attempt, claims: NodeClaims, node: Node, request:
  */
 export async function returnToService(attempt: Attempt, nodes: readonly Node[], request: ReturnRequest) {
   const { grounds, taints, gpusOf = () => ({ usable: 0 }), claims = new NodeClaims(attempt) } = request;
+  const signs = CHECKS[grounds].includes('OtherTool') ? await readSigns(attempt.kube) : NO_SIGNS;
   const refused = new Map<string, Obstacle>();
   function mayReturn(node: Node): boolean {
-    const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), grounds);
+    const obstacle = whyNotInService(stateOf(node), node, gpusOf(node), grounds, signs);
     if (obstacle) refused.set(nameOf(node), obstacle);
     return !obstacle;
   }

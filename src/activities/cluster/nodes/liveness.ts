@@ -35,7 +35,10 @@ export async function awaitSignOfLife(attempt: Attempt, name: string): Promise<v
       ? { done: undefined }
       : {
           waitReason: 'NodeReady',
-          waitingFor: `${name} to be Ready, and to renew its Lease`,
+          waitingFor:
+            nodes.length > 0
+              ? `${name} to be Ready, and to renew its Lease`
+              : `${name} to register again, since someone deleted its Node`,
           advice: 'Check the machine and its kubelet',
         },
   );

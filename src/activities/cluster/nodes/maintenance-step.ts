@@ -2,17 +2,19 @@
 import { z } from 'zod';
 import { target, timeout } from '../../../contracts/cluster.js';
 import { Failure } from '../../../contracts/failures.js';
-import { evictedJobs, type NodeEnding, nodeRunOptions, repairNeed } from '../../../contracts/maintenance.js';
+import { evictedJobs, isHandsOn, type NodeEnding, nodeRunOptions, repairNeed } from '../../../contracts/maintenance.js';
 import { isCordoned, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import { withdrawTasks } from '../../ops/task-pods.js';
 import type { DrainRules } from '../workloads/drain-plan.js';
 import { WorkloadReader } from '../workloads/read-workloads.js';
 import type { WorkloadRules } from '../workloads/workloads.js';
-import { NodeClaims } from './claims.js';
+import { MAINTENANCE, NodeClaims, toCordon } from './claims.js';
+import { nodeGone } from './deletion.js';
+import { editNodes } from './edit-nodes.js';
 import { whyUnproved } from './gate.js';
 import { describeFinished, replaceRecord, visitOf } from './series.js';
-import { isHeldBy, maintenanceOf, type MaintenanceRecord, unfinishedRecordOf, writeState } from './state.js';
+import { isHeldBy, maintenanceOf, type MaintenanceRecord, stateOf, unfinishedRecordOf, writeState } from './state.js';
 
 const { maxUnavailable, hasTurn, parentRunId, afterWait, verify, ...ofEveryStep } = nodeRunOptions;
 
@@ -25,12 +27,12 @@ export const stepOptions = {
   repair: repairNeed.optional(),
   /** How many GPUs the node must have again. A Node that is registered anew has lost that record. */
   promised: z.number().optional(),
+  /** The tool whose machine the node is, as it was when the node was taken. */
+  owner: z.string().optional(),
   timeout: timeout('30m'),
 };
 export const stepInput = z.strictObject(stepOptions);
 export type StepInput = z.infer<typeof stepInput>;
-
-export const MAINTENANCE = 'maintenance';
 
 export function drainRulesOf(attempt: Attempt, input: WorkloadRules & Pick<StepInput, 'drain'>): DrainRules {
   return { ...input.drain, reader: new WorkloadReader(attempt, input) };
@@ -50,7 +52,7 @@ export const timeIn = ({ kube }: Attempt) => new Date(kube.now()).toISOString();
 export async function claimNode(
   attempt: Attempt,
   node: Node,
-  { series, work, repair, evicts }: StepInput,
+  { series, work, repair, evicts, action }: StepInput,
   state: 'waiting' | 'active',
   gpus: number,
   claims = new NodeClaims(attempt),
@@ -78,6 +80,7 @@ export async function claimNode(
       state,
       run,
       isRepair: repair && true,
+      isHandsOn: (isHandsOn(action) && !repair?.keepsPods) || undefined,
       ...(evicts && { evicted: { ...evicts, ...kept.evicted } }),
       gpus: Math.max(gpus, earlier?.gpus ?? 0, repair?.gpus ?? 0),
     };
@@ -94,12 +97,32 @@ export async function claimNode(
   return claimed;
 }
 
-export const nodeGone = (name: string) =>
-  new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${name}`);
-
 export async function requireNode({ kube }: Attempt, name: string): Promise<Node> {
   const node = await kube.find(Nodes, { name });
   if (!node) throw nodeGone(name);
+  return node;
+}
+
+/** Cordons a node again that still has this run's claim. Only "slipway uncordon" removes the claim too. */
+export async function takeBack(attempt: Attempt, node: Node): Promise<Node> {
+  const isLifted = (live: Node) => !isCordoned(live) && stateOf(live).claim?.run === attempt.run.mark;
+  if (!isLifted(node)) return node;
+  const [taken = node] = await editNodes(attempt, [node], (live) =>
+    isLifted(live)
+      ? toCordon(live, { maintenance: { ...ownRecordOf(attempt, live), wasUncordoned: true } })
+      : undefined,
+  );
+  if (isHeldBy(taken, attempt.run.mark)) attempt.report.warn(describeTakeBack(nameOf(node)));
+  return taken;
+}
+
+export const describeTakeBack = (name: string) =>
+  `Someone uncordoned ${name} during its maintenance, so Slipway cordoned it again. To get the node back, cancel its run, or run "slipway uncordon ${name}"`;
+
+/** For the steps between the drain and the gate. */
+export async function requireHeld(attempt: Attempt, seen: Node): Promise<Node> {
+  const node = await takeBack(attempt, seen);
+  if (!isHeldBy(node, attempt.run.mark)) throw uncordoned(nameOf(node));
   return node;
 }
 

@@ -1,32 +1,210 @@
-// The signs by which other tools say that they have taken a node. Pure.
-import { nameOf, type Node } from '../../../kube/objects.js';
+// The other tools that take nodes: how to see that one has a node, and how to keep it off. Pure.
+import { few } from '../../../contracts/text.js';
+import { fullName, nameOf, type Node } from '../../../kube/objects.js';
+import type { Signs } from './signs.js';
 
-const KURED = 'weave.works/kured-reboot-in-progress';
-const OPERATOR_STATE = 'nvidia.com/gpu-driver-upgrade-state';
+/** `cordon` is any cordon of Slipway's, `work` a maintenance or a repair, and `handsOn` the turn of a command or a person. */
+export type Scope = 'cordon' | 'work' | 'handsOn';
+
+/** A label or an annotation of a Node that keeps a tool off. */
+export interface Mark {
+  field: 'labels' | 'annotations';
+  key: string;
+  value: string;
+  scope: Scope;
+  /** An annotation in which the tool notes a cordon, and which must go with that cordon. */
+  cordonNote?: string;
+}
+
+interface Work {
+  what: string;
+  /** For work that has stopped for good: what a person must do. */
+  advice?: string | undefined;
+  /** The tool is done, but may still lift a cordon. */
+  isOver?: boolean;
+}
+
+interface Neighbour {
+  name: string;
+  workOn?: (node: Node, signs: Signs) => Work | false | undefined;
+  /** The taints with which it takes a node. */
+  taints?: string[];
+  mark?: Mark;
+  /** For a tool that deletes nodes: whether a node's machine is its own, and the source of its Events. */
+  deletion?: { owns?: (node: Node) => boolean; source?: string };
+  /** What it may do to these nodes, whatever Slipway sets. */
+  risk?: { applies: (node: Node) => boolean; what: string };
+}
+
+const labelOf = ({ metadata }: Node, key: string) => metadata.labels?.[key];
+const annotationOf = ({ metadata }: Node, key: string) => metadata.annotations?.[key];
+const isOn = (cloud: string) => (node: Node) => node.spec?.providerID?.startsWith(`${cloud}://`) ?? false;
+const isOfKarpenter = (node: Node) => labelOf(node, 'karpenter.sh/nodepool') !== undefined;
+const isOfClusterApi = (node: Node) => annotationOf(node, 'cluster.x-k8s.io/machine') !== undefined;
+
+export const UPGRADE = 'nvidia.com/gpu-driver-upgrade';
 /** In the first, the node only waits for its turn, and the operator may never give it one. */
-const OPERATOR_AT_REST = ['upgrade-required', 'upgrade-done', 'upgrade-failed', ''];
+const UPGRADE_AT_REST = ['upgrade-required', 'upgrade-done', 'upgrade-failed', ''];
+const NVSENTINEL_STATE = 'dgxc.nvidia.com/nvsentinel-state';
 
-const NVSENTINEL = { label: 'dgxc.nvidia.com/nvsentinel-state', annotation: 'quarantineHealthEvent' };
-/** The taints with which others begin to repair or replace a node. */
-const REPAIRERS: Record<string, string> = {
-  'amd-gpu-unhealthy': "AMD's GPU Operator",
-  'karpenter.sh/disrupted': 'Karpenter',
-  ToBeDeletedByClusterAutoscaler: 'the cluster autoscaler',
-  'remediator.kubernetes.azure.com/unschedulable': "AKS's repair",
-  'cloud.google.com/impending-node-termination': 'GKE',
-  'node.cloudprovider.kubernetes.io/shutdown': 'the cloud',
-};
+/** docs/neighbours.md has the same table for users. */
+export const NEIGHBOURS: readonly Neighbour[] = [
+  {
+    name: 'Karpenter',
+    taints: ['karpenter.sh/disrupted'],
+    mark: { field: 'annotations', key: 'karpenter.sh/do-not-disrupt', value: 'true', scope: 'work' },
+    deletion: { owns: isOfKarpenter, source: 'karpenter' },
+    risk: { applies: isOfKarpenter, what: "deletes a node at its pool's expireAfter, or if node repair is on" },
+  },
+  {
+    name: 'the cluster autoscaler',
+    taints: ['ToBeDeletedByClusterAutoscaler'],
+    mark: {
+      field: 'annotations',
+      key: 'cluster-autoscaler.kubernetes.io/scale-down-disabled',
+      value: 'true',
+      scope: 'work',
+    },
+    deletion: { source: 'cluster-autoscaler' },
+  },
+  {
+    name: 'the GPU Operator',
+    workOn(node) {
+      const state = labelOf(node, `${UPGRADE}-state`) ?? '';
+      return !UPGRADE_AT_REST.includes(state) && { what: `its driver upgrade (${state})` };
+    },
+    // Any cordon starts a pending upgrade, which evicts the node's jobs.
+    mark: {
+      field: 'labels',
+      key: `${UPGRADE}.skip`,
+      value: 'true',
+      scope: 'cordon',
+      cordonNote: `${UPGRADE}.node-initial-state.unschedulable`,
+    },
+    risk: {
+      applies: (node) =>
+        labelOf(node, 'nvidia.com/gpu.deploy.driver') === 'true' && annotationOf(node, `${UPGRADE}-enabled`) !== 'true',
+      what: 'uncordons a node after each boot while autoUpgrade is off. To stop that, set ENABLE_GPU_POD_EVICTION=false on its driver manager',
+    },
+  },
+  {
+    name: "NVIDIA's MIG manager",
+    workOn: (node) =>
+      ['pending', 'rebooting'].includes(labelOf(node, 'nvidia.com/mig.config.state') ?? '') && {
+        what: 'its change of the layout',
+      },
+  },
+  { name: "AMD's GPU Operator", taints: ['amd-gpu-unhealthy', 'amd-gpu-driver-upgrade', 'amd-dcm'] },
+  {
+    name: 'NVSentinel',
+    workOn(node) {
+      const state = labelOf(node, NVSENTINEL_STATE);
+      if (state === undefined) return annotationOf(node, 'quarantineHealthEvent') !== undefined && { what: 'its work' };
+      const isFinal = ['drain-failed', 'remediation-failed'].includes(state);
+      return { what: `its work (${state})`, advice: isFinal ? 'Cancel its quarantine of the node' : undefined };
+    },
+    mark: { field: 'labels', key: 'k8saas.nvidia.com/ManagedByNVSentinel', value: 'false', scope: 'handsOn' },
+  },
+  {
+    name: 'Medik8s',
+    workOn(node, { leaseHolders }) {
+      const holder = leaseHolders.get(nameOf(node));
+      return holder !== undefined && { what: `the work of ${holder}` };
+    },
+    mark: { field: 'labels', key: 'remediation.medik8s.io/exclude-from-remediation', value: 'true', scope: 'work' },
+  },
+  {
+    // It annotates a node that only waits for the lock too, so the annotation tells nothing. See kured.ts.
+    name: 'kured',
+    workOn: (node, { kuredHolders }) => kuredHolders.has(nameOf(node)) && { what: 'its reboot' },
+  },
+  {
+    name: 'system-upgrade-controller',
+    workOn(node, { upgradeJobs }) {
+      const jobs = upgradeJobs.get(nameOf(node));
+      if (!jobs) return undefined;
+      const names = few(jobs.map(({ metadata }) => fullName(metadata)));
+      const isOver = jobs.every(({ status }) =>
+        status?.conditions?.some(({ type, status }) => ['Complete', 'Failed'].includes(type) && status === 'True'),
+      );
+      return {
+        what: isOver ? `its removal of the ended Job ${names}` : `the Job ${names}`,
+        isOver,
+      };
+    },
+  },
+  {
+    name: "OpenShift's machine config operator",
+    workOn(node) {
+      const state = annotationOf(node, 'machineconfiguration.openshift.io/state') ?? 'Done';
+      const isFinal = ['Degraded', 'Unreconcilable'].includes(state);
+      const advice = isFinal ? "Fix the node's MachineConfig" : undefined;
+      return state !== 'Done' && { what: `its update (${state})`, advice };
+    },
+  },
+  {
+    name: 'Cluster API',
+    deletion: { owns: isOfClusterApi },
+    risk: {
+      applies: isOfClusterApi,
+      what: 'deletes a machine that fails its health check, often after 5 minutes. To stop that, annotate the Machine with cluster.x-k8s.io/skip-remediation',
+    },
+  },
+  {
+    name: "AKS's repair",
+    taints: ['remediator.kubernetes.azure.com/unschedulable'],
+    risk: { applies: isOn('azure'), what: 'reboots, and then reimages, a node that is not Ready for 5 minutes' },
+  },
+  {
+    name: 'GKE',
+    taints: ['cloud.google.com/impending-node-termination'],
+    risk: { applies: isOn('gce'), what: 'recreates a node that is not Ready for 10 minutes, if auto-repair is on' },
+  },
+  {
+    name: 'EKS',
+    risk: {
+      applies: isOn('aws'),
+      what: 'replaces a node that is not Ready for 30 minutes, or has a GPU fault for 10, if node repair is on',
+    },
+  },
+  { name: 'the cloud', taints: ['node.cloudprovider.kubernetes.io/shutdown'] },
+];
 
-/** Another tool that has taken the node. */
-export function describeOtherTool(node: Node): string | undefined {
-  const { labels = {}, annotations = {} } = node.metadata;
-  if (KURED in annotations) return `kured to finish its reboot of ${nameOf(node)}`;
-  if (NVSENTINEL.label in labels || NVSENTINEL.annotation in annotations)
-    return `NVSentinel to finish its work on ${nameOf(node)}`;
-  const taint = node.spec?.taints?.find(({ key }) => Object.hasOwn(REPAIRERS, key));
-  if (taint) return `${REPAIRERS[taint.key]} to finish its work on ${nameOf(node)}`;
-  const state = labels[OPERATOR_STATE] ?? '';
-  return OPERATOR_AT_REST.includes(state)
-    ? undefined
-    : `the GPU Operator to finish its driver upgrade of ${nameOf(node)} (${state})`;
+export interface NeighbourWork extends Work {
+  tool: string;
+  waitingFor: string;
+}
+
+const hasTainted = ({ taints = [] }: Neighbour, node: Node) =>
+  node.spec?.taints?.some(({ key }) => taints.includes(key)) ?? false;
+
+/** The work of another tool that has taken the node. Work that is over comes last. */
+export function findNeighbourWork(node: Node, signs: Signs): NeighbourWork | undefined {
+  const found = NEIGHBOURS.flatMap((neighbour): NeighbourWork | [] => {
+    const work = hasTainted(neighbour, node) ? { what: 'its work' } : neighbour.workOn?.(node, signs);
+    if (!work) return [];
+    return { ...work, tool: neighbour.name, waitingFor: `${neighbour.name} to finish ${work.what} on ${nameOf(node)}` };
+  });
+  return found.find(({ isOver }) => !isOver) ?? found[0];
+}
+
+/** For work that has stopped for good. */
+export function describeEndlessWait({ waitingFor, advice }: Pick<NeighbourWork, 'waitingFor' | 'advice'>): string {
+  return `A wait for ${waitingFor} would never end. ${advice}`;
+}
+
+/** The tool that has begun to remove the node, although the Node is not being deleted yet. */
+export const findEvictor = (node: Node) => NEIGHBOURS.find((one) => one.deletion && hasTainted(one, node))?.name;
+
+/** The tool that is behind it if this Node is deleted. */
+export function findOwner(node: Node): string | undefined {
+  return findEvictor(node) ?? NEIGHBOURS.find(({ deletion }) => deletion?.owns?.(node))?.name;
+}
+
+/** What Slipway cannot keep off these nodes. */
+export function describeRisks(nodes: readonly Node[]): string[] {
+  return NEIGHBOURS.flatMap(({ name, risk }) => {
+    const names = risk ? nodes.filter(risk.applies).map(nameOf) : [];
+    return names.length > 0 ? `Slipway cannot keep ${name} off ${few(names)}. It ${risk?.what}` : [];
+  });
 }

@@ -22,3 +22,8 @@ export function rancherProduct(nodes: readonly Node[]): 'rke2' | 'k3s' | undefin
 export function isWorker(node: Node): boolean {
   return hasRole(node, 'worker') || !(isControlPlane(node) || hasRole(node, 'etcd'));
 }
+
+/** These systems are managed through an API of their own. */
+export const lacksShell = ({ status }: Node) => /^(Talos|Bottlerocket)/.test(status?.nodeInfo?.osImage ?? '');
+
+export const describeNoShell = (names: string) => `The operating system of ${names} has no shell and no systemctl`;

@@ -5,6 +5,8 @@ import { isCordoned, type Node } from '../../../kube/objects.js';
 import { Attempt } from '../../ops/activity.js';
 import { AnnotationRecord } from '../../ops/records.js';
 import { recordOnNodes } from './edit-nodes.js';
+import { type MetadataPatch, planMarks } from './keep-off.js';
+import type { Scope } from './neighbours.js';
 
 const claim = {
   workflowId: z.string(),
@@ -56,6 +58,10 @@ const maintenance = {
   isRepair: z.boolean().optional(),
   /** A technician has the node. It is false for a critical node, which others must still wait for. */
   awaitsPerson: z.boolean().optional(),
+  /** The action is a user's command or a person's work, which a monitor may take for a fault. */
+  isHandsOn: z.boolean().optional(),
+  /** Someone has lifted the cordon since the drain, so pods may have landed. */
+  wasUncordoned: z.boolean().optional(),
   /** The boot in which a GPU failed its test. */
   testFailedIn: z.string().optional(),
   /** Why it failed. It stays until the node has been proved. */
@@ -134,7 +140,6 @@ export function findUnreadable(node: Node): string | undefined {
   return part && STATE_KEYS[part];
 }
 
-/** For a patch that changes the state in the same write as the cordon. */
 export function toAnnotations({
   claim,
   cordonedBy,
@@ -151,13 +156,44 @@ export function toAnnotations({
   };
 }
 
+/** The scopes whose marks a node gets in this state, and those that it only keeps. */
+function scopesOf({ isCordoned, claim, maintenance, repair }: NodeState, isCordoning: boolean) {
+  // A claim outlasts an uncordon until its run has taken the node back, or has let it go.
+  if (!isCordoned && !claim) return { sets: [], keeps: [] };
+  const record = maintenance?.state === 'done' ? undefined : maintenance;
+  const isAtWork = record !== undefined || repair?.handedOver !== undefined;
+  const sets: (Scope | false | undefined)[] = [
+    (isCordoning || claim !== undefined || isAtWork) && 'cordon',
+    isAtWork && 'work',
+    record?.isHandsOn && record.state !== 'waiting' && 'handsOn',
+  ];
+  return { sets: sets.filter((scope) => typeof scope === 'string'), keeps: ['cordon' as const] };
+}
+
+/** The metadata for a change of the state, with the marks that follow from it. `cordon` is the same write's, if it has one. */
+export function toPatch(node: Node, change: StateChange, cordon?: boolean): MetadataPatch {
+  const before = stateOf(node);
+  const partOf = <Part extends keyof StateChange>(part: Part) =>
+    change[part] === undefined ? before[part] : (change[part] ?? undefined);
+  const after = {
+    ...before,
+    isCordoned: cordon ?? before.isCordoned,
+    claim: partOf('claim'),
+    maintenance: partOf('maintenance'),
+    repair: partOf('repair'),
+  };
+  const { sets, keeps } = scopesOf(after, cordon === true);
+  const { labels, annotations } = planMarks(node, sets, keeps, cordon === false);
+  return { labels, annotations: { ...annotations, ...toAnnotations(change) } };
+}
+
 /** Changes the state alone, by guarded writes. Returns the nodes that still exist, as they are then. */
 export function writeState(
   attempt: Attempt,
   nodes: readonly Node[],
   changeOf: (node: Node) => StateChange,
 ): Promise<Node[]> {
-  return recordOnNodes(attempt, nodes, (node) => toAnnotations(changeOf(node)));
+  return recordOnNodes(attempt, nodes, (node) => toPatch(node, changeOf(node)));
 }
 
 /** Whether a run still has the node out of service. */

@@ -1,6 +1,6 @@
 // What it costs to evict a pod. A pod that holds a GPU or runs to an end is waited for, unless it is known to be replaceable. Pure.
-import { controllerOf, isFinished, isMirrorPod, type Pod } from '../../../kube/objects.js';
 import { type Requirement, satisfies } from '../../../contracts/selectors.js';
+import { controllerOf, isFinished, isMirrorPod, type Pod } from '../../../kube/objects.js';
 import { TASK_LABEL } from '../../ops/writer.js';
 import { isGpuResource } from '../gpus/inventory.js';
 import { hasOwnerEnded, migrates, type Owners, runningRayJobOf } from './owners.js';
@@ -37,7 +37,7 @@ export interface Circumstances {
 }
 
 const HANGS_AFTER_MS = 30_000;
-const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
+export const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
 const SAFE_TO_EVICT = 'cluster-autoscaler.kubernetes.io/safe-to-evict';
 const SIDECARS = ['istio-proxy', 'linkerd-proxy'];
 /** Also the shares of other schedulers, and the chips of makers that Slipway has no plugin for. */
@@ -58,10 +58,10 @@ export function holdsGpu(pod: Pod): boolean {
   return limits.some(isHeld) || resourceClaims.length > 0 || sharesGpu(pod);
 }
 
-/** KMM's pod restarts until it has loaded a driver. KAI deletes a reservation after its last user. */
+/** KMM's pods restart until they have pulled or loaded a driver. KAI deletes a reservation after its last user. */
 function belongsToNode(pod: Pod): boolean {
   const { labels } = pod.metadata;
-  const isDaemon = ['DaemonSet', 'NodeModulesConfig'].includes(controllerOf(pod)?.kind ?? '');
+  const isDaemon = ['DaemonSet', 'NodeModulesConfig', 'ModuleImagesConfig'].includes(controllerOf(pod)?.kind ?? '');
   return isDaemon || isMirrorPod(pod) || Boolean(labels?.[TASK_LABEL]) || labels?.app === 'kai-resource-reservation';
 }
 

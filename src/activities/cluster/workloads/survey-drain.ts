@@ -19,15 +19,24 @@ export async function surveyDrain(attempt: Attempt, names: string[], settings: D
   return pods.filter((pod) => fateOf(pod) === 'evict');
 }
 
+/** The pods that have come to a node since its drain, and that are no jobs. */
+export async function findArrivals(attempt: Attempt, name: string, settings: DrainRules) {
+  const { pods, fateOf } = await classifyPods(attempt, [name], settings);
+  const isArrival = (pod: Pod) =>
+    !['leave', 'await'].includes(fateOf(pod)) && !isFinished(pod) && !describeToleration(pod);
+  return { arrived: pods.filter(isArrival), fateOf };
+}
+
+const afterDrain = (reason: string, what: string) =>
+  new Failure('Conflict', reason, `Someone ${what} after its drain. Find out who, then run again`);
+
+export const podsArrived = (name: string, pods: Pod[]) =>
+  afterDrain('PodsArrived', `put ${few(pods.map(({ metadata }) => fullName(metadata)))} on ${name}`);
+
 /** For a later step that would end whatever runs on a drained node. */
 export async function requireDrained(attempt: Attempt, name: string, settings: DrainRules): Promise<void> {
-  const { pods, fateOf } = await classifyPods(attempt, [name], settings);
+  const { arrived } = await findArrivals(attempt, name, settings);
   const node = await attempt.kube.find(Nodes, { name });
-  const arrived = pods
-    .filter((pod) => !['leave', 'await'].includes(fateOf(pod)) && !isFinished(pod) && !describeToleration(pod))
-    .map(({ metadata }) => fullName(metadata));
-  if (!node || (isCordoned(node) && arrived.length === 0)) return;
-  const [reason, what] = isCordoned(node) ? ['PodsArrived', `put ${few(arrived)} on`] : ['Uncordoned', 'uncordoned'];
-  const message = `Someone ${what} ${name} after its drain. Find out who, then run again`;
-  throw new Failure('Conflict', reason, message);
+  if (node && !isCordoned(node)) throw afterDrain('Uncordoned', `uncordoned ${name}`);
+  if (node && arrived.length > 0) throw podsArrived(name, arrived);
 }

@@ -14,6 +14,7 @@ import { selectsNode } from '../../../kube/scheduling.js';
 import type { Diagnosis } from '../../cluster/gpus/diagnose/causes.js';
 import { diagnose, type Evidence, type NodeDiagnosis } from '../../cluster/gpus/diagnose/diagnose.js';
 import { helpersOf } from '../../cluster/gpus/diagnose/helpers.js';
+import { OperatorPods, pausedLabelsOf } from '../../cluster/gpus/diagnose/operator.js';
 import { pluginStatus, registeredResources } from '../../cluster/gpus/diagnose/plugin-logs.js';
 import { isIdle } from '../../cluster/gpus/diagnose/signs.js';
 import { knownGpuNodes } from '../../cluster/gpus/gpu-nodes.js';
@@ -51,6 +52,7 @@ export interface GpuSnapshot extends Omit<Evidence, 'wanted'> {
   plugin: DaemonSet;
   /** `pods` has only the plugin's. */
   driverPods: readonly Pod[];
+  operator?: OperatorPods | undefined;
   /** Whether a pod is of the plugin's current revision. */
   isCurrent: (pod: Pod) => boolean;
 }
@@ -210,7 +212,7 @@ function examine(
     nodes: blocking.map(({ node }) => node),
     pods: blocking.flatMap(({ pod }) => pod ?? []),
     wanted: { plugin: snapshot.plugin, sharing, devices },
-  });
+  }).map((one) => ({ ...one, diagnosis: snapshot.operator?.diagnose(one.node, one.diagnosis) ?? one.diagnosis }));
   const mayRestart = goal.isOurs && (areGpuNodes || blocking.length <= MOST_BLIND_RESTARTS);
   const idlePods = blocking.flatMap(({ node, pod }) =>
     mayRestart && pod && isPodRunning(pod) && isIdle(snapshot.logOf(pod)) ? { node, pod } : [],
@@ -276,11 +278,12 @@ export function decideGpus(goal: GpuGoal, snapshot: GpuSnapshot, before: GpuWait
   const isKnown = (node: Node) => (known.size === 0 ? !isForVirtualMachines(node) : known.has(node));
   const isExpected = (node: Node) => (missing.size > 0 ? missing.has(node) : isKnown(node));
   const lacking = nodes.filter((one) => !done.has(one) && isExpected(one.node));
+  const isMislabelled = (node: Node) => otherPciLabel(plugin, node) !== undefined || pausedLabelsOf(node).length > 0;
   // No further node would be labelled otherwise than these.
   const mislabelled =
     selected.length > 0
       ? []
-      : snapshot.nodes.filter((node) => otherPciLabel(plugin, node) && (goal.isOurs || (goal.within?.(node) ?? true)));
+      : snapshot.nodes.filter((node) => isMislabelled(node) && (goal.isOurs || (goal.within?.(node) ?? true)));
   const blocking = down.length > 0 ? down : [...lacking, ...mislabelled.map((node) => ({ node, pod: undefined }))];
   const { diagnoses, causes, due, restarts, idle } = examine(
     goal,

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { target } from '../../../contracts/cluster.js';
-import { devicePluginOptions, oneVersion } from '../../../contracts/gpu.js';
+import { devicePluginOptions, GPU_WAIT, oneVersion } from '../../../contracts/gpu.js';
 import { objectName } from '../../../contracts/names.js';
 import { MOST_LISTED } from '../../../contracts/report.js';
 import { taintPatterns } from '../../../contracts/taints.js';
@@ -30,7 +30,8 @@ const input = z
     /** For a scheduled pass: without minNodes, it waits only for these. */
     newNodes: z.array(objectName).optional(),
   })
-  .check(oneVersion);
+  .check(oneVersion)
+  .transform((given) => ({ ...given, timeout: given.timeout ?? GPU_WAIT, followsDriver: given.timeout === undefined }));
 
 /** What the plugin's pods cannot start without. */
 async function writeDependencies(attempt: Attempt, desired: DaemonSet): Promise<void> {
@@ -118,8 +119,8 @@ export const deployDevicePlugin = defineActivity(input, async (attempt, options)
   }
 
   // Wait even when nothing changed: an earlier attempt may have died between its write and its wait.
-  const { minNodes, newNodes, gpusPerNode } = options;
-  const wanted = { vendor, within, drivers, minNodes, newNodes, gpusPerNode };
+  const { minNodes, newNodes, gpusPerNode, followsDriver } = options;
+  const wanted = { vendor, within, drivers, minNodes, newNodes, gpusPerNode, followsDriver };
   const plugin = ours ?? other?.rival;
   const outcome = await (plugin
     ? waitForGpus(attempt, { ...wanted, plugin, isOurs: plugin === ours })

@@ -1,5 +1,6 @@
 import { DaemonSets, isNodeReady, nameOf, Nodes } from '../../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../../cluster/gpus/census.js';
+import { OPERATOR_QUERIES, OperatorPods } from '../../cluster/gpus/diagnose/operator.js';
 import { PluginLogs } from '../../cluster/gpus/diagnose/plugin-logs.js';
 import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
 import { isGpuNode } from '../../cluster/gpus/inventory.js';
@@ -10,7 +11,7 @@ import { waitUntil } from '../../runtime/wait.js';
 import { resolveNodeGoal } from './awaited-nodes.js';
 import { driverPodsQuery, surveyDraNodes } from './dra-nodes.js';
 import { explainWait } from './verdict.js';
-import type { GpuOutcome, Wanted } from './wait.js';
+import { followDriver, type GpuOutcome, type Wanted } from './wait.js';
 
 /** Waits for the GPUs of a DRA driver, or of a provider whose pods Slipway cannot judge, so that only counts tell. */
 export function waitWithoutPlugin(
@@ -25,6 +26,7 @@ export function waitWithoutPlugin(
     resourceSlices: SLICES_QUERY,
     daemonSets: drivers && { kind: DaemonSets },
     pods: driverPodsQuery(drivers),
+    ...OPERATOR_QUERIES,
   };
   let fault = new Held();
 
@@ -54,6 +56,12 @@ export function waitWithoutPlugin(
     if (gpuNodes.length >= minNodes) return { done: { gpuNodes, concerns: findConcerns(seen.nodes, census, aim) } };
 
     logs.refresh(dra.readLogs, wake);
+    const operator = new OperatorPods([...seen.ofPolicy, ...seen.ofDrivers], now);
+    const done = new Set(gpuNodes.map(({ name }) => name));
+    const ofOperator = seen.nodes.flatMap((node) => {
+      const diagnosis = done.has(nameOf(node)) || census.draOn(node) ? undefined : operator.diagnose(node, undefined);
+      return diagnosis ? { node, diagnosis } : [];
+    });
     const explained = explainWait(
       { ...aim, minNodes },
       {
@@ -62,12 +70,12 @@ export function waitWithoutPlugin(
         down: [],
         queued: 0,
         missing: [...missing].map(nameOf),
-        diagnoses: dra.lacking,
+        diagnoses: [...dra.lacking, ...ofOperator],
       },
       fault,
       now,
     );
     fault = explained.fault;
-    return explained.blocker;
+    return { ...followDriver(attempt, operator, seen.nodes, wanted), ...explained.blocker };
   });
 }

@@ -14,6 +14,7 @@ import {
   RuntimeClasses,
 } from '../../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../../cluster/gpus/census.js';
+import { OPERATOR_QUERIES, OperatorPods } from '../../cluster/gpus/diagnose/operator.js';
 import { PluginLogs } from '../../cluster/gpus/diagnose/plugin-logs.js';
 import { type DraIndex, NO_DRA } from '../../cluster/gpus/dra.js';
 import { findConcerns } from '../../cluster/gpus/gpu-nodes.js';
@@ -155,6 +156,20 @@ export interface Wanted extends Pick<GpuGoal, 'minNodes' | 'newNodes' | 'gpusPer
   within: (node: Node) => boolean;
   /** The vendor's DRA drivers, if the cluster uses DRA. */
   drivers: DaemonSet[] | undefined;
+  /** The user gave no timeout. */
+  followsDriver: boolean;
+}
+
+/** The GPU Operator's driver may take twenty minutes to load. The step's own time begins when none is loading. */
+export function followDriver(
+  { deadline }: Attempt,
+  operator: OperatorPods,
+  nodes: Node[],
+  wanted: Pick<Wanted, 'followsDriver' | 'within'>,
+) {
+  if (!wanted.followsDriver || !nodes.some((node) => wanted.within(node) && operator.isLoadingOn(node))) return {};
+  deadline.renew();
+  return { recheckMs: deadline.timeoutMs / 4 };
 }
 
 export interface GpuOutcome {
@@ -176,14 +191,17 @@ export function waitForGpus(
     ...queriesFor(plugin),
     resourceSlices: drivers && SLICES_QUERY,
     driverPods: driverPodsQuery(drivers),
+    ofPolicy: isOurs ? undefined : OPERATOR_QUERIES.ofPolicy,
+    ofDrivers: isOurs ? undefined : OPERATOR_QUERIES.ofDrivers,
   };
   return waitUntil(attempt, queries, async (watched, wake) => {
     const census = await taker.take(watched);
     const snapshot = await wait.observe(watched, census.draOn, watched.driverPods);
-    const decision = decideGpus(goal, snapshot, wait.state);
+    const operator = new OperatorPods([...watched.ofPolicy, ...watched.ofDrivers], snapshot.now);
+    const decision = decideGpus(goal, { ...snapshot, operator: isOurs ? undefined : operator }, wait.state);
     await wait.act(snapshot, decision, wake);
     const { verdict } = decision;
-    if (!('done' in verdict)) return verdict;
+    if (!('done' in verdict)) return { ...followDriver(attempt, operator, watched.nodes, wanted), ...verdict };
     const concerns = findConcerns(watched.nodes.filter(wanted.within), census, { ...goal, plugin });
     return { done: { gpuNodes: verdict.done, concerns } };
   });

@@ -35,6 +35,20 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - batch
+    resources:
+      - jobs
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - ''
     resources:
       - events
@@ -214,6 +228,7 @@ rules:
       - events
     verbs:
       - create
+      - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -236,6 +251,12 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
+      - apps
+    resources:
+      - daemonsets
+    verbs:
+      - patch
+  - apiGroups:
       - ''
     resources:
       - configmaps
@@ -256,6 +277,12 @@ rules:
       - list
       - update
       - watch
+  - apiGroups:
+      - ''
+    resources:
+      - events
+    verbs:
+      - create
   - apiGroups:
       - ''
     resources:

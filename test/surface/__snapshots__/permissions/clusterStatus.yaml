@@ -10,9 +10,33 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - batch
+    resources:
+      - jobs
+    verbs:
+      - list
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - list
+  - apiGroups:
       - ''
     resources:
       - events
+    verbs:
+      - list
+  - apiGroups:
+      - karpenter.sh
+    resources:
+      - nodeclaims
+    verbs:
+      - list
+  - apiGroups:
+      - karpenter.sh
+    resources:
+      - nodepools
     verbs:
       - list
   - apiGroups:

@@ -40,12 +40,26 @@ rules:
       - patch
       - watch
   - apiGroups:
+      - batch
+    resources:
+      - jobs
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - ceph.rook.io
     resources:
       - cephclusters
     verbs:
       - list
       - patch
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - list
+      - watch
   - apiGroups:
       - ''
     resources:
@@ -268,6 +282,7 @@ rules:
       - events
     verbs:
       - create
+      - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -291,6 +306,12 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
+      - apps
+    resources:
+      - daemonsets
+    verbs:
+      - patch
+  - apiGroups:
       - ''
     resources:
       - configmaps
@@ -312,6 +333,12 @@ rules:
       - list
       - update
       - watch
+  - apiGroups:
+      - ''
+    resources:
+      - events
+    verbs:
+      - create
   - apiGroups:
       - ''
     resources:

@@ -29,6 +29,20 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - batch
+    resources:
+      - jobs
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - ''
     resources:
       - events
@@ -151,6 +165,7 @@ rules:
       - events
     verbs:
       - create
+      - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -173,6 +188,12 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
+      - apps
+    resources:
+      - daemonsets
+    verbs:
+      - patch
+  - apiGroups:
       - ''
     resources:
       - configmaps
@@ -189,6 +210,12 @@ rules:
       - list
       - update
       - watch
+  - apiGroups:
+      - ''
+    resources:
+      - events
+    verbs:
+      - create
   - apiGroups:
       - ''
     resources:
@@ -210,6 +237,12 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
+      - apps
+    resources:
+      - daemonsets
+    verbs:
+      - patch
+  - apiGroups:
       - ''
     resources:
       - configmaps
@@ -220,6 +253,7 @@ rules:
     resources:
       - events
     verbs:
+      - create
       - list
       - watch
   - apiGroups:

@@ -29,6 +29,20 @@ rules:
     verbs:
       - list
   - apiGroups:
+      - batch
+    resources:
+      - jobs
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - ''
     resources:
       - events
@@ -170,6 +184,7 @@ rules:
       - events
     verbs:
       - create
+      - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -192,6 +207,12 @@ metadata:
   namespace: kube-system
 rules:
   - apiGroups:
+      - apps
+    resources:
+      - daemonsets
+    verbs:
+      - patch
+  - apiGroups:
       - ''
     resources:
       - configmaps
@@ -213,6 +234,12 @@ rules:
   - apiGroups:
       - ''
     resources:
+      - events
+    verbs:
+      - create
+  - apiGroups:
+      - ''
+    resources:
       - namespaces
     verbs:
       - get
@@ -231,6 +258,12 @@ metadata:
   namespace: own
 rules:
   - apiGroups:
+      - apps
+    resources:
+      - daemonsets
+    verbs:
+      - patch
+  - apiGroups:
       - ''
     resources:
       - configmaps
@@ -241,6 +274,7 @@ rules:
     resources:
       - events
     verbs:
+      - create
       - list
       - watch
   - apiGroups:

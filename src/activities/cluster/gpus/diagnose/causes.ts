@@ -143,6 +143,22 @@ export const CAUSES = {
     cause: "the plugin's pod waits for the driver or the container toolkit",
     fix: "Read the log of that init container, and of the driver's and toolkit's pods",
   },
+  DriverUpgradeFailed: {
+    cause: "the GPU Operator's driver upgrade has failed on the node",
+    fix: 'Fix its cause, then set the label nvidia.com/gpu-driver-upgrade-state to upgrade-required',
+  },
+  DriverPodFailing: {
+    cause: "the GPU Operator's driver pod crashes, or cannot pull its image",
+    fix: 'Read "kubectl logs --previous" of that pod, and check that the driver version fits the kernel',
+  },
+  ValidatorStuck: {
+    cause: "the GPU Operator's validator has not passed on the node",
+    fix: "Read the log of the validator's init container that has not finished",
+  },
+  LabelsPaused: {
+    cause: 'the GPU Operator has paused its pods on the node',
+    fix: "If this lasts, delete the node's pod of the MIG manager, or of the driver. That restores the labels",
+  },
   TooFewGpus: {
     cause: 'the node has fewer GPUs than expected',
     fix: 'Check nvidia-smi or amd-smi on the node, and gpusPerNode',

@@ -14,12 +14,14 @@ import {
   type Pod,
   RuntimeClasses,
 } from '../../../../kube/objects.js';
+import type { Query } from '../../../../kube/reader.js';
 import { nodeNameOf } from '../../../../kube/scheduling.js';
 import type { Attempt } from '../../../ops/activity.js';
 import { chooseNodes } from '../../nodes/choose-nodes.js';
 import { podQuery, podsByNode, podSpecOf } from '../../workloads/daemon-sets.js';
 import { type Census, takeCensus } from '../census.js';
 import { diagnose, type NodeDiagnosis } from '../diagnose/diagnose.js';
+import { isOfOperator, OPERATOR_QUERIES, OperatorPods } from '../diagnose/operator.js';
 import { PluginLogs, pluginStatus } from '../diagnose/plugin-logs.js';
 import { isDraDriver } from '../dra.js';
 import { knownGpuNodes } from '../gpu-nodes.js';
@@ -91,7 +93,12 @@ export async function surveyHealth(attempt: Attempt, rules: HealthRules, logRoun
   const candidates = (rules.nodes ?? rules.nodeSelector) ? chosen : likelyGpuNodes(chosen, plugins, census);
   const nodes = candidates.filter((node) => !isForVirtualMachines(node));
   const providers = [...plugins, ...daemonSets.filter((one) => isDraDriver(one))];
-  const pods = (await Promise.all(providers.map((one) => kube.list(podQuery(one))))).flat();
+  const listAll = async (queries: Query<Pod>[]) => (await Promise.all(queries.map((one) => kube.list(one)))).flat();
+  const [pods, ofOperator] = await Promise.all([
+    listAll(providers.map(podQuery)),
+    listAll(daemonSets.some(isOfOperator) ? Object.values(OPERATOR_QUERIES) : []),
+  ]);
+  const operator = new OperatorPods(ofOperator, kube.now());
 
   const logs = new PluginLogs(attempt);
   const suspect = suspects(nodes, pods, census);
@@ -120,7 +127,9 @@ export async function surveyHealth(attempt: Attempt, rules: HealthRules, logRoun
   const health = diagnose({ ...evidence, now: kube.now() }).map(({ node, plugin, diagnosis }): NodeHealth => {
     const pod = podsOn.get(plugin?.metadata.uid ?? '')?.get(nameOf(node));
     const judged = judgeHealth({ node, diagnosis, pod, log: pod && logOf(pod), dra: draOn(node), xidActions });
-    return { node, plugin, pod, diagnosis: judged, ...countsOf(node, pod, census, gpusPerNode, kube.now()) };
+    const needsRepair = (judged?.fault?.action ?? 'none') !== 'none';
+    const found = needsRepair ? judged : operator.diagnose(node, judged);
+    return { node, plugin, pod, diagnosis: found, ...countsOf(node, pod, census, gpusPerNode, kube.now()) };
   });
 
   const failed = health.filter(({ diagnosis }) => (diagnosis?.fault?.action ?? 'none') !== 'none');
