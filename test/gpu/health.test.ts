@@ -208,6 +208,13 @@ describe('the plan of a repair', () => {
   });
   const RULES = { maxAttempts: 2, held: new Set(), now: Date.parse(AFTER) };
 
+  it('gives a Talos node to a person, unless the run has a way to reboot it', () => {
+    const health = faultyWith(undefined);
+    health.node.status = { nodeInfo: { osImage: 'Talos (v1.11.2)' } };
+    const moves = [true, false].map((needsShell) => planRepair(health, { ...RULES, needsShell }).move);
+    expect(moves).toEqual(['handOver', 'pending']);
+  });
+
   it('counts a node toward the brake for a day after its hand-over', () => {
     const counts = (handedOverAt) =>
       planRepair(faultyWith(toAnnotations({ repair: { attempts: [], handedOver: 'lost', handedOverAt } })), RULES)

@@ -1,6 +1,6 @@
 import { expect, it } from 'vitest';
 import { describeExpiring, describeUnsafePool } from '../../src/activities/cluster/karpenter/pool-safety.js';
-import { planDrift, poolManifest } from '../../src/activities/karpenter/pool-plan.js';
+import { describeKeptZones, planDrift, poolManifest } from '../../src/activities/karpenter/pool-plan.js';
 
 const OPTIONS = { regions: ['fra'], nodeClass: { name: 'default' } };
 const poolOf = (input, live, options = OPTIONS) =>
@@ -42,6 +42,16 @@ it('keeps all that the input leaves out', () => {
   expect([poolOf({}, live), poolOf({}, OLD)]).toEqual([live, OLD]);
   expect(valuesOf(poolOf({}, live, { ...OPTIONS, regions: ['fra', 'ams'] })).zone).toBe('fra,ams');
   expect(valuesOf(poolOf({ requirements: [] }, OLD))).toEqual({ arch: 'amd64', os: 'linux', zone: 'fra' });
+});
+
+it('keeps the zones of a pool of 0.2.0, and says so if they differ from the regions', () => {
+  const live = { ...OLD, metadata: { name: 'gpu' } };
+  const next = poolOf({}, live, { ...OPTIONS, regions: ['ams'] });
+  expect(valuesOf(next).zone).toBe('fra');
+  expect([['ams'], ['fra']].map((regions) => describeKeptZones(live, next, regions))).toEqual([
+    expect.stringContaining('keeps its zones fra'),
+    undefined,
+  ]);
 });
 
 it.each([

@@ -1,12 +1,18 @@
 import { describe, expect, it } from 'vitest';
 import { BatchJobs, Events, Leases, Nodes } from '../../src/kube/objects.js';
+import { evictedBy } from '../support/gpu-work.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf } from '../support/maintenance.js';
 import * as n from '../support/neighbours.js';
+import { GPU } from '../support/pods.js';
+import { until } from '../support/processes.js';
 import { blocked, failureOf } from '../support/stack.js';
+import { QUICK } from '../support/timings.js';
 import { useStack } from '../support/use-stack.js';
-import { podsOn } from '../support/workloads.js';
+import { addWorkload, podsOn, ReplicaSets } from '../support/workloads.js';
 
-const stack = useStack({ kinds: [BatchJobs] });
+const KURED_LOCK_MS = 9000;
+const worker = { SLIPWAY_TEST_TIMINGS: JSON.stringify({ ...QUICK, kuredLockMs: KURED_LOCK_MS }) };
+const stack = useStack({ kinds: [BatchJobs, ReplicaSets], worker });
 const begin = (names, input) => stack.begin('maintainNodes', { nodes: [...names], action: REBOOT, ...input });
 const MANUAL = { action: { manual: {} } };
 const nodeWrites = () =>
@@ -87,6 +93,21 @@ describe('kured', () => {
     await expect.poll(() => kured.rebooted).toEqual(['a']);
   });
 
+  it('is held off by renewals, also after a person removes the lock, and goes on when the run has died', async () => {
+    await Promise.all([stack.addNode('a'), n.installKured(stack)]);
+    await addJob(stack, 'train', 'a');
+    const run = await begin('a');
+    await blocked(run, 'Jobs', 'default/train');
+    await n.setKuredLock(stack, null);
+    const { created } = JSON.parse(await until(() => n.kuredLock(stack)));
+    const kured = n.playKured(stack);
+    kured.due.add('a');
+    await until(() => Date.now() > Date.parse(created) + KURED_LOCK_MS + 500);
+    expect(kured.rebooted).toEqual([]);
+    await stack.terminate(run);
+    await expect.poll(() => kured.rebooted).toEqual(['a']);
+  });
+
   it('is waited for while it has another node down, but not for a manual lock, which stays', async () => {
     await Promise.all([stack.addNode('a'), stack.addNode('b'), n.installKured(stack)]);
     await n.setKuredLock(stack, n.entryFor('b'));
@@ -158,6 +179,19 @@ describe('an uncordon after the drain', () => {
     await blocked(run, 'Jobs', 'default/train');
     await finishJob(stack, 'train');
     expect([outcomesOf((await run.result()).nodes), await stack.isCordoned('a')]).toEqual([['a done'], false]);
+  });
+
+  it('lets no replica that landed keep the GPUs from the test', async () => {
+    await stack.addNode('a', { gpus: 1 });
+    await stack.run('deployDevicePlugin');
+    const run = await begin('a', MANUAL);
+    await blocked(run, 'Person');
+    await addWorkload(stack, 'serve', 1, { nodeName: 'a', container: GPU });
+    const elsewhere = { spec: { template: { spec: { nodeName: null, nodeSelector: { none: 'none' } } } } };
+    await stack.kube.patch(ReplicaSets, { namespace: 'default', name: 'serve' }, elsewhere);
+    await stack.setCordon('a', false);
+    await run.nodeDone('a');
+    expect([outcomesOf((await run.result()).nodes), evictedBy(stack).length]).toEqual([['a done'], 1]);
   });
 
   it('by "slipway uncordon" takes the node back, which is then not done', async () => {
@@ -235,4 +269,14 @@ it('refuses to reboot Talos before the cordon', async () => {
     message: expect.stringMatching(/manual.*talosctl reboot/),
   });
   expect([nodeWrites(), rebootsOf([machine])]).toEqual([[], [0]]);
+});
+
+it("names the pod that keeps Karpenter's finalizer on a dead node during its purge", async () => {
+  await Promise.all([stack.addControlPlaneNode('cp'), stack.addNode('b'), stack.addDeadNode('a')]);
+  await n.setMetadata(stack, 'a', { finalizers: ['karpenter.sh/termination'] });
+  const metadata = { annotations: { [n.DO_NOT_DISRUPT]: 'true' } };
+  await stack.addPod('train', 'a', { metadata, tolerations: [{ operator: 'Exists' }] });
+  const run = await stack.begin('purgeNode', { node: 'a', minReadyControlPlaneNodes: 1 });
+  const { waitingFor } = await blocked(run, 'Deletion').finally(() => n.setMetadata(stack, 'a', { finalizers: null }));
+  expect(waitingFor).toMatch(/karpenter.sh\/termination.*do-not-disrupt is on default\/train/);
 });

@@ -79,12 +79,29 @@ it('gives a node its own labels and annotations back, whatever came before the u
   );
 });
 
+it('gives a later cordon only the skip label, although the record of an old failure is still there', () => {
+  const uncordoned = { ...write(nodeWith({}), record('failed'), true), spec: {} };
+  expect(marksIn(write(uncordoned, {}, true))).toEqual([SKIP]);
+});
+
 it("keeps only the skip label on a node that is done, and stays under someone else's cordon", () => {
   const taken = write(nodeWith({ spec: { unschedulable: true } }), record('waiting'));
   expect([marksIn(taken), marksIn(write(taken, record('done')))]).toEqual([WORK_MARKS, [SKIP]]);
 });
 
 const HOUR_MS = 3_600_000;
+
+it.each([1, 2])("holds kured's lock at a concurrency of %i beyond the end of a deleted node's entry", (concurrency) => {
+  const stale = { ...entryFor('deleted', 0), TTL: 60e9 };
+  const before = JSON.stringify(concurrency > 1 ? { maxOwners: 2, locks: [stale] } : stale);
+  const kuredWith = (annotations) => ({
+    metadata: { annotations },
+    spec: { template: { spec: { containers: [{ args: [`--concurrency=${concurrency}`] }] } } },
+  });
+  const held = planShare(kuredWith({ [KURED_LOCK]: before }), 'x', 'hold', 0);
+  expect(acquireAsKured(held[KURED_LOCK], 'a', concurrency, 120_000)).toBeUndefined();
+  expect(JSON.parse(planShare(kuredWith(held), 'x', 'release', 1000)[KURED_LOCK])).toEqual(JSON.parse(before));
+});
 
 it('stops kured at any concurrency while a run has a share of its lock, and leaves the lock as it was', () => {
   const before = fc.constantFrom(undefined, { nodeID: 'manual' }, { maxOwners: 2, locks: [entryFor('deleted', 0)] });

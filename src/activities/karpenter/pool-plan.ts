@@ -31,12 +31,19 @@ function requirementsOf(given: PoolInput['requirements'], regions: string[], liv
     ...Object.entries(STANDARD).map(([key, value]) => oneOf(key, [value])),
     oneOf(ZONE, regions),
   ];
-  const hasNewRegions = live?.metadata.annotations?.[REGIONS] !== regions.join();
+  const hasNewRegions = (live?.metadata.annotations?.[REGIONS] ?? regions.join()) !== regions.join();
   const kept = current.map((one) => (one.key === ZONE && hasNewRegions ? oneOf(ZONE, regions) : one));
   if (!given) return kept;
   const isDefault = ({ key }: Requirement) =>
     (key in STANDARD || key === ZONE) && !given.some((own) => own.key === key);
   return [...kept.filter(isDefault), ...given];
+}
+
+/** A pool from before that annotation does not show whether its zones are its own. */
+export function describeKeptZones(live: NodePool | undefined, next: NodePool, regions: string[]): string | undefined {
+  const { values = regions } = next.spec.template.spec.requirements?.find(({ key }) => key === ZONE) ?? {};
+  if (!live || live.metadata.annotations?.[REGIONS] || values.join() === regions.join()) return undefined;
+  return `The NodePool ${live.metadata.name} keeps its zones ${values.join(', ')}, which differ from regions. To change them, give it a requirement for ${ZONE}`;
 }
 
 function toTaints(given: PoolInput['taints']): Taint[] | undefined {

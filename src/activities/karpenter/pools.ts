@@ -22,7 +22,7 @@ import { diffObjects } from '../ops/diff.js';
 import { isOurs, MANAGED_BY, notOurs, OURS } from '../ops/ownership.js';
 import { waitUntil } from '../runtime/wait.js';
 import { CONTROLLER_QUERY } from './controller.js';
-import { planDrift, poolManifest, type PoolOptions } from './pool-plan.js';
+import { describeKeptZones, planDrift, poolManifest, type PoolOptions } from './pool-plan.js';
 
 interface Manifest {
   name: string;
@@ -51,7 +51,10 @@ async function manifestsOf(attempt: Attempt, options: PoolOptions): Promise<Mani
   const kind = hasPools ? NodePools : undefined;
   for (const pool of options.nodePools) {
     const live = await findOurs(attempt, kind, pool);
-    manifests.push({ name: NodePools.kind, kind, live, desired: poolManifest(pool, options, live) });
+    const desired = poolManifest(pool, options, live);
+    const warning = describeKeptZones(live, desired, options.regions);
+    if (warning) attempt.report.warn(warning);
+    manifests.push({ name: NodePools.kind, kind, live, desired });
   }
   const isClassChanged = liveClass !== undefined && canonical(liveClass.spec) !== canonical(nodeClass.spec);
   // A run of an earlier release has no allowInUse, and must not stop half-way.

@@ -1,4 +1,6 @@
 import { Nodes } from '../../kube/objects.js';
+import { whyBudgetsRefuse } from '../cluster/ceph/stopping.js';
+import { mayNotStop } from '../cluster/nodes/action-guards.js';
 import { Deleters } from '../cluster/nodes/deletion.js';
 import { holdKuredLock } from '../cluster/nodes/kured-lock.js';
 import { claimNode, drainRulesOf, stepInput } from '../cluster/nodes/maintenance-step.js';
@@ -12,7 +14,7 @@ import { gpusOn } from './take.js';
 
 /** The parent cordons a busy node before its turn. From then on, the parent's watch says where the node stands. */
 export const cordonAhead = defineActivity(stepInput, async (attempt, input) => {
-  const { node: name, series, expect, repair } = input;
+  const { node: name, series, expect, repair, isCritical } = input;
   const rules = { series, expect, isRepair: repair !== undefined, run: attempt.run.mark };
   const signs = await readSigns(attempt.kube);
   const deleters = new Deleters(attempt);
@@ -28,6 +30,8 @@ export const cordonAhead = defineActivity(stepInput, async (attempt, input) => {
   if (free) {
     // A faulty node must take no new work, even if its pods then forbid the drain.
     if (!repair) await surveyDrain(attempt, [name], drainRulesOf(attempt, input));
+    const need = isCritical && !repair && (await whyBudgetsRefuse(attempt.kube, free));
+    if (need) throw mayNotStop(name, need, 'untilDeadline');
     // The parent has waited for this lock, except in a repair: a faulty node must close whatever kured does elsewhere.
     await holdKuredLock(attempt, signs.kured, attempt.run.workflowId);
     await claimNode(attempt, free, input, 'waiting', await gpusOn(attempt, free));

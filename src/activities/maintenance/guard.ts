@@ -1,29 +1,22 @@
 // Between the drain and the gate, other tools may uncordon a node or delete it, and a technician may reinstall it.
 import { z } from 'zod';
 import { isCordoned, type Node } from '../../kube/objects.js';
-import { countHeldGpus } from '../cluster/gpus/holders.js';
 import { jobsOn } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
-import { Deleters, describeDeletion, isGone, nodeGone } from '../cluster/nodes/deletion.js';
+import { Deleters, describeDeletion, isGone } from '../cluster/nodes/deletion.js';
 import {
   amendRecord,
   claimNode,
   describeTakeBack,
   isDoneBy,
-  requireHeld,
-  stepInput,
   type StepInput,
   stepOptions,
   takeBack,
 } from '../cluster/nodes/maintenance-step.js';
 import { stateOf } from '../cluster/nodes/state.js';
-import { podsOn } from '../cluster/workloads/drain-plan.js';
 import { describeJobs } from '../cluster/workloads/jobs.js';
-import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
-import { release } from '../ops/lock.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { waitForJobs } from './standing.js';
 
 /** The Node of a reinstalled machine is new, has no record, and is open for work. */
 export async function reclaimIfNew(attempt: Attempt, node: Node, input: StepInput): Promise<void> {
@@ -40,7 +33,7 @@ export interface GuardNews {
   /** The Node is gone for good. */
   deletion?: string;
   /** A person has taken the node with "slipway uncordon". */
-  isOverruled?: true;
+  isOverruled?: boolean;
   /** The jobs that landed before Slipway had cordoned the node again. */
   lateJobs?: string | undefined;
 }
@@ -81,29 +74,5 @@ export const guardNode = defineActivity(
         done: { summary: `${name} is cordoned again`, lateJobs: jobs.length > 0 ? describeJobs(jobs) : undefined },
       };
     });
-  },
-);
-
-/** The jobs that landed during an uncordon finish before the test, which needs their GPUs. */
-export const awaitLateJobs = defineActivity(
-  stepInput.transform((given) => ({ ...given, timeout: given.jobs.timeout })),
-  async (attempt, input) => {
-    const { node: name } = input;
-    const reader = new WorkloadReader(attempt, input);
-    await release(attempt);
-    await waitUntil(
-      attempt,
-      { nodes: nodeQuery({ nodes: [name] }), pods: podsOn([name]) },
-      async ({ nodes: [node], pods }) => {
-        if (!node) throw nodeGone(name);
-        await requireHeld(attempt, node);
-        const workloads = await reader.withReplicas(pods);
-        const jobs = workloads.jobsOn(name);
-        if (jobs.length === 0) return { done: undefined };
-        return { ...waitForJobs(jobs), recheckMs: workloads.changesInMs, pollMs: reader.pollMs };
-      },
-    );
-    const heldGpus = await countHeldGpus(attempt, { fieldSelector: `spec.nodeName=${name}` });
-    return { summary: `No job is running on ${name}`, needsDrain: heldGpus > 0 };
   },
 );

@@ -16,6 +16,7 @@ export const readWindowAt = (window: TimeWindow, now: number) =>
 
 export { closeSeries } from './close-series.js';
 
-export { awaitLateJobs, guardNode } from './guard.js';
+export { guardNode } from './guard.js';
+export { clearLatePods } from './late-pods.js';
 export { lockKured } from './lock-kured.js';
 export { checkReturn, returnNodes } from './return-nodes.js';

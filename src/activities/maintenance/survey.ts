@@ -126,8 +126,12 @@ export const surveyNodes = defineActivity(input, async (attempt, options) => {
     due.filter((node) => !isInOwnTurn(attempt, node)),
     signs,
   );
-  const stuck = [...others].flatMap(([name, { ending }]): NodeRow[] => (ending ? [{ name, ...ending }] : []));
-  const nodes = due.filter((node) => !others.get(nameOf(node))?.ending);
+  const endingOf = (node: Node) => (options.work === undefined ? undefined : others.get(nameOf(node))?.ending);
+  const stuck = due.flatMap((node): NodeRow[] => {
+    const ending = endingOf(node);
+    return ending ? [{ name: nameOf(node), ...ending }] : [];
+  });
+  const nodes = due.filter((node) => !endingOf(node));
   const matching = left.flatMap((node): NodeRow[] =>
     isAsExpected(node, options.expect) ? [{ name: nameOf(node), outcome: 'notNeeded' }] : [],
   );

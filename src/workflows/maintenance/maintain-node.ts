@@ -31,7 +31,7 @@ const LOAD_DRIVER = { activity: 'slipwayLoadDriver', title: 'Load the new driver
 const HAND_OVER = { activity: 'slipwayHandOverNode', title: 'Hand the node to a person' } as const;
 const AWAIT_PERSON = { activity: PERSON_STEP, title: 'Wait for the manual work' };
 const PROVE = { activity: 'slipwayProveNode', title: 'Wait for the node and its GPUs' } as const;
-const AWAIT_LATE_JOBS = { activity: 'slipwayAwaitLateJobs', title: 'Wait for the jobs that have landed' } as const;
+const CLEAR_LATE_PODS = { activity: 'slipwayClearLatePods', title: 'Wait for the pods that have landed' } as const;
 const CHECK_OUTCOME = { activity: 'slipwayCheckOutcome', title: 'Compare the node with what is expected' } as const;
 const REOPEN = { activity: 'slipwayReopenNode', title: 'Reopen' } as const;
 
@@ -129,6 +129,7 @@ class NodeMaintenance {
     const { reboot, run: task, manual, driver } = options.action;
     const { namespace } = options.hostTask;
     if (task) await run.step(RUN_TASK, options, removingHostPods(run, options));
+    if (task?.reboot && this.guard.takeBacks > 0) await this.clearLatePods();
     if (reboot || task?.reboot) await run.step(REBOOT, options, () => run.cleanUp(REMOVE_TASK_PODS, { namespace }));
     if (driver) await run.step(LOAD_DRIVER, options);
     if (manual) {
@@ -146,23 +147,27 @@ class NodeMaintenance {
   private async prove(): Promise<void> {
     const { run, options, input } = this;
     for (;;) {
+      const { takeBacks } = this.guard;
       const { gpus, taints, wasUncordoned } = await run.step(PROVE, options);
       if (options.expect) await run.step(CHECK_OUTCOME, options);
       if (gpus === 0 || !input.verify) return;
-      if (wasUncordoned && !options.repair?.keepsPods) await this.clearForTest();
+      if (wasUncordoned) await this.clearLatePods();
       const test = { ...input.verify, nodes: [options.node], tolerateTaints: taints, tellsCause: true };
       const { passed, nodes } = await verify(run, test);
       if (passed > 0) return;
+      // A job may have taken the GPUs since.
+      if (this.guard.takeBacks > takeBacks) continue;
       const message = `The GPU test did not run on ${options.node}: ${nodes[0]?.detail}`;
       await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestNotRun', message });
     }
   }
 
-  /** A job may take a day, so a cancel ends this wait. */
-  private async clearForTest(): Promise<void> {
+  /** A job may take a day, so a cancel ends this wait. Without a job, a cancel still lets the node finish. */
+  private async clearLatePods(): Promise<void> {
     const { run, options } = this;
-    const { needsDrain } = await run.finishing(() => run.step(AWAIT_LATE_JOBS, options), false);
-    if (needsDrain) await run.step(DRAIN, options);
+    if (options.repair?.keepsPods) return;
+    const { isOccupied } = await run.step(CLEAR_LATE_PODS, { ...options, onlyLooks: true });
+    if (isOccupied) await run.finishing(() => run.step(CLEAR_LATE_PODS, options), false);
   }
 
   /**

@@ -1,6 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
 import { CephBlockPools, CephClusters, CephFilesystems } from '../../../src/activities/cluster/ceph/rook.js';
-import { Deployments, nameOf, Nodes } from '../../../src/kube/objects.js';
+import { Budgets, Deployments, nameOf, Nodes } from '../../../src/kube/objects.js';
 import { asOwnWorkflow } from '../../support/own-worker.js';
 import { until } from '../../support/processes.js';
 import { before, isWrite, swallowAnswer, writeTo } from '../../support/proxy.js';
@@ -167,7 +167,14 @@ it('reboots the host of an OSD only when Ceph says that it may stop', async () =
   const run = await stack.begin('maintainNodes', { nodes: ['node-b'], action: { reboot: {} } });
   await blocked(run, 'SafeToStop', `osd.${osds.b[0]} `);
   expect([await stack.isCordoned('node-b'), await stack.lock()]).toEqual([false, undefined]);
+  // Rook closes a budget for each other host until a backfill is over, although ok-to-stop agrees.
+  const selector = { matchLabels: { 'ceph-osd-id': String(osds.b[0]) } };
+  const metadata = { namespace: ROOK, name: 'rook-ceph-osd-host-node-b' };
+  const budget = await stack.kube.create(Budgets, { metadata, spec: { maxUnavailable: 0, selector } });
   await ceph.ceph(`osd pool set data min_size ${before}`);
+  await blocked(run, 'SafeToStop', metadata.name);
+  expect(await stack.isCordoned('node-b')).toBe(false);
+  await stack.kube.delete(Budgets, budget);
   expect((await run.result()).nodes).toEqual([{ name: 'node-b', outcome: 'done' }]);
 });
 

@@ -1,11 +1,11 @@
 import { Failure } from '../../../contracts/failures.js';
 import { few } from '../../../contracts/text.js';
-import { fullName, isCordoned, type Node, Nodes } from '../../../kube/objects.js';
+import { fullName, isCordoned, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import { readUnderLock } from '../../ops/lock.js';
 import { whyCephNeeds } from '../ceph/stopping.js';
 import { type Need, whyControlPlaneNeeds } from '../control-plane/stopping.js';
-import { objectionTo } from '../workloads/drain-plan.js';
+import { type DrainRules, objectionTo } from '../workloads/drain-plan.js';
 import { Evictions } from '../workloads/evictions.js';
 import { describeJobs, type Job } from '../workloads/jobs.js';
 import { WorkloadReader } from '../workloads/read-workloads.js';
@@ -35,6 +35,25 @@ export async function jobsOn(attempt: Attempt, input: StepInput): Promise<Job[]>
   return (await new WorkloadReader(attempt, input).ofNodes([input.node])).jobsOn(input.node);
 }
 
+/** What has landed during an uncordon is no one's decision, so it is drained like the rest. Says what is still there. */
+export async function evictArrivals(
+  attempt: Attempt,
+  node: Node,
+  { arrived, fateOf }: Awaited<ReturnType<typeof findArrivals>>,
+  rules: DrainRules,
+): Promise<string | undefined> {
+  if (arrived.length === 0) return undefined;
+  const objection = stateOf(node).maintenance?.wasUncordoned
+    ? objectionTo(arrived, fateOf)
+    : podsArrived(nameOf(node), arrived);
+  if (objection) throw objection;
+  await new Evictions(attempt, rules).evict(
+    arrived.filter(({ metadata }) => !metadata.deletionTimestamp),
+    [],
+  );
+  return `${few(arrived.map(({ metadata }) => fullName(metadata)))} to leave`;
+}
+
 /** The last look before an action that ends whatever runs on the node. */
 export async function requireReadyForAction(attempt: Attempt, input: StepInput): Promise<void> {
   const { node: name, isCritical } = input;
@@ -49,23 +68,12 @@ export async function requireReadyForAction(attempt: Attempt, input: StepInput):
   ]);
   const seen = await requireNode(attempt, name);
   const node = await requireHeld(attempt, seen);
-  const { arrived, fateOf } = arrivals;
-  if (arrived.length > 0) {
-    // What has landed during an uncordon is no one's decision, so it is drained like the rest.
-    const objection = stateOf(node).maintenance?.wasUncordoned
-      ? objectionTo(arrived, fateOf)
-      : podsArrived(name, arrived);
-    if (objection) throw objection;
-    await new Evictions(attempt, rules).evict(
-      arrived.filter(({ metadata }) => !metadata.deletionTimestamp),
-      [],
-    );
-  }
+  const leaving = await evictArrivals(attempt, node, arrivals, rules);
   const other = findNeighbourWork(node, signs);
   if (other?.advice) throw new Failure('Conflict', 'NodeBusy', describeEndlessWait(other));
   const obstacles = [
     running.length > 0 && describeJobs(running),
-    arrived.length > 0 && `${few(arrived.map(({ metadata }) => fullName(metadata)))} to leave`,
+    leaving,
     !other?.isOver && other?.waitingFor,
     // The pods were read before this cordon.
     !isCordoned(seen) && `a new look at the pods of ${name}`,

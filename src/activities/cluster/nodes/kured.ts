@@ -25,6 +25,8 @@ const lockValue = entry.extend({
   locks: z.array(entry).nullish(),
   /** When each of Slipway's runs last renewed its share, by workflow id. kured ignores the field. */
   slipway: z.record(z.string(), z.string()).optional(),
+  /** Others' entries that expire. kured takes the place of any entry that has, so it must not see these meanwhile. */
+  setAside: z.object({ single: entry.optional(), listed: z.array(entry) }).optional(),
 });
 
 type Entry = z.infer<typeof entry>;
@@ -50,12 +52,12 @@ const keyOf = (daemonSet: DaemonSet) => settingOf(daemonSet, 'lock-annotation') 
 function readLock(daemonSet: DaemonSet, now: number) {
   const value = lockValue.safeParse(parseJson(daemonSet.metadata.annotations?.[keyOf(daemonSet)] ?? '{}')).data;
   if (!value) return undefined;
-  const { maxOwners, locks, slipway = {}, ...single } = value;
+  const { maxOwners, locks, slipway = {}, setAside, ...single } = value;
   const isOthers = ({ nodeID, created = '', TTL = 0 }: Entry) =>
     nodeID !== undefined && nodeID !== OWN_ID && !(TTL > 0 && now >= Date.parse(created) + TTL / NS_PER_MS);
   return {
-    single: isOthers(single) ? single : undefined,
-    listed: (locks ?? []).filter(isOthers),
+    single: [single, setAside?.single ?? {}].find(isOthers),
+    listed: [...(locks ?? []), ...(setAside?.listed ?? [])].filter(isOthers),
     shares: Object.entries(slipway).filter(([, renewed]) => now < Date.parse(renewed) + TIMINGS.kuredLockMs),
   };
 }
@@ -74,6 +76,21 @@ export function renewalInMs(daemonSet: DaemonSet, run: string, now: number): num
   return renewed ? Math.max(0, Date.parse(renewed) + TIMINGS.kuredLockMs / 3 - now) : 0;
 }
 
+function toSharedLock(
+  { single, listed }: { single: Entry | undefined; listed: Entry[] },
+  own: Entry,
+  concurrency: number,
+) {
+  const expires = (one: Entry | undefined) => Boolean(one?.TTL);
+  const setAside = { single: expires(single) ? single : undefined, listed: listed.filter(expires) };
+  return {
+    ...(single && !expires(single) ? single : own),
+    maxOwners: concurrency,
+    locks: [...listed.filter((one) => !expires(one)), ...Array<Entry>(Math.max(LEAST_ENTRIES, concurrency)).fill(own)],
+    ...([single, ...listed].some(expires) && { setAside }),
+  };
+}
+
 /** The annotations that add, renew or remove a run's share. A manual lock stays as it is. Nothing if no write is needed. */
 export function planShare(daemonSet: DaemonSet, run: string, move: 'hold' | 'release', now: number) {
   const lock = readLock(daemonSet, now);
@@ -88,12 +105,9 @@ export function planShare(daemonSet: DaemonSet, run: string, move: 'hold' | 'rel
     .map(([, renewed]) => renewed)
     .sort()
     .at(-1);
-  const own = { nodeID: OWN_ID, created, TTL: TIMINGS.kuredLockMs * NS_PER_MS };
-  const locks = [...listed, ...Array<Entry>(created ? Math.max(LEAST_ENTRIES, concurrency) : 0).fill(own)];
-  const value = {
-    ...(single ?? (created && own)),
-    ...(locks.length > 0 && { maxOwners: concurrency, locks }),
-    ...(created && { slipway: Object.fromEntries(shares) }),
-  };
-  return { [keyOf(daemonSet)]: Object.keys(value).length > 0 ? JSON.stringify(value) : null };
+  const value = created
+    ? toSharedLock(lock, { nodeID: OWN_ID, created, TTL: TIMINGS.kuredLockMs * NS_PER_MS }, concurrency)
+    : { ...single, ...(listed.length > 0 && { maxOwners: concurrency, locks: listed }) };
+  const whole = { ...value, ...(created && { slipway: Object.fromEntries(shares) }) };
+  return { [keyOf(daemonSet)]: Object.keys(whole).length > 0 ? JSON.stringify(whole) : null };
 }

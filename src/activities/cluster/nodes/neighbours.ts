@@ -168,6 +168,8 @@ export const NEIGHBOURS: readonly Neighbour[] = [
     },
   },
   { name: 'the cloud', taints: ['node.cloudprovider.kubernetes.io/shutdown'] },
+  // It deletes the Node of a machine that no longer exists, as after a cloud's repair.
+  { name: "the cloud's controller", deletion: { source: 'cloud-node-lifecycle-controller' } },
 ];
 
 export interface NeighbourWork extends Work {

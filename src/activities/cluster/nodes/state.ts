@@ -156,34 +156,25 @@ export function toAnnotations({
   };
 }
 
-/** The scopes whose marks a node gets in this state, and those that it only keeps. */
-function scopesOf({ isCordoned, claim, maintenance, repair }: NodeState, isCordoning: boolean) {
-  // A claim outlasts an uncordon until its run has taken the node back, or has let it go.
-  if (!isCordoned && !claim) return { sets: [], keeps: [] };
+/** The scopes of the unfinished work that these records show. */
+function scopesOf({ maintenance, repair }: Pick<StateChange, 'maintenance' | 'repair'>): Scope[] {
   const record = maintenance?.state === 'done' ? undefined : maintenance;
-  const isAtWork = record !== undefined || repair?.handedOver !== undefined;
-  const sets: (Scope | false | undefined)[] = [
-    (isCordoning || claim !== undefined || isAtWork) && 'cordon',
-    isAtWork && 'work',
-    record?.isHandsOn && record.state !== 'waiting' && 'handsOn',
-  ];
-  return { sets: sets.filter((scope) => typeof scope === 'string'), keeps: ['cordon' as const] };
+  if (!record && repair?.handedOver === undefined) return [];
+  return record?.isHandsOn && record.state !== 'waiting' ? ['cordon', 'work', 'handsOn'] : ['cordon', 'work'];
 }
 
 /** The metadata for a change of the state, with the marks that follow from it. `cordon` is the same write's, if it has one. */
 export function toPatch(node: Node, change: StateChange, cordon?: boolean): MetadataPatch {
   const before = stateOf(node);
-  const partOf = <Part extends keyof StateChange>(part: Part) =>
-    change[part] === undefined ? before[part] : (change[part] ?? undefined);
-  const after = {
-    ...before,
-    isCordoned: cordon ?? before.isCordoned,
-    claim: partOf('claim'),
-    maintenance: partOf('maintenance'),
-    repair: partOf('repair'),
-  };
-  const { sets, keeps } = scopesOf(after, cordon === true);
-  const { labels, annotations } = planMarks(node, sets, keeps, cordon === false);
+  const { claim = before.claim, maintenance = before.maintenance, repair = before.repair } = change;
+  // A claim outlasts an uncordon until its run has taken the node back, or has let it go.
+  const isOut = (cordon ?? before.isCordoned) || Boolean(claim);
+  // The records of a node that a person has uncordoned are of the past.
+  const ofEarlierWork = before.isCordoned || before.claim ? scopesOf({ maintenance, repair }) : [];
+  const sets: Scope[] = [...scopesOf(change), ...(cordon || claim ? (['cordon'] as const) : [])];
+  const { labels, annotations } = isOut
+    ? planMarks(node, sets, ['cordon', ...ofEarlierWork])
+    : planMarks(node, [], [], cordon === false);
   return { labels, annotations: { ...annotations, ...toAnnotations(change) } };
 }
 
