@@ -6,12 +6,12 @@ const LABEL_WIDTH = 14;
 
 /** On one screen: --json has the longer lists. */
 export function formatClusterStatus(status: Result<'clusterStatus'>): string {
-  const { nodeCounts: nodes, gpus, lock } = status;
+  const { nodeCounts: nodes, gpus, lock, otherTools = [] } = status;
   const sections = {
     Kubernetes: [status.version],
     Nodes: [`${nodes.total} total, ${nodes.ready} Ready, ${nodes.cordoned} cordoned`],
     Cordoned: status.cordons.map(({ node, by, why }) => `${node} by ${by}${why ? `: ${why}` : ''}`),
-    'Other tools': status.otherTools.map(({ node, tool, work }) => `${node}: ${tool} has it for ${work}`),
+    'Other tools': otherTools.map(({ node, tool, work }) => `${node}: ${tool} has it for ${work}`),
     GPUs: [`${gpus.total} total, ${gpus.used} used, ${gpus.free} free, ${gpus.faulty} faulty`],
     'Served by': status.providers.map(
       ({ name, managedBy, nodes }) => `${name} on ${plural(nodes, 'node')}, managed by ${managedBy}`,

@@ -28,7 +28,9 @@ async function withNodeWait(client: Client, step: StepProgress, runId: string): 
     .getHandle(runId)
     .describe()
     .catch(() => undefined);
-  const live = run && (await heartbeatsOf(client, run)).find(({ wait }) => wait.waitingFor);
+  // Beside its step, a guard waits for a change.
+  const live =
+    run && (await heartbeatsOf(client, run)).find(({ wait }) => wait.waitingFor && wait.waitReason !== 'Change');
   return live ? { ...step, id: live.id, ...live.wait } : step;
 }
 

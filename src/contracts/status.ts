@@ -17,6 +17,7 @@ export const statusFindings = z.object({
     .describe('The cordoned nodes, each with the workflow id or the program that cordoned it'),
   otherTools: z
     .array(z.object({ node: z.string(), tool: z.string(), work: z.string() }))
+    .optional()
     .describe('The nodes that another tool has taken, such as kured or an autoscaler'),
   gpus: z
     .object({ total: z.int(), used: z.int(), free: z.int(), faulty: z.int() })

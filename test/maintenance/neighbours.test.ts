@@ -272,11 +272,13 @@ it('refuses to reboot Talos before the cordon', async () => {
 });
 
 it("names the pod that keeps Karpenter's finalizer on a dead node during its purge", async () => {
-  await Promise.all([stack.addControlPlaneNode('cp'), stack.addNode('b'), stack.addDeadNode('a')]);
-  await n.setMetadata(stack, 'a', { finalizers: ['karpenter.sh/termination'] });
+  await Promise.all([stack.addControlPlaneNode('cp'), stack.addNode('b'), stack.addDeadNode('dead')]);
+  await n.setMetadata(stack, 'dead', { finalizers: ['karpenter.sh/termination'] });
   const metadata = { annotations: { [n.DO_NOT_DISRUPT]: 'true' } };
-  await stack.addPod('train', 'a', { metadata, tolerations: [{ operator: 'Exists' }] });
-  const run = await stack.begin('purgeNode', { node: 'a', minReadyControlPlaneNodes: 1 });
-  const { waitingFor } = await blocked(run, 'Deletion').finally(() => n.setMetadata(stack, 'a', { finalizers: null }));
+  await stack.addPod('train', 'dead', { metadata, tolerations: [{ operator: 'Exists' }] });
+  const run = await stack.begin('purgeNode', { node: 'dead', minReadyControlPlaneNodes: 1 });
+  const { waitingFor } = await blocked(run, 'Deletion').finally(() =>
+    n.setMetadata(stack, 'dead', { finalizers: null }),
+  );
   expect(waitingFor).toMatch(/karpenter.sh\/termination.*do-not-disrupt is on default\/train/);
 });

@@ -10,7 +10,9 @@ const stack = useStack({ kinds: [Deployments, ReplicaSets, Budgets] });
 const on = (name) => ({ nodeSelector: { 'kubernetes.io/hostname': name } });
 const evictions = () => stack.proxy.requests.filter((seen) => writeTo('/eviction')(seen) && seen.status < 300);
 const marksOn = async (name) =>
-  Object.keys((await stack.node(name)).metadata.annotations ?? {}).filter((key) => key.startsWith('slipway.dev/'));
+  Object.keys((await stack.node(name)).metadata.annotations ?? {}).filter((key) =>
+    /^slipway.dev\/(?!keep-off)/.test(key),
+  );
 
 /** A drain that has finished the empty node `a`, and waits for the budget `b`. */
 async function waitingDrain(input = {}) {

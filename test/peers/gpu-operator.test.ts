@@ -33,8 +33,10 @@ describePeer('gpu-operator', (peer, stack) => {
       ['apply', '--server-side', '-n', 'gpu-operator', '-f', '-'],
       await runProgram('helm', ['template', 'gpu', ...chart]),
     );
-    const env = { OPERATOR_NAMESPACE: 'gpu-operator', ASSETS: peer.path('assets') };
-    peer.start(['--metrics-bind-address=0', '--health-probe-bind-address=0'], env);
+    const env = { OPERATOR_NAMESPACE: 'gpu-operator', SOURCE: peer.source };
+    const assets =
+      'mount -t tmpfs tmpfs /opt; cp -r "$SOURCE/assets" /opt/gpu-operator; cp -r "$SOURCE/manifests" /opt/gpu-operator';
+    peer.start(['--metrics-bind-address=0', '--health-probe-bind-address=0'], env, assets);
   }
 
   it('waits for its driver, keeps its upgrade off a job, and names its faults', async () => {

@@ -7,11 +7,11 @@ import { launch } from './processes.js';
 import { useStack } from './use-stack.js';
 
 /** Only a pod has its credentials there. The PID namespace keeps kured's "nsenter -m/proc/1/ns/mnt" off the machine. */
-const AS_POD = `
+const asPod = (setUp) => `
   mount -t tmpfs tmpfs /run
   mkdir -p /run/secrets/kubernetes.io
   cp -r "$TMPDIR/serviceaccount" /run/secrets/kubernetes.io
-  if [ -n "\${ASSETS:-}" ]; then mount -t tmpfs tmpfs /opt; ln -s "$ASSETS" /opt/gpu-operator; fi
+  ${setUp}
   exec "$@"`;
 
 export async function run(program, args, options) {
@@ -38,8 +38,8 @@ class Peer {
     await this.kubectl(['wait', '--for=condition=Established', 'crd', '--all']);
   }
 
-  /** As an administrator, until the test ends. */
-  start(args = [], env = {}) {
+  /** As an administrator, until the test ends. `setUp` is a script that gives it the files of its image. */
+  start(args = [], env = {}, setUp = '') {
     const { plane, dir, tokens } = this.stack;
     const [account, webhook] = ['serviceaccount', 'k8s-webhook-server/serving-certs'].map((name) => join(dir, name));
     for (const folder of [account, webhook]) mkdirSync(folder, { recursive: true });
@@ -48,7 +48,7 @@ class Peer {
     writeFileSync(join(account, 'token'), tokens.admin);
     writeFileSync(join(account, 'namespace'), 'kube-system');
     const namespaces = ['--mount', '--pid', '--fork', '--mount-proc', '--kill-child'];
-    const job = launch('unshare', [...namespaces, 'sh', '-ec', AS_POD, 'sh', this.path('peer'), ...args], {
+    const job = launch('unshare', [...namespaces, 'sh', '-ec', asPod(setUp), 'sh', this.path('peer'), ...args], {
       env: {
         TMPDIR: dir,
         KUBECONFIG: plane.kubeconfig,
