@@ -50,7 +50,7 @@ export function userTask(node: string, task: UserTask, bootId: string): Task {
     forUser: { image, isPrivileged: privileged, pullSecrets: imagePullSecrets },
   };
   if (!onHost) return { ...own, script: undefined, args: command };
-  return { ...own, entersHost: true, script: scriptOf('run-on-host'), args: [bootId, ...command] };
+  return { ...own, entersHost: true, script: new URL('../cluster/nodes/run-on-host.sh', import.meta.url), args: [bootId, ...command] };
 }
 
 async function requiresReboot(attempt: Attempt, { node, hostTask }: StepInput): Promise<boolean> {
