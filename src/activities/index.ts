@@ -35,6 +35,8 @@ import {
 } from './karpenter/index.js';
 import { closeSeries } from './maintenance/close-series.js';
 import {
+  askController,
+  awaitDriverVersion,
   awaitIdleNodes,
   awaitJobs,
   checkNeed,
@@ -44,9 +46,11 @@ import {
   clearLatePods,
   cordonAhead,
   emptyNode,
+  endDriverHold,
   giveUpNode,
   guardNode,
   handOverNode,
+  holdDriverUpgrade,
   lockKured,
   proveNode,
   readWindowAt,
@@ -187,6 +191,10 @@ export function createActivities(
     slipwayHandOverNode: handOverNode(policy),
     slipwayCheckOutcome: checkOutcome(policy),
     slipwayGuardNode: guardNode(policy),
+    slipwayAskController: askController(policy),
+    slipwayHoldDriverUpgrade: holdDriverUpgrade(policy),
+    slipwayAwaitDriverVersion: awaitDriverVersion(policy),
+    slipwayEndDriverHold: endDriverHold(policy),
     slipwayClearLatePods: clearLatePods(policy),
     slipwayLockKured: lockKured(policy),
     slipwayCheckReturn: checkReturn(policy),

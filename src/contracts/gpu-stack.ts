@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { timeout } from './cluster.js';
 import { condition } from './conditions.js';
-import { lockPermissions } from './disruption.js';
+import { changedDefault } from './defaults.js';
+import { hostTaskOptions, lockPermissions } from './disruption.js';
 import { duration } from './duration.js';
 import { stackImages } from './gpu-images.js';
 import { allowInUse, devicePluginPermissions, image, inUsePermissions, oneVersion, pluginSettings } from './gpu.js';
@@ -42,6 +43,14 @@ const driver = component({
     .regex(/^\d[\w.-]{0,40}$/, 'must be a driver version, such as "580.65.06"')
     .nullish()
     .describe('Driver version. Kernel Module Management (KMM) loads it from IMAGE:VERSION-KERNEL'),
+  hostCommand: z
+    .array(z.string().max(4096))
+    .min(1, 'must not be empty')
+    .max(100)
+    .nullish()
+    .describe(
+      "Installs the driver's libraries and firmware on a host, with DRIVER_VERSION set. A new version needs it",
+    ),
   kernelRegexp: z
     .string()
     .min(1)
@@ -101,7 +110,14 @@ export const stackOptions = {
     'Deploy the driver exporter. It needs an image',
   ),
   driverUpgrade: z
-    .strictObject({ ...paceSettings, ...nodeSettings })
+    .strictObject({
+      ...paceSettings,
+      ...nodeSettings,
+      hostTask: changedDefault(hostTaskOptions.unwrap().optional().describe('The pods that work on hosts'), {
+        until: 2,
+        former: z.undefined().optional(),
+      }),
+    })
     .optional()
     .describe('How a new driver version is rolled out, node by node'),
   images: stackImages.nullish().describe("The components' images"),

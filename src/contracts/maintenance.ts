@@ -66,6 +66,13 @@ export const ACTIONS = {
     .strictObject({ stack: objectName.describe('Name of the GPU stack whose driver version the nodes get') })
     .optional()
     .describe('Load the driver version of a GPU stack, as deployGpuStack does'),
+  gpuOperatorDriver: orFalse(z.strictObject({})).describe("Have NVIDIA's GPU Operator upgrade the node's driver"),
+  mig: z
+    .strictObject({
+      config: labelValue.min(1, 'must not be empty').describe("Name of a layout in the MIG manager's config"),
+    })
+    .optional()
+    .describe("Have NVIDIA's MIG manager change the node's layout"),
 };
 
 const ONE_ACTION = `must have exactly one of ${Object.keys(ACTIONS).join(', ')}`;
@@ -76,6 +83,10 @@ export const action = z
   .describe('What to do on each node');
 
 export type NodeAction = z.infer<typeof action>;
+
+/** Whether the cluster itself shows that a node has had the action. */
+export const showsItsEffect = ({ driver, gpuOperatorDriver, mig }: NodeAction) =>
+  [driver, gpuOperatorDriver, mig].some(Boolean);
 
 export const isHandsOn = ({ run, manual }: NodeAction) => Boolean(run ?? manual);
 
@@ -328,6 +339,7 @@ export const driverUpgradePermissions: Permission[] = [
   ...drainPermissions,
   ...verifyPermissions,
   ...nodeLeasePermissions,
+  ...hostTaskPermissions,
   ...workloadPermissions,
   ...neighbourPermissions,
   // For kured's lock.
@@ -346,4 +358,8 @@ export const driverUpgradePermissions: Permission[] = [
   { resource: 'configmaps', verbs: ['get'], namespace: 'own' },
 ];
 
-export const maintenancePermissions: Permission[] = [...driverUpgradePermissions, ...hostTaskPermissions];
+/** With the logs of the MIG manager, which say why it has failed. */
+export const maintenancePermissions: Permission[] = [
+  ...driverUpgradePermissions,
+  { resource: 'pods/log', verbs: ['get'] },
+];

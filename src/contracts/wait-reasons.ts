@@ -17,6 +17,7 @@ export const WAIT_REASONS = [
   'GpuTest',
   'Helm',
   'HostTask',
+  'Inhibitor',
   'Jobs',
   'LoadBalancer',
   'NodeHeld',

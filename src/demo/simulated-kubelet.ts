@@ -92,7 +92,7 @@ export class SimulatedKubelet {
       daemonEndpoints: { kubeletEndpoint: { Port: (this.logServer.address() as AddressInfo).port } },
       nodeInfo: {
         bootID,
-        kernelVersion: node.machine.kernel,
+        kernelVersion: (node.machine.kernel ??= '6.8.0-simulated'),
         kubeletVersion,
         osImage: 'simulated',
         containerRuntimeVersion: 'simulated',
@@ -124,6 +124,11 @@ export class SimulatedKubelet {
       const known = this.fates.get(pod.metadata.uid);
       if (known?.fate.devices) known.fate = fateOf(pod, { ...machine, xid, unhealthy }, known.config);
     }
+  }
+
+  /** Adds to the log of a pod that runs. */
+  print({ metadata }: Pod, lines: string[]): void {
+    this.fates.get(metadata.uid)?.fate.log?.push(...lines);
   }
 
   forgetNodes(): void {

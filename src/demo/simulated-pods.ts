@@ -7,6 +7,8 @@ export interface Machine extends GpuHardware {
   hostDevices?: PluginRun['devices'];
   /** The container runtime has no `nvidia` handler. */
   noHandler?: boolean;
+  /** Its kubelet admits only critical pods. */
+  hasDiskPressure?: boolean;
   /** Images that cannot be pulled. */
   missingImages?: RegExp;
   /** Pods stay pending, as during a slow pull. */
@@ -38,6 +40,8 @@ export interface Machine extends GpuHardware {
   requiresReboot?: boolean;
   /** How many of a user's tasks have run. */
   commands?: number;
+  /** Those that ran on the host itself. */
+  hostCommands?: { id: string; try: string | undefined; command: string[]; exitCode: number }[];
   /** What a user's task prints before it fails. */
   taskError?: string;
   /** What `dcgmi diag` prints, and how it ends. */
@@ -53,6 +57,8 @@ export interface Fate {
   event?: { type: string; reason: string; message: string };
   log?: string[];
   devices?: PluginRun['devices'];
+  /** Why the kubelet has not admitted it. */
+  rejection?: { reason: string; message: string };
   /** It has asked the host to reboot. */
   reboots?: boolean;
   isCommand?: boolean;
@@ -125,6 +131,18 @@ export const ended = (exitCode: number, message?: string): Fate => ({
   container: { state: { terminated: { exitCode, reason: exitCode ? 'Error' : 'Completed', message } } },
 });
 
+/** As on a real host, a command runs again only after a failure, and for a new try. */
+function playHostCommand([id = '', thisTry, , , ...command]: string[], machine: Machine): Fate {
+  const last = (machine.hostCommands ??= []).findLast((one) => one.id === id);
+  const isNew = !last || (last.exitCode !== 0 && last.try !== thisTry);
+  const run = isNew ? { id, try: thisTry, command, exitCode: machine.taskError ? 1 : 0 } : last;
+  if (isNew) {
+    machine.hostCommands.push(run);
+    machine.commands = (machine.commands ?? 0) + 1;
+  }
+  return ended(0, JSON.stringify({ outcome: 'exited', exitCode: run.exitCode }));
+}
+
 /** Plays the scripts of activities/maintenance, and "sleep SECONDS". */
 function playCommand({ metadata, spec }: Pod, machine: Machine): Fate | undefined {
   const [program, seconds, , , bootId] = spec?.containers[0]?.command ?? [];
@@ -132,12 +150,18 @@ function playCommand({ metadata, spec }: Pod, machine: Machine): Fate | undefine
   if (program === 'sleep') return { ...running(machine), runsForMs: Number(seconds) * 1000 };
   if (isTask('reboot')) return bootId === machine.bootId ? { ...running(machine), reboots: true } : ended(0);
   if (isTask('check-reboot')) return ended(0, JSON.stringify({ required: machine.requiresReboot ?? false }));
+  if (isTask('pull-driver')) return ended(0);
+  if (isTask('run') && spec?.hostPID) return playHostCommand(spec.containers[0]?.command?.slice(4) ?? [], machine);
   return isTask('run') ? { ...ended(machine.taskError ? 1 : 0, machine.taskError), isCommand: true } : undefined;
 }
 
 /** Plays a pod, with the states, events and log lines that a real kubelet and NVIDIA's programs give. */
 export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefined): Fate {
   const { image = '', resources, volumeMounts = [] } = pod.spec?.containers[0] ?? {};
+  if (machine.hasDiskPressure && pod.spec?.priorityClassName !== 'system-node-critical') {
+    const rejection = { reason: 'Evicted', message: 'Pod was rejected: The node had condition: [DiskPressure]. ' };
+    return { phase: 'Failed', container: {}, rejection };
+  }
   if (machine.noHandler && pod.spec?.runtimeClassName) {
     const message = `Failed to create pod sandbox: rpc error: code = Unknown desc = failed to get sandbox runtime: no runtime for "${pod.spec.runtimeClassName}" is configured`;
     return waiting('ContainerCreating', { type: 'Warning', reason: 'FailedCreatePodSandBox', message });
@@ -172,6 +196,7 @@ export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefi
 
 export function toPodStatus(pod: Pod, fate: Fate, machine: Machine): Pod['status'] {
   const { phase, container, isInitialising, onlyContainer, init } = fate;
+  if (fate.rejection) return { phase, ...fate.rejection };
   const containerAt = (index: number) => (index === (onlyContainer ?? index) ? container : ended(0).container);
   const ready = container.state?.running !== undefined;
   const statusOf = ({ name, image = '' }: { name: string; image?: string }) => ({

@@ -86,3 +86,9 @@ export function playKmm(stack) {
   const running = run();
   return kmm;
 }
+
+export const driverOf = (version) => ({
+  image: 'registry.example.com/kmod',
+  version,
+  hostCommand: ['install-libraries'],
+});

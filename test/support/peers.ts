@@ -3,7 +3,7 @@ import { cpSync, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, onTestFailed, onTestFinished } from 'vitest';
 import { findProgram } from '../../src/programs/find.js';
-import { launch } from './processes.js';
+import { launch, until } from './processes.js';
 import { useStack } from './use-stack.js';
 
 /** Only a pod has its credentials there. The PID namespace keeps kured's "nsenter -m/proc/1/ns/mnt" off the machine. */
@@ -72,4 +72,11 @@ export function describePeer(name, tests, options = {}) {
     const stack = useStack({ shared: false, ...options });
     tests(new Peer(stack, source), stack);
   });
+}
+
+/** Kills the worker when `isTime` says so, and starts another. */
+export async function killWorkerWhen(stack, isTime, withinMs) {
+  await until(isTime, 'the moment to kill the worker', withinMs);
+  await stack.worker.kill();
+  stack.worker = await stack.startWorker();
 }

@@ -19,6 +19,7 @@ export async function until(look, what = 'a condition', timeoutMs = 45_000, ever
 export function launch(program, args, { env = {}, stdin = '', cwd = undefined } = {}) {
   const child = spawn(program, args, { env: { ...process.env, ...env }, cwd });
   const job = {
+    child,
     pid: child.pid,
     stdout: '',
     stderr: '',

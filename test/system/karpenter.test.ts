@@ -106,11 +106,11 @@ it('installs in order, encodes each secret once, shows none, and then makes no n
   ]);
   expect((await stack.kube.find(NodePools, { name: 'default' })).spec).toMatchObject({
     limits: { cpu: 8 },
-    disruption: { consolidationPolicy: 'WhenEmptyOrUnderutilized', consolidateAfter: '2m' },
+    disruption: { consolidationPolicy: 'WhenEmpty', consolidateAfter: '2m' },
     template: {
       spec: {
-        expireAfter: '720h',
-        requirements: [LINUX, { values: ['de-fra-2'] }, { values: ['arm64'] }],
+        expireAfter: 'Never',
+        requirements: [LINUX, { values: ['on-demand'] }, { values: ['de-fra-2'] }, { values: ['arm64'] }],
         taints: [{ key: 'gpu', value: 'yes' }],
       },
     },
@@ -448,7 +448,10 @@ describe('a pool with a running job', () => {
     await installed(withPool({ weight: 5 }));
     expect((await pool()).spec).toMatchObject({ weight: 5, template: { spec: { startupTaints } } });
 
-    const drifting = [withPool({ labels: { team: 'ml' } }), { nodeClass: { imageName: 'linode/debian12' } }];
+    const drifting = [
+      withPool({ labels: { team: 'ml' } }),
+      { nodeClass: { ...karpenterInput(stack).nodeClass, imageName: 'linode/debian12' } },
+    ];
     stack.proxy.reset();
     for (const change of drifting)
       expect(await failureOf(await install(change))).toMatchObject({

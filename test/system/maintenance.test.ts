@@ -1,11 +1,12 @@
 // Maintenances that take longer: GPUs, drivers, other runs, resets and long histories.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { Modules } from '../../src/activities/cluster/gpus/stack/components.js';
 import { createActivities } from '../../src/activities/index.js';
 import { ANY_PATH } from '../../src/credentials/policy.js';
 import { Budgets, nameOf, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
-import { playKmm } from '../support/kmm.js';
+import { driverOf, playKmm } from '../support/kmm.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
 import { entryFor, installKured, setKuredLock } from '../support/neighbours.js';
 import { withOwnWorker } from '../support/own-worker.js';
@@ -257,6 +258,12 @@ it("frees the lock of a node's run that was terminated in its drain", async () =
   await expect.poll(() => rebootsOf(stack.machines)).toEqual([0, 1]);
 });
 
+it('runs host pods under disk pressure', async () => {
+  const [a] = await addNodes('a', { hasDiskPressure: true });
+  await (await begin('a', { action: { run: { command: ['apt-get', 'clean'], onHost: true, reboot: true } } })).result();
+  expect([a.commands, a.reboots]).toEqual([1, 1]);
+});
+
 it('runs under rollOut', async () => {
   const machines = await addNodes('ab');
   const input = { nodes: ['a', 'b'], action: REBOOT };
@@ -267,7 +274,8 @@ it('runs under rollOut', async () => {
 describe('a new driver version', () => {
   let kmm;
   const LEAN = { name: 'gpu', toolkit: false, dcgm: false, dcgmExporter: false };
-  const withDriver = (version, more) => ({ ...LEAN, driver: { image: 'registry.example.com/kmod', version }, ...more });
+  const withDriver = (version, more) => ({ ...LEAN, driver: driverOf(version), ...more });
+  const withoutCommand = (version) => ({ ...LEAN, driver: { ...driverOf(version), hostCommand: undefined } });
   const modules = async () =>
     (await stack.kube.list({ kind: Modules })).map(
       (one) => `${nameOf(one)} ${one.spec.moduleLoader.container.version}`,
@@ -284,7 +292,7 @@ describe('a new driver version', () => {
     await addNodes('ab', { labels: GPU_LABEL });
     await stack.worker.kill();
     const released = await stack.startWorker({}, (await buildRelease('0.1.0')).main);
-    await stack.run('deployGpuStack', withDriver('580.1'));
+    await stack.run('deployGpuStack', withoutCommand('580.1'));
     await released.kill();
     stack.worker = await stack.startWorker();
     kmm.log.length = 0;
@@ -315,6 +323,31 @@ describe('a new driver version', () => {
     expect(Object.keys((await stack.node('a')).metadata.labels).join()).not.toMatch(
       /slipway.dev\/.*driver|version-module/,
     );
+  });
+
+  it('changes the libraries between the unload and the load, and only once it can get the image', async () => {
+    const [a] = await addNodes('a', { labels: GPU_LABEL, kernel: '6.8.0-52-generic', missingImages: /590.1-6.8.0-52/ });
+    await stack.run('deployGpuStack', withoutCommand('580.1'));
+    kmm.log = [];
+    stack.proxy.reset();
+    expect((await stack.failureOf('deployGpuStack', withoutCommand('590.1'))).message).toContain('driver.hostCommand');
+    expect(stack.proxy.writes()).toEqual([]);
+
+    const { message } = await stack.failureOf('deployGpuStack', withDriver('590.1'));
+    expect(message).toContain('a keeps its driver, because it cannot get registry.example.com/kmod:590.1-6.8.0-52');
+    await stack.kube.patch(Nodes, { name: 'a' }, { spec: { taints: [{ key: 'new', effect: 'NoExecute' }] } });
+    await sleep(500);
+    await stack.kube.patch(Nodes, { name: 'a' }, { spec: { taints: null } });
+    expect([kmm.log, await cordons('a')]).toEqual([[], [false]]);
+
+    Object.assign(a, { missingImages: undefined, taskError: 'No such package' });
+    expect((await stack.failureOf('deployGpuStack', withDriver('590.1'))).message).toContain('exit code 1');
+    expect([kmm.log, await cordons('a')]).toEqual([['a: unload'], [true]]);
+    a.taskError = undefined;
+    await stack.run('deployGpuStack', withDriver('590.1'));
+    expect([kmm.log, await cordons('a')]).toEqual([['a: unload', 'a: load 590.1'], [false]]);
+    const command = ['env', 'DRIVER_VERSION=590.1', 'install-libraries'];
+    expect(a.hostCommands).toMatchObject([1, 0].map((exitCode) => ({ command, exitCode })));
   });
 
   it('stops at the first node that cannot load it, and goes back', async () => {

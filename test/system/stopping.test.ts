@@ -4,7 +4,7 @@ import { describe, expect, it } from 'vitest';
 import { Modules } from '../../src/activities/cluster/gpus/stack/components.js';
 import { Budgets } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
-import { playKmm } from '../support/kmm.js';
+import { driverOf, playKmm } from '../support/kmm.js';
 import { REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
 import { until } from '../support/processes.js';
 import { answer } from '../support/proxy.js';
@@ -119,7 +119,7 @@ it('upgrades no further driver after a terminate of the deploy', async () => {
     toolkit: false,
     dcgm: false,
     dcgmExporter: false,
-    driver: { image: 'registry.example.com/kmod', version },
+    driver: driverOf(version),
   });
   await stack.run('deployGpuStack', withDriver('580.1'));
   const run = await stack.begin('deployGpuStack', withDriver('590.1'));

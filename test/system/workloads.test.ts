@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { OWNER_KINDS } from '../../src/activities/cluster/workloads/owners.js';
-import { Budgets, Nodes, Pods } from '../../src/kube/objects.js';
+import { Budgets, Pods } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { addGpuJob, addGpuNodes, endJob, evictedBy, Jobs, onNodes, placesOf, podsOf } from '../support/gpu-work.js';
 import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';

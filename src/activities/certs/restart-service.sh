@@ -13,7 +13,14 @@ where() { on_host sh -c 'PATH=$PATH:/opt/rke2/bin command -v "$1"' sh "$1"; }
 systemctl=$(where systemctl)
 program=$(where "$product")
 # Nothing else would start a stopped service, so the start runs however the rotation ends.
-on_host systemd-run --no-block --collect --unit slipway-rotate-certs --service-type oneshot \
+# The unit goes on if this pod ends with the service. If not, the pod reports the unit's error.
+log=/run/slipway-rotate-certs.log
+on_host rm -f "$log"
+on_host systemd-run --collect --unit slipway-rotate-certs --service-type oneshot --property "StandardOutput=file:$log" \
   --property "ExecStartPre=$systemctl stop $unit" \
   --property "ExecStopPost=$systemctl start --no-block $unit" \
-  "$program" certificate rotate --data-dir "$data"
+  "$program" certificate rotate --data-dir "$data" || {
+  code=$?
+  on_host tail -n 5 "$log" >&2
+  exit "$code"
+}

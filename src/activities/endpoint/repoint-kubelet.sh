@@ -24,17 +24,22 @@ credential() {
 # Reads this node's Lease at an address, as the kubelet would: with its CA and its client certificate.
 read_lease() {
   path=/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/$node
+  # kubectl forgets the kubeconfig's name for the server when it is given another address.
+  name=$(field tls-server-name kubelet.conf)
   if host_has kubectl; then
-    on_host kubectl --kubeconfig /etc/kubernetes/kubelet.conf --server "$1" --request-timeout 5s get --raw "$path"
+    on_host kubectl --kubeconfig /etc/kubernetes/kubelet.conf --server "$1" ${name:+--tls-server-name "$name"} \
+      --request-timeout 5s get --raw "$path"
     return
   fi
   scratch=$(on_host mktemp -d /run/slipway.XXXXXX)
   for part in certificate-authority client-certificate client-key; do
     credential "$part" | on_host tee "$scratch/$part" >/dev/null
   done
-  code=0
+  code=0 url=$1
+  address=${url#https://} && address=${address%%/*}
+  [ -z "$name" ] || url=https://$name${url#"https://$address"}
   on_host curl --fail --silent --show-error --max-time 5 --cacert "$scratch/certificate-authority" \
-    --cert "$scratch/client-certificate" --key "$scratch/client-key" "$1$path" || code=$?
+    --cert "$scratch/client-certificate" --key "$scratch/client-key" ${name:+--connect-to "::$address"} "$url$path" || code=$?
   on_host rm -r "$scratch"
   return "$code"
 }

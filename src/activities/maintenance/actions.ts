@@ -2,12 +2,13 @@ import { z } from 'zod';
 import { Failure, WITHDRAWN } from '../../contracts/failures.js';
 import type { NodeAction, UserTask } from '../../contracts/maintenance.js';
 import type { Change } from '../../contracts/report.js';
-import { isNodeReady, isReporting, type Node, Nodes } from '../../kube/objects.js';
+import { isNodeReady, isReporting, type Node, Nodes, type Pod } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
-import { lacksDriver } from '../cluster/gpus/stack/driver-need.js';
+import { lacksDriver, requireDriverImage } from '../cluster/gpus/stack/driver-need.js';
 import { jobsOn, keepLock, requireReadyForAction } from '../cluster/nodes/action-guards.js';
 import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
+import { allotSeconds, commandTimedOut, hostCommandTask, runOnHost } from '../cluster/nodes/host-command.js';
 import {
   amendRecord,
   isDoneBy,
@@ -24,33 +25,51 @@ import { handOver } from '../ops/hand-over.js';
 import type { HostAccess, HostCommand } from '../ops/host-pod.js';
 import { probeHost, runHostTask } from '../ops/host-task.js';
 import { release } from '../ops/lock.js';
+import { whereToRead } from '../ops/task-pods.js';
 import type { Blocker } from '../runtime/progress.js';
+import { protocolOf } from './controllers/ask.js';
 
 type Task = HostAccess & HostCommand;
 
 const scriptOf = (name: string) => new URL(`${name}.sh`, import.meta.url);
 const bootIdOf = ({ status }: Node) => status?.nodeInfo?.bootID ?? '';
 
-export function changeOf(name: string, { run, driver, manual }: NodeAction): Change {
-  const task = run && `run the command${run.reboot ? ', and reboot' : ''}`;
-  const detail = task ?? (driver ? `load the driver of ${driver.stack}` : manual ? 'manual work' : 'reboot');
-  return { action: 'configured', kind: 'Host', name, detail };
+function describeAction({ run, driver, manual, gpuOperatorDriver, mig }: NodeAction): string {
+  if (run) return `run the command${run.reboot ? ', and reboot' : ''}`;
+  if (driver) return `load the driver of ${driver.stack}`;
+  if (gpuOperatorDriver) return 'have the GPU Operator upgrade the driver';
+  if (mig) return `set the MIG layout ${mig.config}`;
+  return manual ? 'manual work' : 'reboot';
+}
+
+export function changeOf(name: string, action: NodeAction): Change {
+  return { action: 'configured', kind: 'Host', name, detail: describeAction(action) };
 }
 
 export function rebootTask(node: string, bootId: string): Task {
-  return { name: 'reboot', node, mounts: [], entersHost: true, script: scriptOf('reboot'), args: [bootId] };
+  return {
+    name: 'reboot',
+    node,
+    mounts: [],
+    isDrained: true,
+    entersHost: true,
+    script: scriptOf('reboot'),
+    args: [bootId],
+  };
 }
 
-export function userTask(node: string, task: UserTask, bootId: string): Task {
-  const { image, command, onHost, privileged = false, imagePullSecrets } = task;
-  const own = {
+export function userTask(node: string, task: UserTask): Task {
+  if (task.onHost) return hostCommandTask(node, task);
+  const { image, command: args, privileged: isPrivileged = false, imagePullSecrets: pullSecrets } = task;
+  return {
     name: 'run',
     node,
     mounts: [],
-    forUser: { image, isPrivileged: privileged, pullSecrets: imagePullSecrets },
+    isDrained: true,
+    forUser: { image, isPrivileged, pullSecrets },
+    script: undefined,
+    args,
   };
-  if (!onHost) return { ...own, script: undefined, args: command };
-  return { ...own, entersHost: true, script: new URL('../cluster/nodes/run-on-host.sh', import.meta.url), args: [bootId, ...command] };
 }
 
 async function requiresReboot(attempt: Attempt, { node, hostTask }: StepInput): Promise<boolean> {
@@ -63,17 +82,19 @@ async function requiresReboot(attempt: Attempt, { node, hostTask }: StepInput): 
 }
 
 async function needsAction(attempt: Attempt, node: Node, input: StepInput): Promise<boolean> {
-  const {
-    expect,
-    action: { driver, reboot },
-  } = input;
+  const { expect, action } = input;
   const mismatch = expect && findMismatch(node, expect);
+  const protocol = protocolOf(action);
+  // Only that action's own end proves what another controller has done.
+  if (protocol && whyUnproved(node)) return true;
   if (expect && !mismatch) return false;
+  const { driver, reboot } = action;
   const isDue = driver
     ? await lacksDriver(attempt, driver.stack, node)
-    : !(reboot && reboot.onlyIfRequired) || (await requiresReboot(attempt, input));
+    : (protocol?.isNeeded(node) ?? (!(reboot && reboot.onlyIfRequired) || (await requiresReboot(attempt, input))));
+  if (isDue && driver) await requireDriverImage(attempt, driver.stack, node, input.hostTask);
   if (isDue || !mismatch) return isDue;
-  const why = driver ? "has the stack's driver already" : 'does not require a reboot';
+  const why = driver ? "has the stack's driver already" : (protocol?.whyNotNeeded ?? 'does not require a reboot');
   throw new Failure(
     'Unhealthy',
     'NotAsExpected',
@@ -113,29 +134,41 @@ async function perform(
   }
 }
 
-export const runTask = defineActivity(stepInput, async (attempt, input) => {
-  const { node: name, action, hostTask } = input;
-  await keepLock(attempt, input);
-  const node = await requireNode(attempt, name);
-  const summary = `The command has run on ${name}`;
-  const { hasRunTask, taskRunId } = ownRecordOf(attempt, node);
-  if (!action.run || hasRunTask) return { summary };
-  const runId = attempt.context.info.workflowExecution?.runId;
-  await amendRecord(attempt, node, { hasBegun: true, taskRunId: runId });
-  if (taskRunId && taskRunId !== runId) {
-    const message = `The run was reset during the command on ${name}, so the command may have run. Check the node. A retry runs the command`;
-    throw new Failure('Conflict', 'TaskInterrupted', message);
-  }
-
+async function runInPod(attempt: Attempt, client: KubeWriter, input: StepInput, given: UserTask): Promise<void> {
   const task = {
-    ...userTask(name, action.run, bootIdOf(node)),
+    ...userTask(input.node, given),
+    limitSeconds: allotSeconds(attempt),
+    timedOut: (pod: Pod) => commandTimedOut(attempt, input.node, whereToRead(pod)),
     result: z.unknown().transform(() => ({})),
     outlastsKubelet: true as const,
     mayWithdraw: true,
     precondition: () => requireReadyForAction(attempt, input),
   };
-  const change = { ...changeOf(name, action), detail: 'run the command' };
-  await perform(attempt, change, (client) => runHostTask(attempt, client, task, hostTask));
+  await runHostTask(attempt, client, task, input.hostTask);
+}
+
+export const runTask = defineActivity(stepInput, async (attempt, input) => {
+  const { node: name, action } = input;
+  const { run: task } = action;
+  await keepLock(attempt, input);
+  const node = await requireNode(attempt, name);
+  const summary = `The command has run on ${name}`;
+  const { hasRunTask, taskRunId } = ownRecordOf(attempt, node);
+  if (!task || hasRunTask) return { summary };
+  const runId = attempt.context.info.workflowExecution?.runId;
+  await amendRecord(attempt, node, { hasBegun: true, taskRunId: runId });
+  const wasReset = taskRunId !== undefined && taskRunId !== runId;
+  // Only the node can tell how a command has ended, and only of one that its systemd ran.
+  if (wasReset && (!task.onHost || attempt.hasFormerDefaults)) {
+    const message = `The run was reset during the command on ${name}, so the command may have run. Check the node. A retry runs the command`;
+    throw new Failure('Conflict', 'TaskInterrupted', message);
+  }
+
+  await perform(attempt, { ...changeOf(name, action), detail: 'run the command' }, (client) =>
+    task.onHost
+      ? runOnHost(attempt, client, input, { ...task, node, mayWithdraw: !wasReset })
+      : runInPod(attempt, client, input, task),
+  );
   await amendRecord(attempt, node, { hasRunTask: true });
   return { summary };
 });

@@ -16,6 +16,8 @@ export const readWindowAt = (window: TimeWindow, now: number) =>
 
 export { closeSeries } from './close-series.js';
 
+export { askController } from './controllers/ask.js';
+export { awaitDriverVersion, endDriverHold, holdDriverUpgrade } from './controllers/driver-hold.js';
 export { guardNode } from './guard.js';
 export { clearLatePods } from './late-pods.js';
 export { lockKured } from './lock-kured.js';

@@ -106,7 +106,9 @@ export async function warnOfNeighbours(
     gaps.unchecked('This cluster has only the beta API of DRA, so the GPUs that a DRA driver serves are not tested');
 }
 
-function describeCondition({ reboot, driver }: NodeAction): string | undefined {
+function describeCondition({ reboot, driver, gpuOperatorDriver, mig }: NodeAction): string | undefined {
+  if (gpuOperatorDriver) return 'only if the GPU Operator has an upgrade for it';
+  if (mig) return 'only if it lacks that layout';
   if (driver) return 'only if it lacks that driver';
   return reboot && reboot.onlyIfRequired ? 'only if it requires a reboot' : undefined;
 }

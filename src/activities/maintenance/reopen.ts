@@ -5,8 +5,10 @@ import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { STATUS_ONLY } from '../cluster/gpus/census.js';
+import { countsOf } from '../cluster/gpus/health/counts.js';
 import { amendFaults } from '../cluster/gpus/health/fault-log.js';
 import { inspectNode } from '../cluster/gpus/health/inspect.js';
+import { layoutOf } from '../cluster/gpus/recorded-gpus.js';
 import { keepLock } from '../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
@@ -28,13 +30,21 @@ import {
 } from '../cluster/nodes/maintenance-step.js';
 import { findEvictor, findOwner } from '../cluster/nodes/neighbours.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
-import { maintenanceOf, type MaintenanceRecord, STATE_KEYS, stateOf, writeState } from '../cluster/nodes/state.js';
+import {
+  currentRepairRecord,
+  maintenanceOf,
+  type MaintenanceRecord,
+  STATE_KEYS,
+  type StateChange,
+  stateOf,
+  writeState,
+} from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { release } from '../ops/lock.js';
 import { withdrawTasks } from '../ops/task-pods.js';
 import { runMark } from '../runtime/temporal-attempt.js';
 import { TIMINGS } from '../runtime/timings.js';
-import { awaitGate } from './await-gate.js';
+import { awaitGate, gateQueries } from './await-gate.js';
 import { reclaimIfNew } from './guard.js';
 
 export const proveNode = defineActivity(stepInput, async (attempt, input) => {
@@ -67,7 +77,9 @@ const actionsOn = (node: Node) => (since: string) =>
 /** Asks the gate to lift the run's own cordon. If it agrees, the run's marks go, and its record becomes `maintenance`. */
 async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maintenance: MaintenanceRecord | null) {
   const recordOf = (live: Node) =>
-    maintenanceOf(live)?.run === attempt.run.mark ? replaceRecord(live, maintenance) : {};
+    maintenanceOf(live)?.run === attempt.run.mark
+      ? { ...request.recordOf?.(live), ...replaceRecord(live, maintenance) }
+      : {};
   const { passed, refused } = await returnToService(attempt, [node], { ...request, recordOf });
   await new NodeClaims(attempt).release(passed, { recordOf });
   return { obstacle: refused.get(nameOf(node)), staysCordoned: passed.some(isCordoned) };
@@ -75,8 +87,15 @@ async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maint
 
 async function reopen(
   attempt: Attempt,
-  { node: name, series, work, faultRules }: StepInput,
+  { node: name, series, work, faultRules, action }: StepInput,
 ): Promise<{ staysCordoned: boolean }> {
+  const pods = action.mig ? await attempt.kube.list(gateQueries([name]).pods) : [];
+  function recordOf(node: Node): StateChange {
+    if (action.gpuOperatorDriver) return { driverHold: null };
+    if (!action.mig) return {};
+    const { wantedGpus: gpus } = countsOf(node, pods[0], STATUS_ONLY, undefined, 0);
+    return { repair: { ...currentRepairRecord(node), gpus, layout: layoutOf(node) } };
+  }
   for (let gpusOf = (node: Node) => inspectNode(node, [], STATUS_ONLY, faultRules); ;) {
     const seen = await requireNode(attempt, name);
     if (isGone(seen)) throw nodeGone(name);
@@ -91,7 +110,7 @@ async function reopen(
       state: 'done',
     } as const;
     // The test pod may have made a GPU fail. Where the Node alone does not satisfy the gate, the wait reads the rest.
-    const outcome = await letGo(attempt, node, { grounds: 'verified', gpusOf }, done);
+    const outcome = await letGo(attempt, node, { grounds: 'verified', gpusOf, recordOf }, done);
     // An earlier attempt has reopened it.
     if (!outcome.obstacle || isDoneBy(node, series)) return outcome;
     ({ gpusOf } = await awaitGate(attempt, name, 0, faultRules));

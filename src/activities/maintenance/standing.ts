@@ -57,7 +57,7 @@ export async function findOtherWork(
         waitingFor: work.waitingFor,
         ending: { outcome: 'skipped', detail: describeEndlessWait(work) },
       });
-    else if (work) waits.set(name, { waitReason: 'OtherTool', waitingFor: work.waitingFor });
+    else if (work && !work.isAsked) waits.set(name, { waitReason: 'OtherTool', waitingFor: work.waitingFor });
   }
   return waits;
 }

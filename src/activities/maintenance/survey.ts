@@ -28,6 +28,7 @@ import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask } from '../ops/host-task.js';
 import { rebootTask, userTask } from './actions.js';
+import { protocolOf } from './controllers/ask.js';
 import { checkPlan, describeWaits, rehearse, warnOfNeighbours } from './rehearse.js';
 import { findOtherWork, isAsExpected, isIdle, isInOwnTurn } from './standing.js';
 
@@ -57,6 +58,8 @@ export type SurveyInput = z.infer<typeof input>;
 /** Finds what would fail on every node, before any is cordoned. */
 async function checkAction(attempt: Attempt, nodes: Node[], { action, hostTask }: SurveyInput): Promise<void> {
   if (action.driver) return checkDriverUpgrade(attempt, action.driver.stack, nodes);
+  const protocol = protocolOf(action);
+  if (protocol) return protocol.check(nodes);
   if (action.manual) return;
   const others = nodes.filter((node) => !isLinux(node)).map(nameOf);
   if (others.length > 0) {
@@ -71,7 +74,7 @@ async function checkAction(attempt: Attempt, nodes: Node[], { action, hostTask }
       `${describeNoShell(few(shellless))}. Use the action manual, and reboot with "talosctl reboot" or the system's own API`,
     );
   const first = nameOf(nodes[0] as Node);
-  if (action.run) await checkHostTask(attempt, userTask(first, action.run, ''), hostTask);
+  if (action.run) await checkHostTask(attempt, userTask(first, action.run), hostTask);
   if (action.reboot || action.run?.reboot) await checkHostTask(attempt, rebootTask(first, ''), hostTask);
 }
 

@@ -8,7 +8,7 @@ const LOG_PREFIX =
   /^([IWEF]\d{4} [\d:.]+\s+\d+ \S+\]|\d{4}\/\d\d\/\d\d [\d:]+|time="[^"]*" level=\w+|\d{4}-\d\d-\d\dT[\d:.]+Z) /;
 const ERROR = /error|fail|fatal|panic|unable|cannot|could ?not|couldn't|denied|no such|not found/i;
 /** What a program says after the line with the cause. */
-const AFTERMATH = /retrying after|exit status \d+"?$|is not ready$/i;
+const AFTERMATH = /retrying after|exit status \d+"?$|is not ready$|level=info .* label to 'failed'/i;
 
 /** One line of limited length. A chain of errors has its cause at the end, so the middle goes. */
 export function quote(text: string, most = LONGEST): string {

@@ -8,12 +8,20 @@ import type { Blocker } from '../runtime/progress.js';
 import { defineState } from '../runtime/saved-state.js';
 import { waitUntil } from '../runtime/wait.js';
 import type { Attempt } from './activity.js';
-import { type HostAccess, type HostCommand, HostPod } from './host-pod.js';
-import { describeCrash, endingsOf, isRefusedPrecondition, PRECONDITION_MS } from './host-task.js';
+import { quote } from './evidence.js';
+import { hasStarted, type HostAccess, type HostCommand, HostPod } from './host-pod.js';
+import {
+  describeCrash,
+  endingsOf,
+  HIGHEST_OWN_EXIT_CODE,
+  isRefusedPrecondition,
+  PRECONDITION_MS,
+} from './host-task.js';
 import { describeProblem, explainPod } from './pod-problem.js';
 
-/** A higher code comes from a signal or from a lost container, which the task itself may cause. */
-const HIGHEST_OWN_EXIT_CODE = 128;
+/** EX_TEMPFAIL: the script has done nothing, and its termination message says what it must wait for. */
+const NOT_YET = 75;
+const TRY_AGAIN_MS = 5000;
 
 export interface HandOver extends HostAccess, HostCommand {
   /** Throws if the task must not begin. It runs before the pod is created, and for as long as that is pending. */
@@ -35,7 +43,9 @@ export const handOverState = ({ name, node }: Pick<HostAccess, 'name' | 'node'>)
 function whyRefused(pod: Pod): string | undefined {
   const crash = endingsOf(pod).find(({ exitCode }) => exitCode > 0 && exitCode <= HIGHEST_OWN_EXIT_CODE);
   if (crash) return describeCrash(crash);
-  return pod.status?.reason?.startsWith('OutOf') ? pod.status.message : undefined;
+  // The kubelet has not admitted it. One that it ends in a shutdown has another reason.
+  const isRejected = !hasStarted(pod) && /^(OutOf|Evicted)/.test(pod.status?.reason ?? '');
+  return isRejected ? pod.status?.message : undefined;
 }
 
 /** Hands work to a host, once, and waits for its effect. `client` is the one that `writer.perform` hands out. */
@@ -49,9 +59,24 @@ export async function handOver(
   const state = attempt.state.get(handOverState(task), {});
   await attempt.requestCleanUp();
   await host.pods.removeLeftovers();
+  let deferral: { waitingFor: string; until: number } | undefined;
 
   await waitUntil(attempt, host.queries, async ({ pods: [pod], events, nodes: [node] }) => {
     if (!node) throw new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${task.node}`);
+    const notYet = pod && !task.hasRun(node) && endingsOf(pod).find(({ exitCode }) => exitCode === NOT_YET);
+    if (notYet) {
+      state.hasBegun = false;
+      await attempt.checkpoint();
+      await host.discard(pod);
+      deferral = {
+        waitingFor: `${quote(notYet.message ?? '')}, on ${task.node}`,
+        until: performance.now() + TRY_AGAIN_MS,
+      };
+    }
+    const deferred =
+      deferral &&
+      ({ waitReason: 'Inhibitor', waitingFor: deferral.waitingFor, advice: 'Let that program finish' } as const);
+    if (deferred && notYet) return deferred;
     const mayWithdraw =
       task.mayWithdraw &&
       !state.hasBegun &&
@@ -63,6 +88,8 @@ export async function handOver(
     if (refusal) throw host.failed(refusal);
     state.hasBegun ||= task.hasRun(node) || (pod !== undefined && pod.status?.phase !== 'Pending');
     if (state.hasBegun) return task.awaited(node, pod) ?? { done: undefined };
+    const pauseMs = (deferral?.until ?? 0) - performance.now();
+    if (deferred && pauseMs > 0) return { ...deferred, recheckMs: Math.min(pauseMs, PRECONDITION_MS) };
     if (!isReporting(node))
       return {
         waitReason: 'NodeReady',
@@ -84,6 +111,7 @@ export async function handOver(
       waitReason: 'HostTask',
       waitingFor: `the task ${task.name} on ${task.node} (${detail})`,
       recheckMs: PRECONDITION_MS,
+      ...deferred,
     };
   });
   // Without its pod, only the saved state keeps a retry from handing the work over again.

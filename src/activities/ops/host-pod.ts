@@ -15,6 +15,10 @@ export interface HostAccess {
   mounts: { path: string; writable?: true }[];
   /** Privileged, so that its script can run the node's own programs with `on_host`. */
   entersHost?: true;
+  /** The node is empty, so a critical pod can push no other pod off it. */
+  isDrained?: boolean;
+  /** The kubelet sends SIGTERM after this long, and not at the step's deadline. */
+  limitSeconds?: number;
   /** A program from another image, to run before the script. */
   first?: { image: string; command: string[] };
   /** The pod runs a user's program, which gets its image's user and may write to its own files. */
@@ -30,6 +34,8 @@ export interface HostCommand {
 /** The kubelet would expand $(NAME) and halve $$. */
 const literal = (words: readonly string[]) => words.map((word) => word.replaceAll('$', '$$$$'));
 
+const CRITICAL = 'system-node-critical';
+
 const CONFINED = {
   allowPrivilegeEscalation: false,
   capabilities: { drop: ['ALL'] },
@@ -38,7 +44,7 @@ const CONFINED = {
 };
 
 /** The kubelet reports a container that never ran as terminated too, once its pod is deleted. */
-function hasStarted(pod: Pod | undefined): boolean {
+export function hasStarted(pod: Pod | undefined): boolean {
   const states = (pod?.status?.containerStatuses ?? []).map(({ state }) => state);
   return states.some(
     (state) => state?.running ?? (state?.terminated && state.terminated.reason !== 'ContainerStatusUnknown'),
@@ -81,11 +87,10 @@ export class HostPod {
 
   /** Creates the pod through `create`, which says what kind of write that is. */
   async start(command: string[], create: (pod: Pod) => Promise<unknown>, { mustFinish = false } = {}): Promise<void> {
+    const spec = { ...this.spec(command), priorityClassName: await this.priorityClass() };
     try {
       await unlessExists(
-        create(
-          this.pods.manifest(this.name, this.spec(command), { mustFinish, keepsLog: Boolean(this.access.forUser) }),
-        ),
+        create(this.pods.manifest(this.name, spec, { mustFinish, keepsLog: Boolean(this.access.forUser) })),
       );
     } catch (error) {
       if (!(error instanceof Failure) || !error.message.includes('violates PodSecurity')) throw error;
@@ -147,8 +152,21 @@ export class HostPod {
     );
   }
 
+  /**
+   * Under pressure, a kubelet admits only critical pods. But a critical pod pushes another off a node that is full, and
+   * some clusters allow it only in kube-system.
+   */
+  private async priorityClass(): Promise<string | undefined> {
+    if (this.access.isDrained && this.pods.namespace === 'kube-system') return CRITICAL;
+    const [node] = await this.attempt.kube.list(this.queries.nodes);
+    const isPressed = node?.status?.conditions?.some(
+      ({ type, status }) => /^(Disk|PID)Pressure$/.test(type) && status === 'True',
+    );
+    return isPressed ? CRITICAL : undefined;
+  }
+
   private spec(command: string[]): PodSpec {
-    const { node, entersHost, first, forUser } = this.access;
+    const { node, entersHost, first, forUser, limitSeconds } = this.access;
     const rights = entersHost || forUser?.isPrivileged ? { privileged: true, runAsUser: 0 } : undefined;
     const mounts = [...new Map(this.access.mounts.map((mount) => [mount.path, mount])).values()];
     const container = (own: { name: string; image: string; command: string[] }): Container => ({
@@ -164,6 +182,7 @@ export class HostPod {
       securityContext: forUser ? rights : { runAsUser: 0, readOnlyRootFilesystem: true, ...(rights ?? CONFINED) },
     });
     return {
+      ...(limitSeconds && { activeDeadlineSeconds: limitSeconds, terminationGracePeriodSeconds: 60 }),
       nodeName: node,
       // So that it also runs where the pod network is down.
       hostNetwork: true,

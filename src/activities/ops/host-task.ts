@@ -9,7 +9,7 @@ import { defineState } from '../runtime/saved-state.js';
 import { waitUntil } from '../runtime/wait.js';
 import type { Attempt } from './activity.js';
 import { pickEvidence } from './evidence.js';
-import { type HostAccess, type HostCommand, HostPod } from './host-pod.js';
+import { hasStarted, type HostAccess, type HostCommand, HostPod } from './host-pod.js';
 import { describeProblem, explainPod } from './pod-problem.js';
 import { whereToRead } from './task-pods.js';
 
@@ -22,7 +22,14 @@ export interface HostTask<Result> extends HostAccess, HostCommand {
   outlastsKubelet?: true;
   /** For a step that no cancel stops: a cancel still takes the task back until it has started. */
   mayWithdraw?: boolean;
+  /** The work is the host's. So a pod that is lost is replaced, and the new one watches on. */
+  onlyWatches?: boolean;
+  /** For a pod that has outlasted `limitSeconds`. */
+  timedOut?: (pod: Pod) => Failure;
 }
+
+/** A higher code comes from a signal or from a lost container, which the task itself may cause. */
+export const HIGHEST_OWN_EXIT_CODE = 128;
 
 /** How often a pending task's precondition is checked, since no watch of the task covers it. */
 export const PRECONDITION_MS = 2000;
@@ -33,7 +40,12 @@ export const isRefusedPrecondition = (error: unknown): error is Failure =>
 export function hostTaskState<Result>({ name, node, result }: Pick<HostTask<Result>, 'name' | 'node' | 'result'>) {
   return defineState(
     `${name} on ${node}`,
-    z.object({ wasSeen: z.boolean().optional(), isWithdrawn: z.boolean().optional(), result: result.optional() }),
+    z.object({
+      wasSeen: z.boolean().optional(),
+      hasBegun: z.boolean().optional(),
+      isWithdrawn: z.boolean().optional(),
+      result: result.optional(),
+    }),
   );
 }
 
@@ -57,7 +69,14 @@ export function describeCrash({ exitCode, message: log = '' }: { exitCode: numbe
   return `exit code ${exitCode}${cause && !end.endsWith(cause) ? `: ${cause}` : ''}. Its log ends: ${end}`;
 }
 
+/** Whether something has ended the pod from outside. One that its kubelet has not admitted would fare no better again. */
+function isLost(pod: Pod, hasBegun: boolean): boolean {
+  const isOwnFailure = endingsOf(pod).some(({ exitCode }) => exitCode > 0 && exitCode <= HIGHEST_OWN_EXIT_CODE);
+  return hasBegun && pod.status?.phase === 'Failed' && !isOwnFailure;
+}
+
 function resultOf<Result>(pod: Pod, task: HostTask<Result>, host: HostPod): Result {
+  if (task.timedOut && pod.status?.reason === 'DeadlineExceeded' && hasStarted(pod)) throw task.timedOut(pod);
   const endings = endingsOf(pod);
   const crash = endings.find(({ exitCode }) => exitCode !== 0);
   // The container runtime's own words hold none of the user's output.
@@ -85,27 +104,33 @@ async function runOnce<Result>(
   await attempt.requestCleanUp();
   // Other steps of the run may be probing other nodes.
   await host.pods.removeLeftovers(onlyLooks ? task.node : undefined);
-  if (!state.wasSeen && !(task.mayWithdraw && (await host.withdrawIfUnwanted(undefined, state)))) {
-    await task.precondition?.();
+  async function start(): Promise<void> {
+    if (!state.hasBegun) await task.precondition?.();
     await host.start(await host.commandFor(task), create, { mustFinish: true });
   }
+  if (!state.wasSeen && !(task.mayWithdraw && (await host.withdrawIfUnwanted(undefined, state)))) await start();
 
   return waitUntil(attempt, host.queries, async ({ pods: [pod], events, nodes: [node] }) => {
-    const mayWithdraw = task.mayWithdraw && (state.isWithdrawn === true || pod?.status?.phase === 'Pending');
+    const mayWithdraw =
+      task.mayWithdraw && !state.hasBegun && (state.isWithdrawn === true || pod?.status?.phase === 'Pending');
     const withdrawal = mayWithdraw && (await host.withdrawIfUnwanted(pod, state));
     if (withdrawal) return withdrawal;
-    if (!pod) {
-      if (state.result === undefined) throw host.failed('someone deleted its pod');
-      return { done: state.result };
-    }
+    if (!pod && state.result !== undefined) return { done: state.result };
+    if (!pod && !task.onlyWatches) throw host.failed('someone deleted its pod');
     state.wasSeen = true;
+    state.hasBegun ||= hasStarted(pod);
+    if (!pod || (task.onlyWatches && isLost(pod, state.hasBegun))) {
+      await attempt.checkpoint();
+      await (pod ? host.discard(pod) : start());
+      return { waitReason: 'HostTask', waitingFor: `a new pod for the task ${task.name} on ${task.node}` };
+    }
     if (isFinished(pod)) {
       state.result = resultOf(pod, task, host);
       await attempt.checkpoint();
       await host.pods.remove([pod]);
       return { waitReason: 'Deletion', waitingFor: `the pod ${fullName(pod.metadata)} to be deleted` };
     }
-    const isGuarded = task.precondition && pod.status?.phase === 'Pending';
+    const isGuarded = task.precondition && !state.hasBegun && pod.status?.phase === 'Pending';
     if (isGuarded)
       await task.precondition?.().catch((error: unknown) => {
         // Waiting would let the pod start. The clean-up of the failed step removes it.

@@ -33,8 +33,7 @@ export const KEEPS_LOG = { 'slipway.dev/keeps-log': 'true' };
 export const TASK_NAMESPACE_STATE = defineState('taskNamespace', z.object({ name: z.string().optional() }));
 
 function marks(attempt: Attempt) {
-  const { workflowExecution: run } = attempt.context.info;
-  return { [WORKFLOW_LABEL]: digest(attempt.run.workflowId), [TASK_LABEL]: digest([run?.runId, attempt.stepKey]) };
+  return { [WORKFLOW_LABEL]: digest(attempt.run.workflowId), [TASK_LABEL]: attempt.stepMark };
 }
 
 export function taskPodSelector(...workflowIds: string[]): string {

@@ -154,6 +154,11 @@ export class TemporalAttempt {
     return this.carried.firstActivityId ?? this.context.info.activityId;
   }
 
+  /** Tells this step from those of every other run too. A reset and a retry by signal each make a new step. */
+  get stepMark(): string {
+    return digest([this.context.info.workflowExecution?.runId, this.stepKey]);
+  }
+
   /** When the step's first attempt began. */
   get startedAt(): number {
     return this.carried.startedAt;

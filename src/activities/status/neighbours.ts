@@ -31,11 +31,14 @@ async function findUnsafePools({ kube }: Attempt): Promise<string[]> {
 
 function describeMarks(nodes: readonly Node[]): string[] {
   const unclaimed = nodes.filter((node) => hasMarks(node) && !stateOf(node).claim);
-  const left = unclaimed.filter((node) => !isCordoned(node)).map(nameOf);
+  const held = unclaimed.filter((node) => stateOf(node).driverHold).map(nameOf);
+  const left = unclaimed.filter((node) => !isCordoned(node) && !stateOf(node).driverHold).map(nameOf);
   const closed = unclaimed.filter((node) => isCordoned(node) && findKeptOff(node).length > 0).map(nameOf);
   return [
     closed.length > 0 &&
       `Nodes that wait for a person: ${few(closed)}. Their marks keep autoscalers off, so they still cost money. After the fix, run "slipway return-nodes"`,
+    held.length > 0 &&
+      `The GPU Operator's upgrade is held on ${few(held)}, until the action gpuOperatorDriver takes those nodes`,
     left.length > 0 &&
       `Slipway's marks still keep other tools off ${few(left)}, which someone has uncordoned. "slipway uncordon" or the next maintenance removes them`,
   ].filter((sentence) => sentence !== false);

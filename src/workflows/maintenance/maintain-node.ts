@@ -28,6 +28,8 @@ const RESTART_PLUGIN = { activity: 'slipwayRestartPlugin', title: 'Restart the p
 const RUN_TASK = { activity: 'slipwayRunTask', title: 'Run the command' } as const;
 const REBOOT = { activity: 'slipwayReboot', title: 'Reboot' } as const;
 const LOAD_DRIVER = { activity: 'slipwayLoadDriver', title: 'Load the new driver' } as const;
+const UPGRADE_DRIVER = { activity: 'slipwayAskController', title: 'Have the GPU Operator upgrade the driver' } as const;
+const CHANGE_LAYOUT = { activity: 'slipwayAskController', title: 'Have the MIG manager change the layout' } as const;
 const HAND_OVER = { activity: 'slipwayHandOverNode', title: 'Hand the node to a person' } as const;
 const AWAIT_PERSON = { activity: PERSON_STEP, title: 'Wait for the manual work' };
 const PROVE = { activity: 'slipwayProveNode', title: 'Wait for the node and its GPUs' } as const;
@@ -126,12 +128,14 @@ class NodeMaintenance {
 
   private async act(): Promise<void> {
     const { run, options } = this;
-    const { reboot, run: task, manual, driver } = options.action;
+    const { reboot, run: task, manual, driver, gpuOperatorDriver, mig } = options.action;
     const { namespace } = options.hostTask;
     if (task) await run.step(RUN_TASK, options, removingHostPods(run, options));
     if (task?.reboot && this.guard.takeBacks > 0) await this.clearLatePods();
     if (reboot || task?.reboot) await run.step(REBOOT, options, () => run.cleanUp(REMOVE_TASK_PODS, { namespace }));
-    if (driver) await run.step(LOAD_DRIVER, options);
+    if (driver) await run.step(LOAD_DRIVER, options, removingHostPods(run, options));
+    if (gpuOperatorDriver) await run.step(UPGRADE_DRIVER, options);
+    if (mig) await run.step(CHANGE_LAYOUT, options);
     if (manual) {
       await run.step(HAND_OVER, options);
       // One that came before the node was empty says nothing of the work.

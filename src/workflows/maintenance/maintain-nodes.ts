@@ -6,6 +6,7 @@ import { describeDeferred } from '../engine/origin.js';
 import { Run, toApplicationFailure } from '../engine/run.js';
 import { isParentOfV2, maintainNodesV2 } from '../released/index.js';
 import { describeDelay } from './deadline.js';
+import { endingDriverHold, holdDriverUpgrade } from './driver-hold.js';
 import { LOCK_KURED } from './kured.js';
 import { Maintenance } from './maintenance.js';
 import { releasingWaitingNodes } from './release.js';
@@ -39,6 +40,8 @@ async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: 
       surveyed,
     );
     if (plan) return { summary, nodes: [...finished, ...plan] };
+    const names = queue.map(({ name }) => name);
+    if (action.gpuOperatorDriver && names.length > 0) await holdDriverUpgrade(run, names, jobs.timeout);
     if (hasKured && queue.length > 0) await run.step(LOCK_KURED, { timeout: jobs.timeout });
     const maxWaiting = run.hasFormerDefaults ? (jobs.maxWaiting ?? limits.maxUnavailable) : limits.maxWaiting;
     tally = {
@@ -70,6 +73,7 @@ export const maintainNodes = defineEntry('maintainNodes', (run, input, carried) 
   if (isParentOfV2(run, carried)) return maintainNodesV2(run, input, carried);
   const { cluster, dryRun, pauseOnFailure, action, hostTask } = input;
   run.options = { cluster, dryRun, pauseOnFailure };
-  const probes = action.reboot && action.reboot.onlyIfRequired ? hostTask : undefined;
-  return releasingWaitingNodes(run, () => maintain(run, input, carried), probes);
+  const probes = action.driver || (action.reboot && action.reboot.onlyIfRequired) ? hostTask : undefined;
+  const work = () => releasingWaitingNodes(run, () => maintain(run, input, carried), probes);
+  return action.gpuOperatorDriver && !dryRun ? endingDriverHold(run, work) : work();
 });

@@ -8,6 +8,7 @@ import { Run } from '../engine/run.js';
 const ROUTINE: readonly WaitReason[] = [
   'Boot',
   'Confirmation',
+  'Controller',
   'Deletion',
   'Driver',
   'Eviction',

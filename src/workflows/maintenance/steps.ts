@@ -1,7 +1,7 @@
 // The steps that both a maintenance and a node's own run take.
 import type { z } from 'zod';
 import { nodeRun } from '../../contracts/catalogue.js';
-import type { NodeNeed } from '../../contracts/maintenance.js';
+import { type NodeNeed, showsItsEffect } from '../../contracts/maintenance.js';
 import type { ActivityName, OptionsOf, ResultOf, StepSpec } from '../engine/run.js';
 
 export const CHECK_NEED = { activity: 'slipwayCheckNeed', title: 'Check whether the node needs the action' } as const;
@@ -60,7 +60,7 @@ export async function checkNeed(input: NodeInput, step: TakeStep): Promise<NodeN
     const repair = { gpus, keepsPods: action !== 'reboot' && (canTest || !input.verify) };
     return { need: action === 'none' ? 'none' : 'action', repair };
   }
-  const { reboot, driver } = input.action;
-  if (!input.expect && !driver && !(reboot && reboot.onlyIfRequired)) return { need: 'action' };
+  const { reboot } = input.action;
+  if (!input.expect && !showsItsEffect(input.action) && !(reboot && reboot.onlyIfRequired)) return { need: 'action' };
   return { need: (await step(CHECK_NEED, options)).need };
 }

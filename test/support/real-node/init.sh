@@ -1,10 +1,10 @@
 #!/bin/sh
-# Process 1 of a node. When its standard input closes it ends, and the kernel ends everything on the node with it.
+# Prepares a node, and then makes systemd its process 1. When that ends, the kernel ends everything on the node.
 set -eu
 dir=$1 name=$2 address=$3 gateway=$4 kubelet=$5
 
 # A kubelet sets kernel tunables and manages cgroups, so it must never see the machine itself.
-for kind in user mnt net pid uts ipc; do
+for kind in user mnt net pid uts ipc cgroup; do
   if grep -qxF "$(readlink "/proc/self/ns/$kind")" "$dir/outer-namespaces"; then
     echo "The $kind namespace is not private" >&2
     exit 1
@@ -17,7 +17,9 @@ for path in $(findmnt --submounts --noheadings --list --output TARGET /sys/fs/cg
   findmnt --noheadings --output OPTIONS "$path" | tail -n 1 | grep -q '^ro'
 done
 mount --bind "$dir/boot-id" /proc/sys/kernel/random/boot_id
-for path in /run /var/lib /var/log /opt /usr/local; do mount -t tmpfs -o mode=755 tmpfs "$path"; done
+# The node sees only the cgroup that was made for it.
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+for path in /boot /run /var/lib /var/log /opt /usr/local; do mount -t tmpfs -o mode=755 tmpfs "$path"; done
 ln -s "$dir" /run/harness
 mkdir /run/etc /run/etc-work /run/dev
 mount -t tmpfs -o mode=755 tmpfs /run/dev
@@ -26,31 +28,27 @@ for device in null zero full random urandom tty; do
   mount --bind "/dev/$device" "/run/dev/$device"
 done
 mkdir /run/dev/shm
+touch /run/dev/console
+mount --bind "$dir/init.log" /run/dev/console
+ln -s /proc/self/fd /run/dev/fd
 mount --rbind /run/dev /dev
 cp -a "$dir/etc/." /run/etc
 mount -t overlay overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work /etc
 mount --make-rshared /
 
 hostname "$name"
+echo "$name" >/etc/hostname
 ip link set lo up
 until ip link set eth0 up 2>/dev/null; do sleep 0.05; done
 ip address add "$address/24" dev eth0
 ip route add default via "$gateway"
 
-containerd --config "$dir/containerd.toml" >"$dir/containerd.log" 2>&1 &
-until ctr version >/dev/null 2>&1; do sleep 0.1; done
-while read -r archive; do ctr -n k8s.io images import --snapshotter native "$archive"; done <"$dir/images"
 mkdir -p /var/lib/kubelet/device-plugins /etc/kubernetes/manifests
 cp "$dir/machine.json" /var/lib/kubelet/device-plugins/
-
 cp -a "$dir/bin" /usr/local/bin
+ln -s "$kubelet" /usr/local/bin/kubelet
+tr -d - <"$dir/boot-id" >/etc/machine-id
 
-# As kubelet.service does, with Restart=always.
-while :; do
-  "$kubelet" --config "$dir/kubelet.json" --kubeconfig /etc/kubernetes/kubelet.conf --node-ip "$address" \
-    --node-labels "$(cat "$dir/labels")" --version="$(cat "$dir/version")" >>"$dir/kubelet.log" 2>&1 &
-  echo $! >/run/kubelet.pid
-  wait $! || true
-  sleep 0.2
-done &
-read -r _ || true
+# Only the tests' own units exist. The machine's would clean /tmp, load modules and set tunables.
+exec env container=other SYSTEMD_UNIT_PATH="/run/systemd/transient:$dir/units" SYSTEMD_GENERATOR_PATH=/nonexistent \
+  SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/nonexistent /lib/systemd/systemd --log-target=console --show-status=no

@@ -6,7 +6,7 @@ if [ "$(id -u)" != 0 ] || [ "$(uname)" != Linux ]; then
   exit 1
 fi
 for need in unshare:util-linux ip:iproute2 containerd:containerd runc:runc busybox:busybox-static \
-  /usr/lib/cni/ptp:containernetworking-plugins curl:curl haproxy:haproxy openssl:openssl \
+  /lib/systemd/systemd:systemd dbus-daemon:dbus /usr/lib/cni/ptp:containernetworking-plugins curl:curl haproxy:haproxy openssl:openssl \
   ceph:ceph-common ceph-mon:ceph-mon ceph-mgr:ceph-mgr ceph-osd:ceph-osd ceph-mds:ceph-mds; do
   command -v "${need%:*}" >/dev/null || missing="${missing:-} ${need#*:}"
 done

@@ -1,21 +1,37 @@
 import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdirSync, openSync, readFileSync, readlinkSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  mkdirSync,
+  mkdtempSync,
+  openSync,
+  readFileSync,
+  readlinkSync,
+  renameSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { isNodeReady } from '../../../src/kube/objects.js';
 import { findProgram } from '../../../src/programs/find.js';
 import { launch, until } from '../processes.js';
 import { PAUSE } from './images.js';
+import { unitsOf } from './units.js';
 
 const INIT = fileURLToPath(new URL('init.sh', import.meta.url));
-const SYSTEMCTL = fileURLToPath(new URL('systemctl.sh', import.meta.url));
 export const BRIDGE = process.env.SLIPWAY_TEST_BRIDGE;
 
 const namespaceOf = (pid, kind) => readlinkSync(`/proc/${pid}/ns/${kind}`);
 // Test files share the bridge, so each has a range of addresses of its own.
 let nextHost = 10 * (1 + Number(process.env.VITEST_WORKER_ID ?? 0));
+
+const cgroupRoot = () =>
+  execFileSync('findmnt', ['--types=cgroup2', '--first-only', '--noheadings', '--output=TARGET'], {
+    encoding: 'utf8',
+  }).trim();
+/** It fails while any process is left there. */
+const removeCgroup = (path) => spawnSync('find', [path, '-depth', '-type', 'd', '-delete']).status === 0;
 
 function containerdConfig({ noHandler, registry }) {
   const cri = 'plugins."io.containerd.grpc.v1.cri"';
@@ -60,7 +76,7 @@ function kubeletConfig(stack, taints, hasGpus) {
   };
 }
 
-/** A real kubelet, containerd and runc in private namespaces, joined to the stack's control plane. */
+/** A real systemd, kubelet, containerd and runc in private namespaces, joined to the stack's control plane. */
 export class RealNode {
   address = BRIDGE?.replace(/\d+$/, String(nextHost++));
 
@@ -92,18 +108,17 @@ export class RealNode {
       'resolv.conf': 'nameserver 127.0.0.1\n',
       ...etc,
     };
+    const labelList = Object.entries(labels).map((pair) => pair.join('='));
+    const units = unitsOf({ address: this.address, labels: labelList.join(), version });
     const files = {
-      'outer-namespaces': ['user', 'mnt', 'net', 'pid', 'uts', 'ipc']
+      'outer-namespaces': ['user', 'mnt', 'net', 'pid', 'uts', 'ipc', 'cgroup']
         .map((kind) => namespaceOf('self', kind))
         .join('\n'),
-      version,
       'containerd.toml': containerdConfig(runtime),
       'kubelet.json': JSON.stringify(kubeletConfig(stack, taints, machine.gpus > 0)),
       'machine.json': JSON.stringify(machine),
       images: archives.map((archive) => `${archive}\n`).join(''),
-      labels: Object.entries(labels)
-        .map((pair) => pair.join('='))
-        .join(),
+      ...Object.fromEntries(Object.entries(units).map(([unit, content]) => [`units/${unit}`, content])),
       ...Object.fromEntries(Object.entries(nodeFiles).map(([path, content]) => [`etc/${path}`, content])),
     };
     for (const [path, content] of Object.entries(files)) {
@@ -112,8 +127,7 @@ export class RealNode {
     }
 
     mkdirSync(join(this.dir, 'bin'));
-    for (const [program, path] of Object.entries({ systemctl: SYSTEMCTL, ...programs }))
-      symlinkSync(path, join(this.dir, 'bin', program));
+    for (const [program, path] of Object.entries(programs)) symlinkSync(path, join(this.dir, 'bin', program));
 
     await this.powerOn();
     return this;
@@ -134,7 +148,7 @@ export class RealNode {
     ip(`neighbour flush ${this.address}`);
     const log = (file) => readFileSync(join(this.dir, file), { encoding: 'utf8', flag: 'a+' }).slice(-1500);
     const isReady = async () => {
-      if (this.child.exitCode !== null) throw new Error(`${name} ended: ${log('init.log')}`);
+      if ((this.child.exitCode ?? this.child.signalCode) !== null) throw new Error(`${name} ended: ${log('init.log')}`);
       const node = await stack.node(name).catch(() => undefined);
       if (node?.status.nodeInfo.bootID !== bootId) return false;
       return isNodeReady(node) && !node.spec.taints?.some(({ key }) => key.endsWith('not-ready'));
@@ -144,16 +158,19 @@ export class RealNode {
 
   /** The user namespace comes first, since its id maps can only be written from outside. */
   async #boot(kubelet) {
-    const rest = 'read -r _ && exec unshare --mount --net --pid --uts --ipc --fork --kill-child --mount-proc sh "$@"';
+    const rest =
+      'read -r _ && exec setpriv --pdeathsig KILL unshare --mount --net --pid --uts --ipc --cgroup --fork --kill-child --mount-proc sh "$@"';
     const log = openSync(join(this.dir, 'init.log'), 'a');
     const args = ['--user', 'sh', '-c', rest, 'sh', INIT, this.dir, this.name, this.address, BRIDGE, kubelet];
     this.child = spawn('unshare', args, { stdio: ['pipe', log, log] });
-    this.exited = once(this.child, 'exit');
+    const cgroup = mkdtempSync(join(cgroupRoot(), 'slipway-test-'));
+    writeFileSync(join(cgroup, 'cgroup.procs'), String(this.child.pid));
+    this.exited = once(this.child, 'exit').then(() => until(() => removeCgroup(cgroup), `${this.name} to end`));
     const isPrivate = (kind) =>
       until(() => namespaceOf(this.child.pid, kind) !== namespaceOf('self', kind), `a ${kind} namespace`);
     await isPrivate('user');
     for (const map of ['uid_map', 'gid_map']) writeFileSync(`/proc/${this.child.pid}/${map}`, '0 0 65536');
-    this.child.stdin.write('\n');
+    this.child.stdin.end('\n');
     await isPrivate('net');
   }
 
@@ -178,15 +195,29 @@ export class RealNode {
     this.setMachine({ ...machine, event: { id: randomUUID(), xid } });
   }
 
-  restartKubelet() {
-    const enter = [
+  /** Runs a program on the node. */
+  launch(...command) {
+    const { pid } = this.child;
+    return launch('nsenter', [
       '--target',
-      String(this.child.pid),
+      String(pid),
       '--user',
       '--mount',
-      `--pid=/proc/${this.child.pid}/ns/pid_for_children`,
-    ];
-    execFileSync('nsenter', [...enter, SYSTEMCTL, 'restart', 'kubelet']);
+      `--pid=/proc/${pid}/ns/pid_for_children`,
+      ...command,
+    ]);
+  }
+
+  async run(...command) {
+    const { code, stdout, stderr } = await this.launch(...command).done;
+    if (code !== 0) throw new Error(`${command.join(' ')} on ${this.name}: ${stderr}`);
+    return stdout;
+  }
+
+  /** Waits until systemd has shut the node down for a reboot, and boots it. */
+  async followReboot() {
+    await this.exited;
+    await this.powerOn();
   }
 
   /** Runs one of the test's own programs where it can reach the node's loopback. */
@@ -205,7 +236,7 @@ export class RealNode {
 
   /** Pulls the plug. */
   async stop() {
-    this.child?.stdin.destroy();
+    this.child?.kill('SIGKILL');
     await this.exited;
   }
 }

@@ -8,6 +8,7 @@ import { Budgets, ConfigMaps, DaemonSets, isPodReady, Pods, Secrets } from '../.
 import { addContour, addKurlProxy, contourHandshake, readSecret, verifyLater } from '../certificates.js';
 import { addDraNode, DRA_KINDS } from '../dra.js';
 import { KARPENTER_KINDS, karpenterInput, putPlan } from '../karpenter.js';
+import { driverOf } from '../kmm.js';
 import { addJob, finishJob, rebootsOf } from '../maintenance.js';
 import { until } from '../processes.js';
 import { addGpuNodes, raiseXid } from '../repair.js';
@@ -196,7 +197,7 @@ export const SIMULATED = {
     kinds: [Modules],
     slowTurn: 0,
     async arrange(stack) {
-      const withDriver = (version) => ({ ...LEAN_STACK, driver: { image: 'registry.example.com/kmod', version } });
+      const withDriver = (version) => ({ ...LEAN_STACK, driver: driverOf(version) });
       await stack.addNode('a', { labels: GPU_LABEL });
       await stack.run('deployGpuStack', withDriver('580.1'));
       return withDriver('590.1');

@@ -307,6 +307,14 @@ describe('the endpoint', () => {
     ]);
   });
 
+  it("is probed under its kubeconfig's name for the server", async () => {
+    const before = w1.read(KUBELET_CONF);
+    writeFileSync(w1.path(KUBELET_CONF), before.replace(/^( *)server: /m, '$1tls-server-name: wrong.example\n$&'));
+    const failure = await stack.failureOf('setKubeconfigServer', { nodes: ['w1'], server: LOCAL });
+    writeFileSync(w1.path(KUBELET_CONF), before);
+    expect([failure.reason, failure.message]).toEqual(['ProbeFailed', expect.stringContaining('wrong.example')]);
+  });
+
   it('is rolled back when the address fails after the probe', async () => {
     const before = w1.read(KUBELET_CONF);
     const relay = createServer((socket) => {
@@ -392,7 +400,7 @@ describe('the endpoint', () => {
     // New connections alternate between the backends, so of two restarts one would meet the dead one.
     await cp2.stop();
     for (let restart = 0; restart < 2; restart++) {
-      w1.restartKubelet();
+      await w1.run('systemctl', 'restart', 'kubelet');
       const last = await renewal('w1');
       await expect.poll(() => renewal('w1')).not.toBe(last);
     }

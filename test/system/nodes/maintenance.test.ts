@@ -17,8 +17,8 @@ const Jobs = defineKind('batch/v1', 'Job');
 const stack = useStack({ simulated: false, host: BRIDGE, kinds: [Jobs] });
 const [agent, server] = [new RealNode(), new RealNode()];
 const standIn = (name) => fileURLToPath(new URL(`../../support/real-node/${name}.sh`, import.meta.url));
-const systemctlLog = () => join(stack.dir, 'systemctl.log');
-const calls = () => readFileSync(systemctlLog(), 'utf8').split('\n').filter(Boolean);
+const systemdLog = () => join(stack.dir, 'systemd.log');
+const calls = () => readFileSync(systemdLog(), 'utf8').split('\n').filter(Boolean);
 
 async function killWorker(run) {
   await stack.worker.kill();
@@ -26,17 +26,11 @@ async function killWorker(run) {
   stack.worker = await stack.startWorker();
 }
 
-/** Ends the node's namespaces once its stand-in for systemctl has been asked to reboot. */
-async function shutDown(node) {
-  await until(() => calls().includes(`${node.name} reboot`), 'a call of systemctl reboot', 180_000);
-  await node.stop();
-}
-
 beforeAll(async () => {
   const archives = [baseArchive(stack.dir), pluginArchive(stack.dir)];
   const rke2 = {
     version: `v${KUBERNETES_VERSION}+rke2r1`,
-    programs: { 'systemd-run': standIn('systemd-run'), rke2: standIn('rke2') },
+    programs: { rke2: standIn('rke2') },
   };
   await Promise.all([
     agent.start(stack, 'agent', { ...rke2, archives, labels: GPU_LABEL, machine: { gpus: 2 } }),
@@ -45,7 +39,7 @@ beforeAll(async () => {
   const labels = { 'node-role.kubernetes.io/control-plane': 'true', 'node-role.kubernetes.io/etcd': 'true' };
   await stack.kube.patch(Nodes, { name: 'server' }, { metadata: { labels } });
 });
-beforeEach(() => writeFileSync(systemctlLog(), ''));
+beforeEach(() => writeFileSync(systemdLog(), ''));
 afterAll(() => Promise.all([agent.stop(), server.stop()]));
 
 it('lets a Job finish, and then reboots a GPU node once, with the worker killed after each write', async () => {
@@ -80,16 +74,15 @@ it('lets a Job finish, and then reboots a GPU node once, with the worker killed 
   const stops = writes.map((part) => stack.proxy.inject(writeTo(part), swallowAnswer, 1));
   const run = await stack.begin('maintainNodes', { nodes: ['agent'], action: REBOOT });
   async function killAfterEachWrite() {
-    for (const stop of stops) {
-      await expect.poll(() => stop.finished, { timeout: 180_000 }).toBe(1);
+    for (const [index, stop] of stops.entries()) {
+      await expect.poll(() => stop.finished, { timeout: 180_000, message: writes[index] }).toBe(1);
       await killWorker(run);
     }
   }
   async function playTheNode() {
-    await blocked(run, 'Jobs', 'Job train');
+    await blocked(run, 'Jobs', 'default/train');
     writeFileSync(agent.path('/run/finish'), '');
-    await shutDown(agent);
-    await agent.powerOn();
+    await agent.followReboot();
   }
   await Promise.all([killAfterEachWrite(), playTheNode()]);
   expect(outcomesOf((await run.result()).nodes)).toEqual(['agent done']);
@@ -105,7 +98,7 @@ it("reboots only the node with the distribution's sentinel, and not again when i
   writeFileSync(server.path('/run/reboot-required'), '');
   const action = { reboot: { onlyIfRequired: true } };
   const run = await stack.begin('maintainNodes', { nodes: ['agent', 'server'], action });
-  await shutDown(server);
+  await server.exited;
   await stack.worker.kill();
   // As when the node goes down before its kubelet has reported the pod's start.
   const task = (await stack.pods()).find((pod) => nameOf(pod).startsWith('slipway-reboot-'));
@@ -136,9 +129,15 @@ describe("RKE2's certificates", () => {
       ['agent/client-kubelet.crt', 'server/tls/serving-kube-apiserver.crt', 'server/tls/etcd/server-client.crt'],
     ],
   ]);
-  const restarts = () => calls().filter((call) => !call.includes('reset-failed'));
 
-  function issue(days) {
+  async function issue(days) {
+    write(400);
+    await Promise.all([server.run('systemctl', 'start', 'rke2-server'), agent.run('systemctl', 'start', 'rke2-agent')]);
+    writeFileSync(systemdLog(), '');
+    write(days);
+  }
+
+  function write(days) {
     const ca = makePair(stack, '/CN=rke2-server-ca', { days: 3650 });
     const leafOf = (lifetime) => makePair(stack, '/CN=leaf', { ca, days: lifetime });
     for (const [node, leaves] of LEAVES) {
@@ -158,7 +157,7 @@ describe("RKE2's certificates", () => {
   }
 
   it('are listed for every node, and renewed by one restart each, servers first, with no drain', async () => {
-    issue(20);
+    await issue(20);
     const { certificates, dueCount } = await stack.run('checkCerts');
     expect([dueCount, certificates]).toEqual([
       5,
@@ -178,18 +177,21 @@ describe("RKE2's certificates", () => {
     await expect.poll(() => stop.finished, { timeout: 90_000 }).toBe(1);
     await killWorker(run);
     expect(await run.result()).toMatchObject({ rotated: ['controlPlane'], attention: [], counts: { configured: 2 } });
-    expect(restarts()).toEqual(['server restart --no-block rke2-server', 'agent restart --no-block rke2-agent']);
+    expect(calls()).toEqual(['server start rke2-server', 'agent start rke2-agent']);
     expect(stack.proxy.writes().filter((write) => /nodes|eviction/.test(write))).toEqual([]);
     expect([(await stack.run('checkCerts')).dueCount, await stack.lock()]).toEqual([0, undefined]);
   });
 
   it('are rotated on a server where a restart alone would keep them', async () => {
-    issue(200);
+    await issue(200);
     await stack.run('rotateCerts', { renewBefore: '250d' });
-    expect(restarts()).toEqual([
-      'server stop rke2-server',
-      'server start --no-block rke2-server',
-      'agent restart --no-block rke2-agent',
-    ]);
+    expect(calls()).toEqual(['server rotate', 'server start rke2-server', 'agent start rke2-agent']);
+  });
+
+  it("that cannot be rotated give the program's error, and the service returns", async () => {
+    await issue(200);
+    writeFileSync(server.path(`${DATA}/error`), 'level=fatal msg="failed to back up the certificates"\n');
+    expect((await stack.failureOf('rotateCerts', { renewBefore: '250d' })).message).toContain('failed to back up');
+    await expect.poll(calls).toEqual(['server start rke2-server']);
   });
 });

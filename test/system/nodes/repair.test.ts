@@ -2,7 +2,6 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, it } from 'vitest';
 import { outcomesOf } from '../../support/maintenance.js';
-import { until } from '../../support/processes.js';
 import { baseArchive, pluginArchive } from '../../support/real-node/images.js';
 import { BRIDGE, RealNode } from '../../support/real-node/real-node.js';
 import { repairRecordOf, reportCondition, untilUnhealthy } from '../../support/repair.js';
@@ -11,19 +10,13 @@ import { useStack } from '../../support/use-stack.js';
 
 const stack = useStack({ simulated: false, host: BRIDGE });
 const [a, b] = [new RealNode(), new RealNode()];
-const systemctlLog = () => join(stack.dir, 'systemctl.log');
-const calls = () => readFileSync(systemctlLog(), 'utf8').split('\n').filter(Boolean);
+const systemdLog = () => join(stack.dir, 'systemd.log');
+const calls = () => readFileSync(systemdLog(), 'utf8').split('\n').filter(Boolean);
 const begin = (input) => stack.begin('repairGpu', { faultFor: '1s', ...input });
 
 function raiseXid(node, xid) {
   node.raiseXid(xid);
   return untilUnhealthy(stack, node.name);
-}
-
-async function playReboot(node) {
-  await until(() => calls().includes(`${node.name} reboot`), 'a call of systemctl reboot', 180_000);
-  await node.stop();
-  await node.powerOn();
 }
 
 beforeAll(async () => {
@@ -35,7 +28,7 @@ beforeAll(async () => {
   await Promise.all([a.start(stack, 'a', options), b.start(stack, 'b', options)]);
 });
 beforeEach(async () => {
-  writeFileSync(systemctlLog(), '');
+  writeFileSync(systemdLog(), '');
   await stack.run('deployDevicePlugin', { minNodes: 2, gpusPerNode: 2 });
 });
 afterAll(() => Promise.all([a.stop(), b.stop()]));
@@ -47,7 +40,7 @@ it('touches nothing in a storm, and then clears a harmless Xid with no reboot an
   expect(stack.proxy.writes()).toEqual([expect.stringMatching(/^POST .*configmaps/)]);
 
   const run = await begin({ maxUnavailable: 2 });
-  const [{ nodes }] = await Promise.all([run.result(), playReboot(b)]);
+  const [{ nodes }] = await Promise.all([run.result(), b.followReboot()]);
   expect([outcomesOf(nodes), calls()]).toEqual([['a repaired', 'b repaired'], ['b reboot']]);
   for (const name of 'ab') expect([await stack.gpusOf(name), await stack.isCordoned(name)]).toEqual(['2', false]);
   expect(stack.proxy.writes().filter((write) => /^DELETE .*slipway-verify-/.test(write))).toHaveLength(2);
@@ -63,7 +56,7 @@ it('hands over a GPU that fails again, after two tries', async () => {
   writeFileSync(join(a.dir, 'machine.json'), JSON.stringify({ gpus: 2, badGpu: 1 }));
   await raiseXid(a, 69);
   const run = await begin({ maxAttempts: earlier + 2 });
-  const [{ nodes, attention }] = await Promise.all([run.result(), playReboot(a)]);
+  const [{ nodes, attention }] = await Promise.all([run.result(), a.followReboot()]);
   expect([outcomesOf(nodes), calls(), await stack.isCordoned('a')]).toEqual([['a handedOver'], ['a reboot'], true]);
   expect(attention).toEqual([expect.stringContaining('1 of 2 GPUs')]);
   expect((await repairRecordOf(stack, 'a')).attempts.slice(earlier).map(({ action }) => action)).toEqual([

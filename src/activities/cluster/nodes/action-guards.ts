@@ -74,7 +74,7 @@ export async function requireReadyForAction(attempt: Attempt, input: StepInput):
   const obstacles = [
     running.length > 0 && describeJobs(running),
     leaving,
-    !other?.isOver && other?.waitingFor,
+    !other?.isOver && !other?.isAsked && other?.waitingFor,
     // The pods were read before this cordon.
     !isCordoned(seen) && `a new look at the pods of ${name}`,
   ];

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import type { Node } from '../../../kube/objects.js';
 import { AnnotationRecord } from '../../ops/records.js';
 import { diffEntry } from './label-plan.js';
-import { type Mark, NEIGHBOURS, type Scope } from './neighbours.js';
+import { type Mark, NEIGHBOURS, type Scope, UPGRADE } from './neighbours.js';
 
 const MARKS = NEIGHBOURS.flatMap(({ mark }) => mark ?? []);
 
@@ -13,7 +13,7 @@ export const KEEP_OFF = new AnnotationRecord('slipway.dev/keep-off', {
 });
 
 /** Every node with marks has this label. */
-export const MARKED = MARKS.find(({ scope }) => scope === 'cordon')?.key;
+export const MARKED = `${UPGRADE}.skip`;
 
 export type MetadataPatch = Record<Mark['field'], Record<string, string | null>>;
 
@@ -25,16 +25,24 @@ export function findKeptOff(node: Node): string[] {
   return NEIGHBOURS.flatMap(({ name, mark }) => (mark && mark.scope !== 'cordon' && mark.key in added ? name : []));
 }
 
-/** Sets the marks of the scopes in `sets`, and removes Slipway's own unless their scope is in `keeps`. */
-export function planMarks(node: Node, sets: Scope[], keeps: Scope[], isUncordon = false): MetadataPatch {
+interface Wanted {
+  sets: Scope[];
+  /** Slipway's own marks of any other scope go. */
+  keeps: Scope[];
+  /** These are off for now, even a user's own, which returns later. */
+  lifts: Scope[];
+  isUncordon: boolean;
+}
+
+export function planMarks(node: Node, { sets, keeps, lifts, isUncordon }: Wanted): MetadataPatch {
   const patch: MetadataPatch = { labels: {}, annotations: {} };
   const added = new Map(Object.entries(KEEP_OFF.tryRead(node)?.added ?? {}));
   for (const { field, key, value, scope, cordonNote } of MARKS) {
     const live = node.metadata[field]?.[key] ?? null;
-    const goes = added.has(key) && !sets.includes(scope) && !keeps.includes(scope);
-    if (sets.includes(scope) && live !== value) {
-      patch[field][key] = value;
-      added.set(key, live);
+    const goes = added.has(key) && ![...sets, ...keeps, ...lifts].includes(scope);
+    if (lifts.includes(scope) ? live === value : sets.includes(scope) && live !== value) {
+      patch[field][key] = lifts.includes(scope) ? null : value;
+      if (!added.has(key)) added.set(key, live);
     }
     // Another value is someone else's by now.
     if (goes && live === value) patch[field][key] = added.get(key) ?? null;

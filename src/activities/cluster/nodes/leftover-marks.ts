@@ -2,7 +2,7 @@ import { few } from '../../../contracts/text.js';
 import { isCordoned, type Node, Nodes } from '../../../kube/objects.js';
 import { Attempt } from '../../ops/activity.js';
 import { isOpen } from '../../ops/other-runs.js';
-import { editNodes } from './edit-nodes.js';
+import { changesNothing, editNodes } from './edit-nodes.js';
 import { diffMarks, findKeptOff, hasMarks, MARKED } from './keep-off.js';
 import { stateOf, toPatch } from './state.js';
 
@@ -18,7 +18,9 @@ export async function removeLeftoverMarks(attempt: Attempt): Promise<void> {
   await editNodes(attempt, nodes.filter(isLeft), (node) => {
     const metadata = toPatch(node, { claim: null, cordonedBy: null });
     const detail = 'remove the marks of an earlier run';
-    return isLeft(node) ? { patch: { metadata }, detail, diff: diffMarks(node, metadata) } : undefined;
+    return isLeft(node) && !changesNothing(node, metadata)
+      ? { patch: { metadata }, detail, diff: diffMarks(node, metadata) }
+      : undefined;
   });
 }
 

@@ -22,6 +22,8 @@ interface Work {
   advice?: string | undefined;
   /** The tool is done, but may still lift a cordon. */
   isOver?: boolean;
+  /** A maintenance has asked for this work, so its retry need not wait for it. */
+  isAsked?: boolean;
 }
 
 interface Neighbour {
@@ -43,6 +45,8 @@ const isOfKarpenter = (node: Node) => labelOf(node, 'karpenter.sh/nodepool') !==
 const isOfClusterApi = (node: Node) => annotationOf(node, 'cluster.x-k8s.io/machine') !== undefined;
 
 export const UPGRADE = 'nvidia.com/gpu-driver-upgrade';
+export const STAYS_CORDONED = `${UPGRADE}.node-initial-state.unschedulable`;
+export const DRIVER_HOLD = 'slipway.dev/driver-hold';
 /** In the first, the node only waits for its turn, and the operator may never give it one. */
 const UPGRADE_AT_REST = ['upgrade-required', 'upgrade-done', 'upgrade-failed', ''];
 const NVSENTINEL_STATE = 'dgxc.nvidia.com/nvsentinel-state';
@@ -71,7 +75,8 @@ export const NEIGHBOURS: readonly Neighbour[] = [
     name: 'the GPU Operator',
     workOn(node) {
       const state = labelOf(node, `${UPGRADE}-state`) ?? '';
-      return !UPGRADE_AT_REST.includes(state) && { what: `its driver upgrade (${state})` };
+      const isAsked = [DRIVER_HOLD, STAYS_CORDONED].every((key) => annotationOf(node, key));
+      return !UPGRADE_AT_REST.includes(state) && { what: `its driver upgrade (${state})`, isAsked };
     },
     // Any cordon starts a pending upgrade, which evicts the node's jobs.
     mark: {
@@ -79,7 +84,7 @@ export const NEIGHBOURS: readonly Neighbour[] = [
       key: `${UPGRADE}.skip`,
       value: 'true',
       scope: 'cordon',
-      cordonNote: `${UPGRADE}.node-initial-state.unschedulable`,
+      cordonNote: STAYS_CORDONED,
     },
     risk: {
       applies: (node) =>
@@ -187,7 +192,7 @@ export function findNeighbourWork(node: Node, signs: Signs): NeighbourWork | und
     if (!work) return [];
     return { ...work, tool: neighbour.name, waitingFor: `${neighbour.name} to finish ${work.what} on ${nameOf(node)}` };
   });
-  return found.find(({ isOver }) => !isOver) ?? found[0];
+  return found.find(({ isOver, isAsked }) => !isOver && !isAsked) ?? found.find(({ isOver }) => isOver) ?? found[0];
 }
 
 /** For work that has stopped for good. */

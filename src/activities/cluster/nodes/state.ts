@@ -5,8 +5,8 @@ import { isCordoned, type Node } from '../../../kube/objects.js';
 import { Attempt } from '../../ops/activity.js';
 import { AnnotationRecord } from '../../ops/records.js';
 import { recordOnNodes } from './edit-nodes.js';
-import { type MetadataPatch, planMarks } from './keep-off.js';
-import type { Scope } from './neighbours.js';
+import { MARKED, type MetadataPatch, planMarks } from './keep-off.js';
+import { DRIVER_HOLD, type Scope } from './neighbours.js';
 
 const claim = {
   workflowId: z.string(),
@@ -62,6 +62,8 @@ const maintenance = {
   isHandsOn: z.boolean().optional(),
   /** Someone has lifted the cordon since the drain, so pods may have landed. */
   wasUncordoned: z.boolean().optional(),
+  /** The step that has asked another controller for the action, and the UID of that controller's pod at the time. */
+  request: z.object({ step: z.string(), oldPod: z.string().optional() }).optional(),
   /** The boot in which a GPU failed its test. */
   testFailedIn: z.string().optional(),
   /** Why it failed. It stays until the node has been proved. */
@@ -81,6 +83,12 @@ const repair = {
   handedOverAt: z.string().optional(),
 };
 
+const driverHold = {
+  workflowId: z.string().optional(),
+  /** The node's turn has come, so the Operator may go ahead. It counts only while a run has the node. */
+  isLifted: z.boolean().optional(),
+};
+
 export type NodeClaim = z.infer<z.ZodObject<typeof claim>>;
 export type MaintenanceRecord = z.infer<z.ZodObject<typeof maintenance>>;
 export type Visit = z.infer<typeof earlier.visits.element>;
@@ -98,6 +106,8 @@ export interface NodeState {
   earlier: { visits: Visit[] } | undefined;
   /** What repairs have learnt of the node. It outlasts Temporal's retention. */
   repair: RepairRecord | undefined;
+  /** The GPU Operator's upgrade waits for a maintenance, also while the node is in service. */
+  driverHold: z.infer<z.ZodObject<typeof driverHold>> | undefined;
 }
 
 /** The parts to write. `null` removes one. */
@@ -110,6 +120,7 @@ export const STATE_KEYS = {
   maintenance: 'slipway.dev/maintenance',
   earlier: 'slipway.dev/earlier-maintenance',
   repair: 'slipway.dev/gpu-repair',
+  driverHold: DRIVER_HOLD,
 };
 
 const RECORDS = {
@@ -117,6 +128,7 @@ const RECORDS = {
   maintenance: new AnnotationRecord(STATE_KEYS.maintenance, maintenance),
   earlier: new AnnotationRecord(STATE_KEYS.earlier, earlier),
   repair: new AnnotationRecord(STATE_KEYS.repair, repair),
+  driverHold: new AnnotationRecord(STATE_KEYS.driverHold, driverHold),
 };
 
 /** A record that this release cannot read is left out. If it is the `essential` one, that is a failure. */
@@ -129,6 +141,7 @@ export function stateOf(node: Node, essential?: keyof typeof RECORDS): NodeState
     maintenance: RECORDS.maintenance.tryRead(node),
     earlier: RECORDS.earlier.tryRead(node),
     repair: RECORDS.repair.tryRead(node),
+    driverHold: RECORDS.driverHold.tryRead(node),
   };
 }
 
@@ -146,6 +159,7 @@ export function toAnnotations({
   maintenance,
   earlier,
   repair,
+  driverHold,
 }: StateChange): Record<string, string | null> {
   return {
     ...(cordonedBy !== undefined && { [STATE_KEYS.cordonedBy]: cordonedBy }),
@@ -153,6 +167,7 @@ export function toAnnotations({
     ...(maintenance !== undefined && RECORDS.maintenance.toPatch(maintenance)),
     ...(earlier !== undefined && RECORDS.earlier.toPatch(earlier)),
     ...(repair !== undefined && RECORDS.repair.toPatch(repair)),
+    ...(driverHold !== undefined && RECORDS.driverHold.toPatch(driverHold)),
   };
 }
 
@@ -171,11 +186,18 @@ export function toPatch(node: Node, change: StateChange, cordon?: boolean): Meta
   const isOut = (cordon ?? before.isCordoned) || Boolean(claim);
   // The records of a node that a person has uncordoned are of the past.
   const ofEarlierWork = before.isCordoned || before.claim ? scopesOf({ maintenance, repair }) : [];
-  const sets: Scope[] = [...scopesOf(change), ...(cordon || claim ? (['cordon'] as const) : [])];
-  const { labels, annotations } = isOut
-    ? planMarks(node, sets, ['cordon', ...ofEarlierWork])
-    : planMarks(node, [], [], cordon === false);
-  return { labels, annotations: { ...annotations, ...toAnnotations(change) } };
+  // A person ends a hold by removing its label.
+  const isEnded = before.driverHold && !before.driverHold.isLifted && node.metadata.labels?.[MARKED] !== 'true';
+  const { driverHold = isEnded ? null : before.driverHold } = change;
+  const ofCordon: Scope[] = driverHold || (isOut && (cordon || claim)) ? ['cordon'] : [];
+  const { labels, annotations } = planMarks(node, {
+    sets: [...(isOut ? scopesOf(change) : []), ...ofCordon],
+    keeps: isOut ? ['cordon', ...ofEarlierWork] : [],
+    lifts: driverHold?.isLifted && claim ? ['cordon'] : [],
+    isUncordon: cordon === false,
+  });
+  const ofHold = isEnded && !driverHold ? { driverHold } : {};
+  return { labels, annotations: { ...annotations, ...toAnnotations({ ...change, ...ofHold }) } };
 }
 
 /** Changes the state alone, by guarded writes. Returns the nodes that still exist, as they are then. */

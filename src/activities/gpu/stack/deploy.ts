@@ -146,6 +146,12 @@ async function admit(attempt: Attempt, options: Input): Promise<StackRecord> {
   if (options.isAfterUpgrade && (!live || withoutModules(live.spec) !== withoutModules(spec))) throw overtakenBy(spec);
   const isUpgrade = spec.driver?.previous !== undefined || nodes.some((node) => isOutdated(spec, node));
   if (isUpgrade) requireNodeByNode(spec, options.nodeByNode);
+  const isNewVersion = isUpgrade && live?.spec.driver?.version !== spec.driver?.version;
+  if (isNewVersion && !spec.driver?.hostCommand && !attempt.hasFormerDefaults) {
+    const message =
+      "driver.hostCommand: is required with a new driver.version. KMM changes only the kernel module, and the host's libraries and firmware must be of the same release";
+    throw new Failure('InvalidInput', 'BadField', message);
+  }
   const permissions = [
     ...lateStackPermissions,
     ...(spec.driverExporter ? nodeAccessPermissions : []),

@@ -2,7 +2,7 @@
 import { Failure } from '../../../contracts/failures.js';
 import { NODE_WORKFLOW } from '../../../contracts/maintenance.js';
 import { few } from '../../../contracts/text.js';
-import { nameOf, type Node, type Pod, Pods } from '../../../kube/objects.js';
+import { isCordoned, nameOf, type Node, type Pod, Pods } from '../../../kube/objects.js';
 import { componentOf, objectQueries, STACK_LABEL, type StackAddress } from '../../cluster/gpus/stack/components.js';
 import {
   findUnversioned,
@@ -14,14 +14,16 @@ import {
   PREVIOUS_LABEL,
   runsOnNode,
 } from '../../cluster/gpus/stack/driver-modules.js';
-import { requireUpgradable } from '../../cluster/gpus/stack/driver-need.js';
+import { requireDriverImage, requireUpgradable } from '../../cluster/gpus/stack/driver-need.js';
 import { requireRecord } from '../../cluster/gpus/stack/record.js';
 import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { keepLock, requireReadyForAction } from '../../cluster/nodes/action-guards.js';
 import { nodeQuery } from '../../cluster/nodes/choose-nodes.js';
-import { amendRecord, requireNode, stepInput } from '../../cluster/nodes/maintenance-step.js';
+import { nodeGone } from '../../cluster/nodes/deletion.js';
+import { runOnHost } from '../../cluster/nodes/host-command.js';
+import { amendRecord, requireNode, type StepInput, stepInput } from '../../cluster/nodes/maintenance-step.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
-import { waitUntil } from '../../runtime/wait.js';
+import { type Verdict, waitUntil } from '../../runtime/wait.js';
 import { setLabels, setUpgradeTaint } from './actions.js';
 
 export async function listModules({ kube }: Attempt, stack: StackAddress): Promise<Module[]> {
@@ -49,25 +51,34 @@ export async function keepOnPrevious(
   await setLabels(attempt, own, () => ({ [PREVIOUS_LABEL]: spec.name }));
 }
 
-/** The node's next labels. The old Module's driver must be unloaded before the new Module may load its own. */
-function nextLabels(spec: StackSpec, node: Node): Record<string, string | null> {
-  const { module, version = '' } = spec.driver ?? {};
-  const { wanted } = labelsOf(spec, module);
+/** The node's next labels. KMM must have unloaded the old driver before the host's command, or a second Module's load. */
+function nextLabels(spec: StackSpec, node: Node, hasRunCommand: boolean): Record<string, string | null> | 'command' {
+  const { module, version = '', hostCommand } = spec.driver ?? {};
+  const { wanted, ready } = labelsOf(spec, module);
   const { labels = {} } = node.metadata;
-  if (module !== 'kmod' || !isOnPrevious(spec, node)) return { [wanted]: version };
-  const isUnloaded = labels[PREVIOUS_LABEL] === LEAVING && !(labelsOf(spec).ready in labels);
-  return isUnloaded ? { [PREVIOUS_LABEL]: null, [wanted]: version } : { [PREVIOUS_LABEL]: LEAVING };
+  const isLeaving = module === 'kmod' && isOnPrevious(spec, node);
+  if (isLeaving && (labels[PREVIOUS_LABEL] !== LEAVING || labelsOf(spec).ready in labels))
+    return { [PREVIOUS_LABEL]: LEAVING };
+  if (hostCommand && !hasRunCommand && labels[wanted] !== version)
+    return wanted in labels || ready in labels ? { [wanted]: null } : 'command';
+  return { ...(isLeaving && { [PREVIOUS_LABEL]: null }), [wanted]: version };
 }
 
 export type DriverMove =
-  { do: 'taint' | 'label' | 'finish' } | { do: 'stop'; pods: Pod[] } | { do: 'wait'; waitingFor: string };
+  | { do: 'taint' | 'command' | 'finish' }
+  | { do: 'label'; labels: Record<string, string | null> }
+  | { do: 'stop'; pods: Pod[] }
+  | { do: 'wait'; waitingFor: string };
 
 /** `pods` are the stack's own on that node. */
-export function planDriverMove(spec: StackSpec, node: Node, pods: readonly Pod[]): DriverMove {
+export function planDriverMove(spec: StackSpec, node: Node, pods: readonly Pod[], hasRunCommand = false): DriverMove {
   const { module, version } = spec.driver ?? {};
   const { labels = {} } = node.metadata;
-  const isLabelled = Object.entries(nextLabels(spec, node)).every(([key, value]) => (labels[key] ?? null) === value);
-  const isLeaving = module === 'kmod' && isOnPrevious(spec, node);
+  const next = nextLabels(spec, node, hasRunCommand);
+  const isLabelled =
+    next !== 'command' && Object.entries(next).every(([key, value]) => (labels[key] ?? null) === value);
+  const isLeaving =
+    (module === 'kmod' && isOnPrevious(spec, node)) || labels[labelsOf(spec, module).wanted] !== version;
   const { accepted, ready } = labelsOf(spec, module);
   if (isLabelled && !isLeaving && labels[accepted] === version && ready in labels) return { do: 'finish' };
   if (!hasUpgradeTaint(node)) return { do: 'taint' };
@@ -76,45 +87,70 @@ export function planDriverMove(spec: StackSpec, node: Node, pods: readonly Pod[]
   const running = holders.filter(({ metadata }) => !metadata.deletionTimestamp);
   if (running.length > 0) return { do: 'stop', pods: running };
   if (holders.length > 0) return { do: 'wait', waitingFor: `${few(holders.map(nameOf))} to stop` };
-  if (!isLabelled) return { do: 'label' };
+  if (next === 'command') return { do: 'command' };
+  if (!isLabelled) return { do: 'label', labels: next };
   return { do: 'wait', waitingFor: `KMM to ${isLeaving ? 'unload the old driver' : `load the driver ${version}`}` };
 }
 
-/** Gives one drained node the driver of the stack's record, and returns its version. */
-async function changeDriver(attempt: Attempt, stack: string, name: string, precondition: () => Promise<void>) {
-  const { namespace } = (await requireRecord(attempt.kube, stack)).spec;
+/** Takes a drained node toward the driver of the stack's record. It stops where the host's command is due. */
+function changeDriver(attempt: Attempt, input: StepInput, stack: StackSpec, hasRunCommand: boolean) {
+  const { node: name } = input;
+  const labelSelector = `${STACK_LABEL}=${stack.name}`;
   const queries = {
     nodes: nodeQuery({ nodes: [name] }),
-    pods: { kind: Pods, namespace, labelSelector: `${STACK_LABEL}=${stack}`, fieldSelector: `spec.nodeName=${name}` },
+    pods: { kind: Pods, namespace: stack.namespace, labelSelector, fieldSelector: `spec.nodeName=${name}` },
   };
-  return waitUntil(attempt, queries, async ({ nodes: [node], pods }) => {
-    if (!node) throw new Failure('NotFound', 'NodeGone', `The Node is gone: someone deleted ${name}`);
-    const { spec } = await requireRecord(attempt.kube, stack);
-    requireUpgradable(spec);
-    const move = planDriverMove(spec, node, pods);
-    if (move.do === 'finish') {
-      await setUpgradeTaint(attempt, [node], false);
-      return { done: spec.driver?.version };
-    }
-    const advice =
-      "Read the logs of KMM's worker pods. The old driver cannot be unloaded while any pod uses the GPUs, including a DaemonSet's pod";
-    if (move.do === 'wait') return { waitReason: 'Driver', waitingFor: `${move.waitingFor} on ${name}`, advice };
+  return waitUntil(
+    attempt,
+    queries,
+    async ({ nodes: [node], pods }): Promise<Verdict<{ node: Node; isLoaded: boolean }>> => {
+      if (!node) throw nodeGone(name);
+      const { spec } = await requireRecord(attempt.kube, stack.name);
+      requireUpgradable(spec);
+      // The image was checked, and the command may have run, for the version that the step began with.
+      if (spec.driver?.version !== stack.driver?.version)
+        throw new Failure(
+          'Conflict',
+          'RecordChanged',
+          `Another run changed the driver version of ${stack.name} during the turn of ${name}`,
+        );
+      const move = planDriverMove(spec, node, pods, hasRunCommand);
+      if (move.do === 'finish') await setUpgradeTaint(attempt, [node], false);
+      if (move.do === 'finish' || move.do === 'command') return { done: { node, isLoaded: move.do === 'finish' } };
+      const advice =
+        "Read the logs of KMM's worker pods. The old driver cannot be unloaded while any pod uses the GPUs, including a DaemonSet's pod";
+      if (move.do === 'wait') return { waitReason: 'Driver', waitingFor: `${move.waitingFor} on ${name}`, advice };
 
-    await precondition();
-    if (move.do === 'taint') await setUpgradeTaint(attempt, [node], true);
-    if (move.do === 'stop') await attempt.writer.delete(Pods, move.pods, { detail: 'it keeps the old driver in use' });
-    // An uncordon since the check above makes this write fail.
-    if (move.do === 'label')
-      await setLabels(attempt, [node], (live) => (live.spec?.unschedulable ? nextLabels(spec, live) : {}));
-    return { waitReason: 'Driver', waitingFor: `the driver to change on ${name}`, advice };
-  });
+      await requireReadyForAction(attempt, input);
+      if (move.do === 'taint') await setUpgradeTaint(attempt, [node], true);
+      if (move.do === 'stop')
+        await attempt.writer.delete(Pods, move.pods, { detail: 'it keeps the old driver in use' });
+      // An uncordon since the check above makes this write fail.
+      if (move.do === 'label') await setLabels(attempt, [node], (live) => (isCordoned(live) ? move.labels : {}));
+      return { waitReason: 'Driver', waitingFor: `the driver to change on ${name}`, advice };
+    },
+  );
 }
 
 export const loadDriver = defineActivity(stepInput, async (attempt, input) => {
-  const { node, action } = input;
+  const { node: name, action } = input;
   await keepLock(attempt, input);
   const driverOf = action.driver?.stack ?? '';
-  await amendRecord(attempt, await requireNode(attempt, node), { hasBegun: true, driverOf });
-  const version = await changeDriver(attempt, driverOf, node, () => requireReadyForAction(attempt, input));
-  return { summary: `KMM has loaded the driver ${version} on ${node}` };
+  const { spec } = await requireRecord(attempt.kube, driverOf);
+  const { version, hostCommand = [] } = spec.driver ?? {};
+  const first = await requireNode(attempt, name);
+  // The record may have changed while the node waited for its jobs.
+  if (!hasUpgradeTaint(first)) await requireDriverImage(attempt, driverOf, first, input.hostTask);
+  await amendRecord(attempt, first, { hasBegun: true, driverOf });
+  const { node, isLoaded } = await changeDriver(attempt, input, spec, false);
+  if (!isLoaded) {
+    const command = ['env', `DRIVER_VERSION=${version}`, ...hostCommand];
+    const change = { action: 'configured', kind: 'Host', name, detail: 'run driver.hostCommand' } as const;
+    await attempt.writer.perform(change, (client) =>
+      runOnHost(attempt, client, input, { command, node, mayWithdraw: false }),
+    );
+    attempt.deadline.renew();
+    await changeDriver(attempt, input, spec, true);
+  }
+  return { summary: `KMM has loaded the driver ${version} on ${name}` };
 });

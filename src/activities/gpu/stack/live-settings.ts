@@ -76,7 +76,11 @@ function settingsOf(live: StackSpec, given: StackOptions) {
     tolerations: live.tolerations,
     minNodes: live.minNodes,
     images: imagesOf(live, given),
-    driver: live.validation.driver !== undefined && { version: driver?.version, kernelRegexp: driver?.kernelRegexp },
+    driver: live.validation.driver !== undefined && {
+      version: driver?.version,
+      kernelRegexp: driver?.kernelRegexp,
+      hostCommand: driver?.hostCommand,
+    },
     toolkit: toolkitOf(live, given),
     devicePlugin: devicePlugin !== undefined && plugin,
     dcgm: dcgm !== undefined && {},

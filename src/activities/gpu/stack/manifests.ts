@@ -6,7 +6,7 @@ import {
   type KubeObject,
   type PodSpec,
 } from '../../../kube/objects.js';
-import { type Placement, placementOf, requireNodes, tolerationOf } from '../../../kube/scheduling.js';
+import { type Placement, placementOf, requireNodes } from '../../../kube/scheduling.js';
 import { configMapFor } from '../../cluster/gpus/sharing.js';
 import {
   type Component,
@@ -23,16 +23,11 @@ import {
   STACK_LABEL,
   TOOLKIT_LABEL,
 } from '../../cluster/gpus/stack/components.js';
-import {
-  type KernelMappings,
-  mappingsOf,
-  PREVIOUS_LABEL,
-  UPGRADE_TAINT,
-} from '../../cluster/gpus/stack/driver-modules.js';
+import { type KernelMappings, mappingsOf, PREVIOUS_LABEL } from '../../cluster/gpus/stack/driver-modules.js';
 import type { StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { CHECK_XID_109 } from '../../cluster/gpus/vendors/nvidia.js';
 import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
-import { pluginDaemonSet, uniqueTolerations } from '../plugin/manifest.js';
+import { pluginDaemonSet } from '../plugin/manifest.js';
 import {
   dcgmExporterPod,
   dcgmPod,
@@ -102,23 +97,18 @@ function validator(spec: StackSpec): Part[] {
   ];
 }
 
-/** KMM unloads the driver from a node with a taint that the Module does not tolerate. A new toleration reloads nothing. */
-const DRIVER_TOLERATIONS = ['unschedulable', 'not-ready', 'unreachable', 'network-unavailable', 'out-of-service'].map(
-  (name) => tolerationOf({ key: `node.kubernetes.io/${name}` }),
-);
-
 /** The plugin is not left to the Module, which cannot give it a RuntimeClass. */
 function driverModules(spec: StackSpec, driver: NonNullable<StackSpec['driver']>): Part[] {
   const { module, previous } = driver;
   const [pullSecret] = spec.pullSecrets;
-  const ofUpgrades = module ? [tolerationOf(UPGRADE_TAINT)] : [];
   function toModule(end: string, selector: Record<string, string>, kernelMappings: KernelMappings, version?: string) {
     const modprobe = { moduleName: 'nvidia_uvm', modulesLoadingOrder: ['nvidia_uvm', 'nvidia'] };
     return part(spec, 'driver', Modules, {
       metadata: { ...metadataOf(spec, 'driver'), name: `${spec.name}-${end}` },
       spec: {
         selector,
-        tolerations: uniqueTolerations([...spec.tolerations, ...DRIVER_TOLERATIONS, ...ofUpgrades]),
+        // KMM unloads the driver under any taint that the Module does not tolerate. A new toleration reloads nothing.
+        tolerations: [{ operator: 'Exists' }],
         imageRepoSecret: pullSecret && { name: pullSecret },
         moduleLoader: { container: { modprobe, kernelMappings, version } },
       },

@@ -102,7 +102,7 @@ export function resolveSpec(
   const chosen = allNodes.filter((node) => selects({ selectors }, node));
   const hasOnlyOthers = !options.nodeSelector && !live && !allNodes.some((node) => vendorOfNode(node) === NVIDIA);
   refuseOtherVendors(hasOnlyOthers ? allNodes : chosen);
-  const { version, kernelRegexp = '^.+$' } = driver || {};
+  const { version, kernelRegexp = '^.+$', hostCommand } = driver || {};
   if (driver && !version && (driver.image ?? given.driver))
     throw badField('driver.version: is required with a driver image');
   if (version && splitImage(imageOf('driver')).pin)
@@ -140,7 +140,7 @@ export function resolveSpec(
     pullSecrets: [...new Set(pullSecrets)],
     mirror,
     validation: { driver: driver ? imageOf('driverValidation') : undefined, toolkit: imageOf('toolkitValidation') },
-    driver: version ? { image: imageOf('driver'), version, kernelRegexp } : undefined,
+    driver: version ? { image: imageOf('driver'), version, kernelRegexp, hostCommand } : undefined,
     toolkit: toolkit
       ? { image: imageOf('toolkit'), ...resolveToolkit(toolkit, chosen.length > 0 ? chosen : allNodes) }
       : undefined,

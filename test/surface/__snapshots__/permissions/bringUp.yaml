@@ -373,6 +373,7 @@ rules:
       - create
       - delete
       - get
+      - list
       - watch
   - apiGroups:
       - ''

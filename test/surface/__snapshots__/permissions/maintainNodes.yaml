@@ -102,6 +102,12 @@ rules:
     verbs:
       - create
   - apiGroups:
+      - ''
+    resources:
+      - pods/log
+    verbs:
+      - get
+  - apiGroups:
       - policy
     resources:
       - poddisruptionbudgets

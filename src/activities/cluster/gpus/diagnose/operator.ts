@@ -20,12 +20,12 @@ export const OPERATOR_QUERIES = {
   ofDrivers: { kind: Pods, labelSelector: 'app.kubernetes.io/component=nvidia-driver' },
 };
 
-export const isOfOperator = ({ spec }: DaemonSet) =>
-  Object.values(OPERATOR_QUERIES).some((one) =>
-    satisfies(spec.template.metadata?.labels, parseSelector(one.labelSelector)),
-  );
+const hasOperatorLabels = (labels: Record<string, string> | undefined) =>
+  Object.values(OPERATOR_QUERIES).some(({ labelSelector }) => satisfies(labels, parseSelector(labelSelector)));
 
-const isValidator = ({ metadata }: Pod) => metadata.labels?.app === VALIDATOR;
+export const isOfOperator = ({ spec }: DaemonSet) => hasOperatorLabels(spec.template.metadata?.labels);
+export const isOperatorPod = ({ metadata }: Pod) => hasOperatorLabels(metadata.labels);
+export const isValidator = ({ metadata }: Pod) => metadata.labels?.app === VALIDATOR;
 
 /** The labels by which the Operator has taken its pods off a node. */
 export const pausedLabelsOf = ({ metadata }: Node) =>

@@ -111,7 +111,7 @@ export function losesDriver(spec: StackSpec, live: Module, node: Node): boolean 
   return version === driver.version && !hasMappings(live, mappingsOf(driver));
 }
 
-function runsKernel({ status }: Node, regexp: string): boolean {
+export function runsKernel({ status }: Node, regexp: string): boolean {
   try {
     return new RegExp(regexp).test(status?.nodeInfo?.kernelVersion ?? '');
   } catch {

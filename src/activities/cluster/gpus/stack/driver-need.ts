@@ -1,10 +1,13 @@
 // Whether nodes need, and can get, the driver of a stack's record.
+import { z } from 'zod';
+import type { HostTaskOptions } from '../../../../contracts/disruption.js';
 import { Failure } from '../../../../contracts/failures.js';
 import { few } from '../../../../contracts/text.js';
 import { nameOf, type Node } from '../../../../kube/objects.js';
 import { tolerates } from '../../../../kube/scheduling.js';
 import { Attempt } from '../../../ops/activity.js';
-import { isOutdated, UPGRADE_TAINT } from './driver-modules.js';
+import { probeHost } from '../../../ops/host-task.js';
+import { isOutdated, runsKernel, UPGRADE_TAINT } from './driver-modules.js';
 import { requireRecord } from './record.js';
 import { selects, type StackSpec } from './spec-schema.js';
 
@@ -28,4 +31,37 @@ export async function checkDriverUpgrade({ kube }: Attempt, stack: string, nodes
 
 export async function lacksDriver({ kube }: Attempt, stack: string, node: Node): Promise<boolean> {
   return isOutdated((await requireRecord(kube, stack)).spec, node);
+}
+
+/** KMM unloads the old driver before it finds out that the new image is missing. So the node pulls that image first. */
+export async function requireDriverImage(
+  attempt: Attempt,
+  stack: string,
+  node: Node,
+  hostTask: HostTaskOptions,
+): Promise<void> {
+  const { driver, pullSecrets, namespace } = (await requireRecord(attempt.kube, stack)).spec;
+  if (!driver) return;
+  // KMM drops the plus sign of a kernel that was built from a changed tree.
+  const kernel = node.status?.nodeInfo?.kernelVersion.replace(/\+$/, '');
+  const image = `${driver.image}:${driver.version}-${kernel}`;
+  const missing = (why: string) =>
+    new Failure(
+      'NotFound',
+      'DriverImageMissing',
+      `${nameOf(node)} keeps its driver, because it cannot get ${image}: ${why}`,
+    );
+  if (!runsKernel(node, driver.kernelRegexp)) throw missing('its kernel does not match driver.kernelRegexp');
+  const task = {
+    name: 'pull-driver',
+    node: nameOf(node),
+    mounts: [],
+    forUser: { image, isPrivileged: false, pullSecrets },
+    script: undefined,
+    args: ['/bin/sh', '-c', 'exit 0'],
+    result: z.unknown().transform(() => ({})),
+  };
+  await probeHost(attempt, task, { ...hostTask, namespace }).catch((error: unknown) => {
+    throw error instanceof Failure && error.reason === 'HostTaskFailed' ? missing(error.message) : error;
+  });
 }

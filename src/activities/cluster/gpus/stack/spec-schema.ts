@@ -35,6 +35,7 @@ export const stackSpec = z.object({
     .extend({
       version: z.string(),
       kernelRegexp: z.string(),
+      hostCommand: z.array(z.string()).optional(),
       /** The end of the name of a Module with a `version`. Without it, the Module is the first release's, which has none. */
       module: z.enum(['driver', 'kmod']).optional(),
       /** The first release's Module, while some nodes have yet to leave it. */
