@@ -8,7 +8,7 @@ import { buildSync, transformSync } from 'esbuild';
 
 rmSync('dist', { recursive: true, force: true });
 execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
-cpSync('src', 'dist', { recursive: true, filter: (path) => path.endsWith('.sh') || statSync(path).isDirectory() });
+cpSync('src', 'dist', { recursive: true, filter: (path) => /\.(sh|py)$/.test(path) || statSync(path).isDirectory() });
 chmodSync('dist/cli/main.js', 0o755);
 
 const { commandSpecs } = await import('../dist/cli/fields.js');

@@ -1,4 +1,5 @@
 import { type AccessPolicy, policyFromEnv } from '../credentials/policy.js';
+import { concludeAcceptance, endAcceptance, runRound, takeNodesToTest } from './acceptance/index.js';
 import { waitForApi } from './api/index.js';
 import {
   checkCerts,
@@ -203,6 +204,10 @@ export function createActivities(
     slipwayReopenNode: reopenNode(policy),
     slipwayGiveUpNode: giveUpNode(policy),
     slipwayReadWindow: readWindowAt,
+    slipwayTakeNodesToTest: takeNodesToTest(policy),
+    slipwayRunRound: runRound(policy),
+    slipwayConcludeAcceptance: concludeAcceptance(policy),
+    slipwayEndAcceptance: endAcceptance(policy),
     slipwayFindGpuFaults: findGpuFaults(policy),
     slipwayCheckFault: checkFault(policy),
     slipwayConfirmFault: confirmFault(policy),

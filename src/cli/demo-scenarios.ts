@@ -120,3 +120,26 @@ export async function playMaintenance(stage: Stage): Promise<number> {
   tellBoots();
   return code;
 }
+
+export async function playAcceptance({ slipway, cluster, startWorker, startCluster }: Stage): Promise<number> {
+  const taints = [{ key: 'example.com/starting', effect: 'NoSchedule' }];
+  const nodes = Array.from({ length: 16 }, (_, index): SimulatedNode => {
+    const share = (step: number) => 0.97 + ((index * step) % 7) / 100;
+    const speed = {
+      matmul: share(3),
+      'host-copy': index === 10 ? 0.5 : share(2),
+      'nic-all-reduce': index === 4 ? 0.8 : share(5),
+    };
+    const labels = { ...GPU_LABEL, 'nvidia.com/gpu.product': 'NVIDIA-H100-80GB-HBM3' };
+    return { name: `gpu-${index + 1}`, labels, taints, machine: { gpus: 8, speed } };
+  });
+  say('Bringing up 16 GPU nodes…');
+  await Promise.all([startWorker(), startCluster(nodes)]);
+  const keys = taints.map(({ key }) => key);
+  await (await slipway.start('deployDevicePlugin', { cluster, minNodes: nodes.length, tolerations: keys })).result();
+  const code = await followWith(await slipway.start('acceptNodes', { cluster, taints: keys }), (note) => {
+    note('A NIC of gpu-5 is 20% slow, and a GPU of gpu-11 has half its PCIe lanes. This run should fail and name both');
+    return Promise.resolve();
+  });
+  return code === EXIT.failed ? EXIT.done : code || EXIT.failed;
+}

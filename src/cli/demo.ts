@@ -7,18 +7,23 @@ import { Slipway } from '../client.js';
 import { localSettings } from '../connection.js';
 import { ControlPlane } from '../demo/control-plane.js';
 import { startJob } from '../demo/job.js';
-import { Daemon } from '../programs/daemon.js';
-import { findProgram } from '../programs/find.js';
 import { SimulatedKubelet } from '../demo/simulated-kubelet.js';
 import { startTemporal } from '../embedded/temporal-server.js';
+import { Daemon } from '../programs/daemon.js';
+import { findProgram } from '../programs/find.js';
 import type { DEMO_FAULTS } from './demo-faults.js';
-import { playCrash, playFault, playMaintenance, playRepair, type Stage } from './demo-scenarios.js';
+import { playAcceptance, playCrash, playFault, playMaintenance, playRepair, type Stage } from './demo-scenarios.js';
 import { badInput, EXIT } from './exit.js';
 import { say } from './output.js';
 
 const MAIN = fileURLToPath(new URL('main.js', import.meta.url));
 
-const SCENARIOS = { 'bring-up': playCrash, maintenance: playMaintenance, repair: playRepair };
+const SCENARIOS = {
+  'bring-up': playCrash,
+  maintenance: playMaintenance,
+  repair: playRepair,
+  acceptance: playAcceptance,
+};
 
 interface DemoFlags {
   keep?: boolean;

@@ -62,7 +62,7 @@ export function fieldsOf(workflow: WorkflowName): Field[] {
 
 /** These hold objects, which only a file can give. */
 export function hasFlag({ path }: Field): boolean {
-  return !['clusters', 'input', 'nodePools'].includes(path.at(-1) ?? '');
+  return !['clusters', 'input', 'nodePools', 'pod'].includes(path.at(-1) ?? '');
 }
 
 export interface CommandSpec {

@@ -1,5 +1,6 @@
 import { type Run, RunCancelledError, RunFailedError, type RunStatus } from '../client.js';
 import type { Result, WorkflowName } from '../contracts/catalogue.js';
+import { formatAcceptance } from './acceptance.js';
 import { EXIT, reportError } from './exit.js';
 import { formatFaultReport, reportIn } from './fault-report.js';
 import { isTerminal, type Layout, type OutputFlags, paint, print, printData, say } from './output.js';
@@ -67,6 +68,7 @@ async function conclude(
   } catch (error) {
     const soFar = last && [formatRows(last.fleet?.rows), formatReport(last)].filter(Boolean).join('\n');
     if (soFar) say(`Before the run ended:\n${soFar}`);
+    if (last?.acceptance) say(formatAcceptance(last.acceptance));
     if (error instanceof RunFailedError && last) say(formatAdvice(error, last.workflow));
     if (!(error instanceof RunCancelledError)) return reportError(error, output, { progress: last });
     say(error.message);

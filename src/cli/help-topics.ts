@@ -24,6 +24,7 @@ export const TOPICS: Record<WorkflowName, string> = {
   fleetReport: HEALTH,
   diagnoseGpu: HEALTH,
   verifyGpu: HEALTH,
+  acceptNodes: HEALTH,
   repairGpu: HEALTH,
   returnNodes: HEALTH,
   maintainNodes: NODES,
@@ -56,7 +57,8 @@ export const COMMON_FLAGS: Partial<Record<WorkflowName, string>> = {
     gpus-per-node timeout`,
   repairGpu: `node-selector gpus-per-node xid-actions fault-for max-faulty max-attempts max-unavailable reboot-manual
     verify-dcgm-level`,
-  returnNodes: 'node-selector gpus-per-node no-verify verify-dcgm-level timeout',
+  acceptNodes: 'node-selector taints floors rack-label test-image test-command test-timeout',
+  returnNodes: 'node-selector gpus-per-node no-verify verify-dcgm-level verify-speed timeout',
   deployGpuStack: `name namespace node-selector driver-image driver-version driver-upgrade-max-unavailable no-toolkit
     no-dcgm no-dcgm-exporter images-mirror timeout`,
   maintainNodes: `node-selector action-reboot action-reboot-only-if-required action-run-command action-run-on-host
@@ -68,7 +70,7 @@ export const COMMON_FLAGS: Partial<Record<WorkflowName, string>> = {
   rotateCerts: 'targets renew-now renew-before backup-dir timeout',
   installKarpenter: 'chart linode-token-file root-password-file regions node-class-image-name take-over verify timeout',
   maintainCluster: `dead-nodes dead-nodes-purge storage certs internal-load-balancer monitoring gpu gpu-repair
-    gpu-repair-gpus-per-node upgrader window-from window-to`,
+    gpu-repair-gpus-per-node acceptance upgrader window-from window-to`,
 };
 
 export function isCommonFlag(workflow: WorkflowName, { path }: Field, option: Option): boolean {

@@ -9,6 +9,7 @@ import {
   type Report,
 } from '../contracts/report.js';
 import { few, isRecord, kebabCase } from '../contracts/text.js';
+import { formatAcceptance } from './acceptance.js';
 import { formatClusterStatus } from './cluster-status.js';
 import { formatFaultReport, reportIn } from './fault-report.js';
 import { fieldsOf, hasFlag } from './fields.js';
@@ -73,7 +74,8 @@ export function formatResult(result: Result<WorkflowName>): string {
   const report = reportIn(result);
   return [
     report && formatFaultReport(report),
-    formatRows('nodes' in result && result.nodes),
+    'slowRacks' in result ? formatAcceptance(result) : formatRows('nodes' in result && result.nodes),
+    'speed' in result && result.speed && formatAcceptance(result.speed),
     'nodeCounts' in result ? formatClusterStatus(result) : formatRows('certificates' in result && result.certificates),
     formatRows('clusters' in result && result.clusters),
     formatRows('duties' in result && result.duties),

@@ -17,11 +17,10 @@ function addServiceCommands(program: SlipwayCommand): void {
     .withExamples('slipway demo --keep', 'slipway demo --scenario maintenance', 'slipway demo --fault missing-handler')
     .option('--keep', 'Keep the cluster and the Temporal UI running until Ctrl-C')
     .addOption(
-      new Option('--scenario <name>', 'What to show: bring-up, maintenance or repair. Default: bring-up').choices([
-        'bring-up',
-        'maintenance',
-        'repair',
-      ]),
+      new Option(
+        '--scenario <name>',
+        'What to show: bring-up, maintenance, repair or acceptance. Default: bring-up',
+      ).choices(['bring-up', 'maintenance', 'repair', 'acceptance']),
     )
     .addOption(
       new Option('--fault <name>', `Break the node, and show the diagnosis: ${faults.join(', ')}`).choices(faults),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { acceptFindings, speed } from './acceptance.js';
 import { apiFindings, apiOptions } from './api.js';
 import { orFalse } from './cluster.js';
 import { stackFindings, stackOptions } from './gpu-stack.js';
@@ -14,7 +15,9 @@ export const bringUpOptions = {
     .strictObject(stackOptions)
     .optional()
     .describe('Deploy the whole GPU stack instead of only the device plugin'),
-  verify: orFalse(z.strictObject(verifyOptions).check(oneNodeChoice)).describe('Run a test pod on each GPU node'),
+  verify: orFalse(z.strictObject({ ...verifyOptions, speed }).check(oneNodeChoice)).describe(
+    'Run a test pod on each GPU node',
+  ),
   untaint: orFalse(z.strictObject(untaintOptions).check(oneNodeChoice, explicitTaintsForGpuReady)).describe(
     'Remove taints, even if the cluster has worker nodes',
   ),
@@ -31,6 +34,7 @@ export const bringUpFindings = z.object({
   devicePlugin: devicePluginFindings.optional(),
   gpuStack: stackFindings.optional(),
   verify: verification.optional(),
+  speed: acceptFindings.optional(),
   untaint: untaintFindings.optional(),
   karpenter: installFindings.optional(),
 });

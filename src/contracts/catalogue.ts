@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { acceptFindings, acceptOptions, acceptPermissions } from './acceptance.js';
 import { apiFindings, apiOptions, apiPermissions } from './api.js';
 import { bringUpFindings, bringUpOptions, oneGpuSection } from './bring-up.js';
 import * as certs from './certs.js';
@@ -48,12 +49,7 @@ const onOneCluster = {
     description: 'Make a new cluster ready for GPU work',
     input: input(bringUpOptions).check(oneGpuSection),
     result: result(bringUpFindings.shape),
-    permissions: [
-      ...apiPermissions,
-      ...stack.deployStackPermissions,
-      ...gpu.verifyPermissions,
-      ...nodes.nodeEditPermissions,
-    ],
+    permissions: [...apiPermissions, ...stack.deployStackPermissions, ...acceptPermissions],
     examples: [
       '--kubeconfig gpu-1.yaml --dry-run',
       '--kubeconfig gpu-1.yaml',
@@ -108,6 +104,13 @@ const onOneCluster = {
     result: result(gpu.verification.shape),
     permissions: gpu.verifyPermissions,
     examples: ['', '--image nvcr.io/nvidia/cuda:12.5.0-base-ubuntu22.04 --command nvidia-smi'],
+  },
+  acceptNodes: {
+    description: 'Find the nodes, NICs and racks that are slower than their peers',
+    input: input(acceptOptions).check(oneNodeChoice),
+    result: result(acceptFindings.shape),
+    permissions: acceptPermissions,
+    examples: ['-l pool=new', '-l pool=new --taints example.com/starting --floors nic-all-reduce=40'],
   },
   repairGpu: {
     description: 'Find failed GPUs, repair them, and test them',

@@ -115,7 +115,7 @@ export const stackOptions = {
       ...nodeSettings,
       hostTask: changedDefault(hostTaskOptions.unwrap().optional().describe('The pods that work on hosts'), {
         until: 2,
-        former: z.undefined().optional(),
+        former: z.never().optional(),
       }),
     })
     .optional()

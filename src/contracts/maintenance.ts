@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { speed } from './acceptance.js';
 import { orFalse, timeout } from './cluster.js';
 import { hostTaskOptions, hostTaskPermissions } from './disruption.js';
 import { drainPermissions, drainSettings } from './drain.js';
@@ -160,7 +161,7 @@ export const nodeSettings = {
   jobs,
   drain: z.strictObject(drainSettings).prefault({}).describe('How to drain a node'),
   verify: z
-    .union([z.strictObject({ ...verifySettings, allGpus }), z.literal(false)])
+    .union([z.strictObject({ ...verifySettings, allGpus, speed }), z.literal(false)])
     .prefault({})
     .describe('Run a test pod on a GPU node before the node is uncordoned'),
   timeout: timeout('30m', "How long a node's action may take. Its GPUs get the same time to return"),

@@ -1,3 +1,4 @@
+import type { Acceptance } from './acceptance.js';
 import type { Condition } from './conditions.js';
 import type { FailureType } from './failures.js';
 import type { Finding } from './findings.js';
@@ -66,6 +67,8 @@ export interface Progress extends Report {
   attention?: string[];
   /** Of a GPU stack. */
   conditions?: Condition[];
+  /** The verdicts of a test of speed, also in a run that has failed. */
+  acceptance?: Acceptance;
   /** Of a roll-out. */
   fleet?: FleetProgress;
   /** Of a node maintenance. */

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { ENOUGH_PEERS, speedSettings } from './acceptance.js';
 import { apiPermissions } from './api.js';
 import { bringUpOptions, oneGpuSection } from './bring-up.js';
 import { checkInterval, rotateCertsOptions, rotateCertsPermissions } from './certs.js';
@@ -13,7 +14,7 @@ import { dnsLabel, objectName } from './names.js';
 import { APPLY, type Permission } from './permissions.js';
 import { purgePermissions, purgeSettings } from './purge.js';
 import { repairPermissions, repairSettings } from './repair.js';
-import { nodeSelector, oneNodeChoice } from './selectors.js';
+import { nodeChoice, nodeSelector, oneNodeChoice } from './selectors.js';
 import { reconcileStorageOptions, replicationRange, storagePermissions } from './storage.js';
 import { taintPatterns } from './taints.js';
 import { isRecord } from './text.js';
@@ -27,6 +28,7 @@ export const DUTIES = [
   'monitoring',
   'gpu',
   'gpuRepair',
+  'acceptance',
   'upgrader',
 ] as const;
 export type Duty = (typeof DUTIES)[number];
@@ -99,6 +101,14 @@ export const upkeepOptions = {
   gpuRepair: orFalse(z.strictObject(repairSettings).check(oneNodeChoice)).describe(
     'Start repairGpu when a GPU has failed',
   ),
+  acceptance: orFalse(
+    z.strictObject({
+      nodeSelector: nodeChoice.nodeSelector,
+      count: z.int().min(1).max(500).optional().describe(`How many idle nodes to test. Default: ${ENOUGH_PEERS}`),
+      maxFaulty: repairSettings.maxFaulty,
+      ...speedSettings,
+    }),
+  ).describe('Test the speed of a few idle nodes, as acceptNodes does'),
   upgrader: orFalse(z.strictObject(upgraderOptions)).describe(
     "Keep Rancher's upgrader off Karpenter's nodes, as excludeUpgrader does",
   ),

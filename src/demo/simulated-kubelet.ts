@@ -23,7 +23,17 @@ import { KubeReader } from '../kube/reader.js';
 import { KubeWriter } from '../kube/writer.js';
 import { KUBERNETES_VERSION } from '../programs/pins.js';
 import type { ControlPlane } from './control-plane.js';
-import { ended, type Fate, fateOf, type Machine, missingConfig, timeOn, toPodStatus } from './simulated-pods.js';
+import {
+  addressOf,
+  ended,
+  type Fate,
+  fateOf,
+  type Machine,
+  missingConfig,
+  timeOn,
+  toPodStatus,
+} from './simulated-pods.js';
+import { isSpeedTest, linesOf, variableOf } from './simulated-speed.js';
 
 const TICK_MS = 50;
 const LEASE_MS = 10_000;
@@ -147,8 +157,28 @@ export class SimulatedKubelet {
       const hosts = [...this.hosts.values()].filter(({ isUp }) => isUp);
       // Like a real kubelet, it meets any failure by trying again.
       await pMap(hosts, (host) => this.sync(host, podsByNode.get(host.name) ?? []).catch(() => {}), { concurrency: 8 });
+      await this.endSpeedTests();
       await sleep(TICK_MS);
     }
+  }
+
+  /** A test of a pair ends when both its pods run. */
+  private async endSpeedTests(): Promise<void> {
+    const running = this.pods.items.filter(
+      (pod) => isSpeedTest(pod) && this.fates.get(pod.metadata.uid)?.fate.phase === 'Running',
+    );
+    const hostOf = (pod: Pod | undefined) => this.hosts.get(pod?.spec?.nodeName ?? '');
+    const teams = [...groupBy(running, (pod) => variableOf(pod, 'MASTER_ADDR') ?? addressOf(pod)).values()];
+    const ready = teams.filter((team) => team.every((pod) => variableOf(pod, 'NNODES') === String(team.length)));
+    const ending = ready.filter((team) => team.every((pod) => hostOf(pod)?.isUp && !hostOf(pod)?.machine.hangsInTest));
+    const endTeam = async (team: Pod[]) => {
+      for (const [index, pod] of team.entries()) {
+        const host = hostOf(pod);
+        if (host)
+          await this.report(host, pod, { ...ended(0), log: linesOf(host.machine, hostOf(team[1 - index])?.machine) });
+      }
+    };
+    await pMap(ending, endTeam, { concurrency: 8 });
   }
 
   private async sync(host: Host, pods: Pod[]): Promise<void> {
@@ -212,6 +242,7 @@ export class SimulatedKubelet {
     }
     await this.report(host, pod, fate, config?.data?.['config.yaml']);
     if (fate.isCommand) machine.commands = (machine.commands ?? 0) + 1;
+    if (isSpeedTest(pod) && fate.phase === 'Running') machine.speedTests = (machine.speedTests ?? 0) + 1;
     if (fate.reboots) host.bootsAt = Date.now() + (machine.bootMs ?? 0);
   }
 

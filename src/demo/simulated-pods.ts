@@ -1,8 +1,9 @@
 import { type ContainerStatus, controllerOf, type Pod } from '../kube/objects.js';
 import { type GpuHardware, type PluginRun, runPlugin } from './simulated-plugin.js';
+import { isSpeedTest, linesOf, type Speed } from './simulated-speed.js';
 
 /** The host behind a simulated node. */
-export interface Machine extends GpuHardware {
+export interface Machine extends GpuHardware, Speed {
   /** What a plugin that is no pod serves. */
   hostDevices?: PluginRun['devices'];
   /** The container runtime has no `nvidia` handler. */
@@ -177,6 +178,7 @@ export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefi
   if (machine.isPulling) {
     return waiting('ContainerCreating', { type: 'Normal', reason: 'Pulling', message: `Pulling image "${image}"` });
   }
+  if (isSpeedTest(pod)) return running(machine, linesOf(machine, undefined));
   const played = playCommand(pod, machine);
   if (played) return played;
   // The GPU Operator's plugin.
@@ -194,6 +196,9 @@ export function fateOf(pod: Pod, machine: Machine, pluginConfig: string | undefi
   return { ...running(machine), loadsForMs: wantsGpu ? machine.loadMs : probeMs };
 }
 
+export const addressOf = ({ metadata: { uid = '' } }: Pod) =>
+  `10.${[...Buffer.from(uid.slice(0, 6), 'hex')].join('.')}`;
+
 export function toPodStatus(pod: Pod, fate: Fate, machine: Machine): Pod['status'] {
   const { phase, container, isInitialising, onlyContainer, init } = fate;
   if (fate.rejection) return { phase, ...fate.rejection };
@@ -209,6 +214,7 @@ export function toPodStatus(pod: Pod, fate: Fate, machine: Machine): Pod['status
   const initialised = phase === 'Pending' ? pending : { terminated: { exitCode: init?.exitCode ?? 0 } };
   return {
     phase,
+    podIP: isSpeedTest(pod) ? addressOf(pod) : undefined,
     startTime: pod.status?.startTime ?? timeOn(machine),
     conditions: [
       // A kubelet keeps the condition that the API server set at the binding.

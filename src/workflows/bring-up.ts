@@ -1,4 +1,5 @@
 import type { RunFailure } from '../contracts/progress.js';
+import { JUDGE, proveSpeed } from './acceptance.js';
 import { WAIT_FOR_API } from './api.js';
 import { defineWorkflow, type Runbook } from './engine/define.js';
 import { IndependentParts } from './engine/independent.js';
@@ -26,11 +27,20 @@ export async function bringUpRunbook(run: Run, options: Options) {
 
   const api = await run.step(WAIT_FOR_API, options.api ?? {});
   const { devicePlugin, gpuStack } = await deployDevicePlugin(run, options);
-  const { verified, untainted } = await verifyAndUntaint(run, options);
+  const { verified, speed, untainted } = await verifyAndUntaint(run, options);
   const karpenter = options.karpenter && (await install(run, options.karpenter));
 
-  const summary = summarise([devicePlugin, gpuStack, verified, untainted, karpenter]) || api.summary;
-  return { summary, api, devicePlugin, gpuStack, verify: verified, untaint: untainted, karpenter };
+  const summary = summarise([devicePlugin, gpuStack, verified, speed?.result, untainted, karpenter]) || api.summary;
+  const findings = {
+    api,
+    devicePlugin,
+    gpuStack,
+    verify: verified,
+    speed: speed?.result,
+    untaint: untainted,
+    karpenter,
+  };
+  return { summary, ...findings, attention: speed?.attention };
 }
 
 export const bringUp = defineWorkflow('bringUp', bringUpRunbook);
@@ -77,9 +87,18 @@ async function verifyAndUntaint(run: Run, options: Options) {
       deferFailure,
       mayTestNone: true,
     });
-    const untainted = await untaint(run, options, verified.verifiedNodes);
-    if (!verified.failure) return { verified, untainted };
-    await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
+    const { nodes, nodeSelector, speed: settings } = options.verify;
+    // A dry run has deployed no plugin.
+    const speed =
+      settings && !run.options.dryRun
+        ? await proveSpeed(run, settings, { nodes, nodeSelector, reopens: true })
+        : undefined;
+    const passed = verified.verifiedNodes && (speed?.narrow(verified.verifiedNodes) ?? verified.verifiedNodes);
+    const untainted = speed?.failure && !deferFailure ? undefined : await untaint(run, options, passed);
+    if (verified.failure)
+      await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestFailed', message: verified.failure });
+    else if (speed?.failure) await run.failUnlessRetried(JUDGE, speed.failure);
+    else return { verified, speed, untainted };
   }
 }
 

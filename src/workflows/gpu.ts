@@ -5,9 +5,10 @@ import type { OptionsOf, ResultOf, Run } from './engine/run.js';
 export const DEPLOY_PLUGIN = { activity: 'deployDevicePlugin', title: 'Deploy the device plugin' } as const;
 export const VERIFY = { activity: 'verifyGpu', title: 'Run a test pod on each GPU node' } as const;
 
+/** Leaves `speed` to the caller. */
 export function verify(
   run: Run,
-  options: OptionsOf<'verifyGpu'> & { namespace: string },
+  { speed, ...options }: OptionsOf<'verifyGpu'> & { namespace: string; speed?: unknown },
 ): Promise<ResultOf<'verifyGpu'>> {
   return run.step(VERIFY, options, () => run.cleanUp(REMOVE_TASK_PODS, { namespace: options.namespace }));
 }

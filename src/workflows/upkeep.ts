@@ -1,6 +1,7 @@
 import type { ParsedInput, Result } from '../contracts/catalogue.js';
 import { few } from '../contracts/text.js';
 import { DUTIES, type Duty } from '../contracts/upkeep.js';
+import { sampleSpeed } from './acceptance.js';
 import { bringUpRunbook } from './bring-up.js';
 import { rotate } from './certs.js';
 import { balance } from './endpoint.js';
@@ -19,7 +20,14 @@ const STAMP = { activity: 'stampCertRotation', title: 'Record the time of the ce
 const MONITORING = { activity: 'slipwayScaleMonitoring', title: 'Scale Prometheus and Alertmanager' } as const;
 const CONFIRM_GPUS = { activity: 'slipwayConfirmGpuNodes', title: 'Wait until the new GPU nodes are ready' } as const;
 
-const DISRUPTIVE: readonly Duty[] = ['deadNodes', 'storage', 'certs', 'internalLoadBalancer', 'gpuRepair'];
+const DISRUPTIVE: readonly Duty[] = [
+  'deadNodes',
+  'storage',
+  'certs',
+  'internalLoadBalancer',
+  'gpuRepair',
+  'acceptance',
+];
 
 type Sections = { [Name in Duty]: Exclude<ParsedInput<'maintainCluster'>[Name], false | undefined> };
 
@@ -107,6 +115,12 @@ async function gpuRepair({ run, window, attention }: Pass, section: Sections['gp
   return found;
 }
 
+async function acceptance({ run, attention }: Pass, section: Sections['acceptance']) {
+  const found = await sampleSpeed(run, section);
+  attention.push(...found.attention);
+  return found;
+}
+
 const RUNBOOKS: { [Name in Duty]: (pass: Pass, section: Sections[Name]) => Promise<{ summary: string }> } = {
   deadNodes,
   storage: ({ run }, section) => reconcile(run, section),
@@ -115,6 +129,7 @@ const RUNBOOKS: { [Name in Duty]: (pass: Pass, section: Sections[Name]) => Promi
   monitoring: ({ run }, section) => run.step(MONITORING, section),
   gpu,
   gpuRepair,
+  acceptance,
   upgrader: ({ run }, section) => run.step(EXCLUDE_UPGRADER, section),
 };
 

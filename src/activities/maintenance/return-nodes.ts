@@ -17,7 +17,7 @@ import { type Obstacle, returnToService, whyNotInService } from '../cluster/node
 import { describeEndlessWait } from '../cluster/nodes/neighbours.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
 import { toSigns } from '../cluster/nodes/signs.js';
-import { type StateChange, stateOf } from '../cluster/nodes/state.js';
+import { rejectionOf, type StateChange, stateOf } from '../cluster/nodes/state.js';
 import { Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { waitUntil } from '../runtime/wait.js';
@@ -107,6 +107,7 @@ export const returnNodes = defineActivity(input, async (attempt, options) => {
     const facts = inspectNode(node, pods, census, demandsOn(node));
     return {
       ...facts,
+      fault: facts.fault ?? (rejectionOf(node) && `${rejectionOf(node)}. To test it again, set verify.speed`),
       lacksTest: demandsOn(node).needsTest && facts.usable > 0 && verifiedNodes?.includes(nodeMark(node)) === false,
     };
   }

@@ -155,7 +155,7 @@ async function areOnLostNodes({ kube }: Attempt, pods: readonly Pod[]): Promise<
   return true;
 }
 
-function clearPods(attempt: Attempt, query: Query<Pod>): Promise<undefined> {
+export function clearPods(attempt: Attempt, query: Query<Pod>): Promise<undefined> {
   return waitUntil(attempt, { pods: query }, async ({ pods }) => {
     if (pods.length === 0) return { done: undefined };
     const working = pods.filter(isMidTask);

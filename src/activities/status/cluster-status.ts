@@ -22,10 +22,11 @@ async function describeCordons({ kube }: Attempt, cordoned: readonly Node[]) {
     managers.set(node, cordonManagers((await kube.find(Nodes, node.metadata)) ?? node)),
   );
   return cordoned.map((node) => {
-    const { claim, maintenance } = stateOf(node);
+    const { claim, maintenance, acceptance } = stateOf(node);
     const record = claim ?? (maintenance?.state === 'done' ? undefined : maintenance);
     const by = record?.workflowId ?? (few(managers.get(node) ?? []) || 'unknown');
-    return { node: nameOf(node), by, why: record?.reason && clip(record.reason, 200) };
+    const why = record?.reason ?? acceptance?.rejection;
+    return { node: nameOf(node), by, why: why && clip(why, 200) };
   });
 }
 

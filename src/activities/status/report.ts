@@ -13,12 +13,13 @@ const toSecond = (time: string) => formatTime(Date.parse(time));
 
 function toPersonRow(node: Node): FaultReport['waiting'] {
   const name = nameOf(node);
-  const { repair, maintenance } = stateOf(node);
+  const { repair, maintenance, acceptance } = stateOf(node);
   const row = (why: string, since: string | undefined, next = `slipway return-nodes ${name}`) => [
     { node: name, since: since && toSecond(since), why: clip(why, 300), next },
   ];
   if (repair?.handedOver) return row(repair.handedOver, repair.handedOverAt);
   if (maintenance?.state === 'failed') return row(maintenance.reason ?? 'Its maintenance failed', maintenance.at);
+  if (acceptance?.rejection) return row(acceptance.rejection, acceptance.at, `slipway accept-nodes ${name}`);
   if (maintenance?.state !== 'active' || maintenance.awaitsPerson === undefined) return [];
   return row(
     'It waits for the manual work',

@@ -27,6 +27,7 @@ export function describeLeftovers(
     slipwayRemoveTaskPods: `pods with the label slipway.dev/step${namespace ? ` in ${namespace}` : ''}`,
     slipwayLiftCordons: cordons,
     slipwayGiveUpNode: cordons,
+    slipwayEndAcceptance: cordons,
   };
   return `Clean-up is not complete${left[activity] ? `, and may leave ${left[activity]}` : ''}. ${title}: ${cause}`;
 }

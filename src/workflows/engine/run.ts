@@ -101,6 +101,7 @@ export class Run {
   children: (() => Partial<Pick<Progress, 'fleet' | 'nodes' | 'steps'>> & { report: Report }) | undefined;
   /** The workflow id under which its steps hold the cluster lock, if not that of its root. */
   lockHolder: string | undefined;
+  acceptance: Progress['acceptance'];
   onPublish: ((progress: Progress) => void) | undefined;
   /** The format version of its history. */
   readonly version = versionOfHistory();
@@ -379,6 +380,7 @@ export class Run {
       failure,
       attention: attention.length > 0 ? attention : undefined,
       conditions: this.log.conditions,
+      acceptance: this.acceptance,
       pausedUntil,
     };
   }

@@ -7,10 +7,12 @@ import {
   setHandler,
   workflowInfo,
 } from '@temporalio/workflow';
+import type { SpeedSettings } from '../../contracts/acceptance.js';
 import { nodeRun } from '../../contracts/catalogue.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { Failure, WITHDRAWN } from '../../contracts/failures.js';
 import { NODE_DONE_SIGNAL, NODE_WORKFLOW, type NodeEnding, PERSON_STEP } from '../../contracts/maintenance.js';
+import { JUDGE, proveSpeed } from '../acceptance.js';
 import { removingHostPods } from '../engine/clean-up.js';
 import { defineRun } from '../engine/define.js';
 import { REMOVE_TASK_PODS } from '../engine/leftovers.js';
@@ -39,6 +41,7 @@ const REOPEN = { activity: 'slipwayReopenNode', title: 'Reopen' } as const;
 
 /** One node's turn: drain it, act, and bring it through the gate or leave it to a person. */
 class NodeMaintenance {
+  readonly attention: string[] = [];
   private readonly parent: ParentLink;
   private readonly options: StepOptions;
   private readonly guard: NodeGuard;
@@ -158,11 +161,19 @@ class NodeMaintenance {
       if (wasUncordoned) await this.clearLatePods();
       const test = { ...input.verify, nodes: [options.node], tolerateTaints: taints, tellsCause: true };
       const { passed, nodes } = await verify(run, test);
-      if (passed > 0) return;
+      if (passed > 0) return input.verify.speed ? this.proveSpeed(input.verify.speed) : undefined;
       // A job may have taken the GPUs since.
       if (this.guard.takeBacks > takeBacks) continue;
       const message = `The GPU test did not run on ${options.node}: ${nodes[0]?.detail}`;
       await run.failUnlessRetried(VERIFY, { type: 'Unhealthy', reason: 'GpuTestNotRun', message });
+    }
+  }
+
+  private async proveSpeed(settings: SpeedSettings): Promise<void> {
+    for (;;) {
+      const { failure, attention } = await proveSpeed(this.run, settings, { nodes: [this.options.node] });
+      if (!failure) return void this.attention.push(...attention);
+      await this.run.failUnlessRetried(JUDGE, failure);
     }
   }
 
@@ -194,7 +205,7 @@ class NodeMaintenance {
       reason: staysCordoned ? reason : undefined,
       hasFailedTest: code === 'GpuTestFailed',
       hasActed,
-      isNotCured: ['GpuTestFailed', 'FaultRemains'].includes(code) || type === 'TimedOut',
+      isNotCured: ['GpuTestFailed', 'FaultRemains', 'NodesRejected'].includes(code) || type === 'TimedOut',
     };
     return this.run.owesCleanUp ? (await this.run.cleanUp(GIVE_UP, options))?.removal : undefined;
   }
@@ -204,7 +215,8 @@ export const slipwayMaintainNode = defineRun(NODE_WORKFLOW, nodeRun, async (run,
   if (isNodeOfV2(run, input)) return maintainNodeV2(run, input);
   const { cluster, pauseOnFailure, node: name } = input;
   run.options = { cluster, pauseOnFailure };
-  const { outcome, detail } = await new NodeMaintenance(run, input).toEnd();
+  const maintenance = new NodeMaintenance(run, input);
+  const { outcome, detail } = await maintenance.toEnd();
   const summary = `${name} ${outcome}${detail ? `: ${detail}` : ''}`;
   if (outcome === 'pending' && !workflowInfo().parent)
     throw new Failure(
@@ -212,5 +224,9 @@ export const slipwayMaintainNode = defineRun(NODE_WORKFLOW, nodeRun, async (run,
       'NodeBusy',
       `Cannot maintain ${name} now: ${detail}. "slipway maintain-nodes" waits for that`,
     );
-  return { summary, row: { name, outcome, detail }, attention: outcome === 'skipped' ? [summary] : [] };
+  return {
+    summary,
+    row: { name, outcome, detail },
+    attention: outcome === 'skipped' ? [summary] : maintenance.attention,
+  };
 });

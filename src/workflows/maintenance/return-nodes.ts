@@ -1,3 +1,4 @@
+import { proveSpeed } from '../acceptance.js';
 import { defineWorkflow } from '../engine/define.js';
 import { verify as verifyGpu } from '../gpu.js';
 
@@ -10,6 +11,12 @@ export const returnNodes = defineWorkflow('returnNodes', async (run, { verify, .
   const test = verify &&
     toTest.length > 0 && { ...verify, nodes: toTest, tolerateTaints, deferFailure: true, mayTestNone: true };
   const { verifiedNodes = [], failure: testFailure } = test ? await verifyGpu(run, test) : {};
-  const proof = verify && !run.options.dryRun ? { verifiedNodes, testFailure } : {};
-  return run.step(RETURN, { ...options, nodeSelector: undefined, nodes: names, ...proof });
+  const speed = test && verify.speed ? await proveSpeed(run, verify.speed, { nodes: toTest }) : undefined;
+  const tests = {
+    verifiedNodes: speed?.narrow(verifiedNodes) ?? verifiedNodes,
+    testFailure: testFailure ?? speed?.failure?.message,
+  };
+  const proof = verify && !run.options.dryRun ? tests : {};
+  const result = await run.step(RETURN, { ...options, nodeSelector: undefined, nodes: names, ...proof });
+  return { ...result, attention: speed?.attention };
 });

@@ -8,6 +8,8 @@ import type { Tally } from '../maintenance/tally.js';
 
 /** All that a repair hands on when it continues as new. A node whose repair fails goes into the next round. */
 export interface Rounds {
+  /** What the tests of speed have left open. */
+  unproved?: string[];
   version: number;
   round: number;
   gpuNodes: number;
@@ -74,6 +76,6 @@ export function concludeRepair(rounds: Rounds, dryRun = false) {
     gpuNodes: rounds.gpuNodes,
     repaired,
     nodes: rows.slice(0, MOST_LISTED),
-    attention: attentionOf(rows),
+    attention: [...attentionOf(rows), ...(rounds.unproved ?? [])],
   };
 }

@@ -58,6 +58,7 @@ async function repairQueue(run: Run, input: Input, state: Rounds, tally: Tally):
   const handOn = () => run.continueAsNew({ ...input, cluster: run.options.cluster }, { ...state, tally });
   await new Maintenance(run, settings, tally, (node) => handOverIfDue(run, input, tally, node)).toEnd(handOn);
   state.rows = withEndings(state, allRows(tally));
+  if (input.verify && input.verify.speed) state.unproved = [...(state.unproved ?? []), ...tally.attention];
 }
 
 async function repair(run: Run, input: Input, state: Rounds) {

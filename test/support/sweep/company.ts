@@ -100,6 +100,7 @@ export const COMPANY = {
   drain: { isTrue: isDrained, cordons: true, rivals: ON_DRAINS },
   maintainNodes: { isTrue: isMaintained, cordons: true, rivals: ON_DRAINS },
   repairGpu: { isTrue: isRepaired, cordons: true, rivals: ON_DRAINS },
+  acceptNodes: { isTrue: (_state, _wanted, { rounds }) => rounds > 0, rivals: [LABEL] },
   returnNodes: { isTrue: cordons, rivals: [LABEL] },
   clearNode: { isTrue: sameIn(/^Pod /), rivals: [rival('purgeNode', { node: 'dead' })] },
   purgeNode: { isTrue: sameIn(/^Node /), cordons: true, rivals: ON_DRAINS },

@@ -184,6 +184,12 @@ export const SIMULATED = {
     arrange: withXid(79),
     facts: (stack) => rebootsOf(stack.machines),
   },
+  acceptNodes: {
+    async arrange(stack) {
+      await addGpuNodes(stack, 'a');
+      return { floors: { matmul: 600 } };
+    },
+  },
   returnNodes: {
     async arrange(stack) {
       await addGpuNodes(stack, 'a');

@@ -8,7 +8,7 @@ import { changesNothing, editNodes, type NodeEdit } from './edit-nodes.js';
 import { diffMarks } from './keep-off.js';
 import { findNeighbourWork } from './neighbours.js';
 import { NO_SIGNS, readSigns, type Signs } from './signs.js';
-import { type NodeState, type StateChange, stateOf, toPatch } from './state.js';
+import { type NodeState, rejectionOf, type StateChange, stateOf, toPatch } from './state.js';
 import { planTaints, type TaintChanges } from './taint-plan.js';
 
 /** On what grounds a caller wants a node back in service. */
@@ -109,7 +109,9 @@ function describeDoubt(node: Node): string | undefined {
     countOf(node.status?.capacity, (name) => advertisedResources(node).includes(name)),
   ];
   const shortage = usable < capacity ? `${usable} of ${capacity} GPUs are allocatable` : undefined;
-  return (state.isCordoned ? state.repair?.handedOver : undefined) ?? whyUnverified(state) ?? shortage;
+  return (
+    (state.isCordoned ? state.repair?.handedOver : undefined) ?? whyUnverified(state) ?? rejectionOf(node) ?? shortage
+  );
 }
 
 /** A run lifts only its own cordon. A person's request lifts any that no open run holds. */

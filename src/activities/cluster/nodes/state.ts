@@ -83,6 +83,38 @@ const repair = {
   handedOverAt: z.string().optional(),
 };
 
+const figure = z.object({ value: z.number(), unit: z.string(), device: z.string().optional(), isOfPair: z.boolean() });
+
+const roundResult = z.object({
+  round: z.number(),
+  partner: z.string().optional(),
+  /** By test: that of the slowest device. */
+  figures: z.record(z.string(), figure),
+  /** Why the pod did not succeed. */
+  error: z.string().optional(),
+  /** The pod never ran, so this says nothing of the node's speed. */
+  isVoid: z.boolean().optional(),
+  usesTcp: z.boolean().optional(),
+});
+
+const acceptance = {
+  /** Names one test with all its rounds, and the mark of its run. */
+  id: z.string(),
+  run: z.string(),
+  isTesting: z.boolean().optional(),
+  /** It is only there to be compared with. */
+  isBorrowed: z.boolean().optional(),
+  group: z.string(),
+  rack: z.string().optional(),
+  results: z.array(roundResult),
+  /** When it last had a verdict. On the API server's clock. */
+  at: z.string().optional(),
+  /** The evidence, while the node is cordoned for its speed. */
+  rejection: z.string().optional(),
+  /** The peers' figures when it last passed. `key` is a digest of the group and the test. */
+  accepted: z.object({ key: z.string(), at: z.string(), figures: z.record(z.string(), z.number()) }).optional(),
+};
+
 const driverHold = {
   workflowId: z.string().optional(),
   /** The node's turn has come, so the Operator may go ahead. It counts only while a run has the node. */
@@ -92,6 +124,8 @@ const driverHold = {
 export type NodeClaim = z.infer<z.ZodObject<typeof claim>>;
 export type MaintenanceRecord = z.infer<z.ZodObject<typeof maintenance>>;
 export type Visit = z.infer<typeof earlier.visits.element>;
+export type AcceptanceRecord = z.infer<z.ZodObject<typeof acceptance>>;
+export type RoundResult = z.infer<typeof roundResult>;
 export type RepairRecord = z.infer<z.ZodObject<typeof repair>>;
 
 export interface NodeState {
@@ -106,6 +140,8 @@ export interface NodeState {
   earlier: { visits: Visit[] } | undefined;
   /** What repairs have learnt of the node. It outlasts Temporal's retention. */
   repair: RepairRecord | undefined;
+  /** Its last test of speed. */
+  acceptance: AcceptanceRecord | undefined;
   /** The GPU Operator's upgrade waits for a maintenance, also while the node is in service. */
   driverHold: z.infer<z.ZodObject<typeof driverHold>> | undefined;
 }
@@ -120,6 +156,7 @@ export const STATE_KEYS = {
   maintenance: 'slipway.dev/maintenance',
   earlier: 'slipway.dev/earlier-maintenance',
   repair: 'slipway.dev/gpu-repair',
+  acceptance: 'slipway.dev/acceptance',
   driverHold: DRIVER_HOLD,
 };
 
@@ -128,6 +165,7 @@ const RECORDS = {
   maintenance: new AnnotationRecord(STATE_KEYS.maintenance, maintenance),
   earlier: new AnnotationRecord(STATE_KEYS.earlier, earlier),
   repair: new AnnotationRecord(STATE_KEYS.repair, repair),
+  acceptance: new AnnotationRecord(STATE_KEYS.acceptance, acceptance),
   driverHold: new AnnotationRecord(STATE_KEYS.driverHold, driverHold),
 };
 
@@ -141,6 +179,7 @@ export function stateOf(node: Node, essential?: keyof typeof RECORDS): NodeState
     maintenance: RECORDS.maintenance.tryRead(node),
     earlier: RECORDS.earlier.tryRead(node),
     repair: RECORDS.repair.tryRead(node),
+    acceptance: RECORDS.acceptance.tryRead(node),
     driverHold: RECORDS.driverHold.tryRead(node),
   };
 }
@@ -159,6 +198,7 @@ export function toAnnotations({
   maintenance,
   earlier,
   repair,
+  acceptance,
   driverHold,
 }: StateChange): Record<string, string | null> {
   return {
@@ -167,25 +207,30 @@ export function toAnnotations({
     ...(maintenance !== undefined && RECORDS.maintenance.toPatch(maintenance)),
     ...(earlier !== undefined && RECORDS.earlier.toPatch(earlier)),
     ...(repair !== undefined && RECORDS.repair.toPatch(repair)),
+    ...(acceptance !== undefined && RECORDS.acceptance.toPatch(acceptance)),
     ...(driverHold !== undefined && RECORDS.driverHold.toPatch(driverHold)),
   };
 }
 
 /** The scopes of the unfinished work that these records show. */
-function scopesOf({ maintenance, repair }: Pick<StateChange, 'maintenance' | 'repair'>): Scope[] {
+function scopesOf({ maintenance, repair, acceptance }: StateChange): Scope[] {
   const record = maintenance?.state === 'done' ? undefined : maintenance;
-  if (!record && repair?.handedOver === undefined) return [];
+  if (!record && repair?.handedOver === undefined && !acceptance?.isTesting && !acceptance?.rejection) return [];
   return record?.isHandsOn && record.state !== 'waiting' ? ['cordon', 'work', 'handsOn'] : ['cordon', 'work'];
 }
 
 /** The metadata for a change of the state, with the marks that follow from it. `cordon` is the same write's, if it has one. */
-export function toPatch(node: Node, change: StateChange, cordon?: boolean): MetadataPatch {
+export function toPatch(node: Node, given: StateChange, cordon?: boolean): MetadataPatch {
   const before = stateOf(node);
+  const { acceptance = before.acceptance } = given;
+  // Whoever uncordons a slow node has accepted it as it is.
+  const isAccepted = acceptance?.rejection && (cordon === false || !before.isCordoned);
+  const change = isAccepted ? { ...given, acceptance: { ...acceptance, rejection: undefined } } : given;
   const { claim = before.claim, maintenance = before.maintenance, repair = before.repair } = change;
   // A claim outlasts an uncordon until its run has taken the node back, or has let it go.
   const isOut = (cordon ?? before.isCordoned) || Boolean(claim);
   // The records of a node that a person has uncordoned are of the past.
-  const ofEarlierWork = before.isCordoned || before.claim ? scopesOf({ maintenance, repair }) : [];
+  const ofEarlierWork = before.isCordoned || before.claim ? scopesOf({ maintenance, repair, acceptance }) : [];
   // A person ends a hold by removing its label.
   const isEnded = before.driverHold && !before.driverHold.isLifted && node.metadata.labels?.[MARKED] !== 'true';
   const { driverHold = isEnded ? null : before.driverHold } = change;
@@ -232,3 +277,6 @@ export function currentRepairRecord(node: Node): RepairRecord {
   const { repair, isCordoned } = stateOf(node);
   return !repair || (repair.handedOver && !isCordoned) ? { attempts: [] } : repair;
 }
+
+/** Why a node is cordoned for its speed. */
+export const rejectionOf = (node: Node) => (isCordoned(node) ? stateOf(node).acceptance?.rejection : undefined);

@@ -15,6 +15,7 @@ import {
 } from '../../../kube/objects.js';
 import { findHolders } from '../../cluster/gpus/holders.js';
 import { advertisedResources, gpusOf } from '../../cluster/gpus/inventory.js';
+import { claimTemplateFor, type TestTarget } from '../../cluster/gpus/test-target.js';
 import type { Attempt } from '../../ops/activity.js';
 import { indexEvents } from '../../ops/events.js';
 import { nodeMark, NodeTurns, planWindow, type Stage } from '../../ops/node-by-node.js';
@@ -24,16 +25,7 @@ import { Held } from '../../runtime/held.js';
 import { defineState } from '../../runtime/saved-state.js';
 import type { Verdict } from '../../runtime/wait.js';
 import { DCGM, judgeDcgm } from './dcgm.js';
-import {
-  claimTemplateFor,
-  containerToJudge,
-  failed,
-  mostGpusOf,
-  type TestOutcome,
-  testOutcomeOf,
-  type TestTarget,
-  withGpus,
-} from './verify-pod.js';
+import { containerToJudge, failed, mostGpusOf, type TestOutcome, testOutcomeOf, withGpus } from './verify-pod.js';
 
 /** The kubelet rejects a pod while its plugin restarts, and a new pod then passes. */
 const MOST_PODS_PER_NODE = 3;

@@ -19,11 +19,11 @@ import {
 import { tolerationOf, toToleration } from '../../../kube/scheduling.js';
 import { Census, CensusTaker, SLICES_QUERY, takeCensus } from '../../cluster/gpus/census.js';
 import { isDraDriver } from '../../cluster/gpus/dra.js';
-import { advertisedResources, hasGpuLabel, labelledNumber } from '../../cluster/gpus/inventory.js';
+import { hasGpuLabel, labelledNumber } from '../../cluster/gpus/inventory.js';
 import { isPlugin, isPluginOf } from '../../cluster/gpus/plugins.js';
-import { Stragglers } from '../../cluster/gpus/stragglers.js';
 import { timeSlicingOf } from '../../cluster/gpus/sharing.js';
-import { isMigResource } from '../../cluster/gpus/vendors/nvidia.js';
+import { Stragglers } from '../../cluster/gpus/stragglers.js';
+import { targetOn, usesMig } from '../../cluster/gpus/test-target.js';
 import { chooseVendor } from '../../cluster/gpus/vendors/index.js';
 import { chooseNodes, nodeQuery } from '../../cluster/nodes/choose-nodes.js';
 import { hasTaint } from '../../cluster/nodes/taint-plan.js';
@@ -35,7 +35,7 @@ import { waitUntil } from '../../runtime/wait.js';
 import { standardTolerations, uniqueTolerations } from '../plugin/manifest.js';
 import { DCGM_TIMES } from './dcgm.js';
 import { type PlannedTest, type Tests, TESTS_STATE, Verification } from './verification.js';
-import { isVendorsImage, obstacleOn, targetOn, verifyPodSpec } from './verify-pod.js';
+import { isVendorsImage, obstacleOn, verifyPodSpec } from './verify-pod.js';
 
 const input = z
   .strictObject({
@@ -102,11 +102,6 @@ function nodesToTest(attempt: Attempt, options: Input, chosen: Node[], census: C
   if (nodes.length > 0 || attempt.dryRun) return ofOneVendor(attempt, options, nodes, census);
   throw new Failure('Unhealthy', 'NoGpus', 'No Ready node has an allocatable GPU. "slipway diagnose-gpu" says why');
 }
-
-/** With the strategy "single", only the product's label shows it. */
-const usesMig = (node: Node) =>
-  advertisedResources(node).some(isMigResource) ||
-  Boolean(node.metadata.labels?.['nvidia.com/gpu.product']?.includes('-MIG-'));
 
 /** GKE's time-sharing and MPS allow a container one share. Another tool's time-slicing may, too. */
 function limitsShares(node: Node, plugin: DaemonSet | undefined): boolean {

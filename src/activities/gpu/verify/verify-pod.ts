@@ -3,18 +3,9 @@ import { resolveImages } from '../../../contracts/gpu-images.js';
 import { type DcgmResult, VENDOR_IMAGES, type verifyOptions } from '../../../contracts/gpu.js';
 import { formatTaint } from '../../../contracts/taints.js';
 import { clip, few, groupBy } from '../../../contracts/text.js';
-import {
-  isNodeReady,
-  nameOf,
-  type Node,
-  type Pod,
-  type PodSpec,
-  type ResourceClaimTemplate,
-  type Toleration,
-} from '../../../kube/objects.js';
-import { isControlledTaint, requireNodes, untoleratedTaints } from '../../../kube/scheduling.js';
-import type { Census } from '../../cluster/gpus/census.js';
-import { advertisedResources, gpusOf } from '../../cluster/gpus/inventory.js';
+import { isNodeReady, type Node, type Pod, type PodSpec, type Toleration } from '../../../kube/objects.js';
+import { isControlledTaint, untoleratedTaints } from '../../../kube/scheduling.js';
+import { CLAIM, numbered, pinnedTo, type TestTarget } from '../../cluster/gpus/test-target.js';
 import { NVIDIA, type Vendor, VENDORS } from '../../cluster/gpus/vendors/index.js';
 import { pickEvidence, quote } from '../../ops/evidence.js';
 import { whereToRead } from '../../ops/task-pods.js';
@@ -34,41 +25,6 @@ export const failed = (detail: string): TestOutcome => ({ outcome: 'failed', det
 
 /** A container's reasons, and a shell's exit codes for a program that it cannot start. */
 const NOT_OF_THE_GPU = new Set<unknown>(['StartError', 'OOMKilled', 126, 127]);
-
-const CLAIM = 'gpu';
-const numbered = (name: string, index: number) => (index === 0 ? name : `${name}-${index + 1}`);
-
-/** What a node's test pod asks for: one of a resource, or one device of a DeviceClass. */
-export interface TestTarget {
-  vendor: Vendor;
-  resource?: string | undefined;
-  deviceClass?: string | undefined;
-  /** How many of them the node has. */
-  count: number;
-  /** Its plugin gives a container one share at most. */
-  takesOneShare?: boolean;
-}
-
-export function targetOn(node: Node, census: Census): TestTarget {
-  const [resource] = advertisedResources(node);
-  const dra = resource ? undefined : census.draOn(node);
-  if (dra) return { vendor: dra.vendor, deviceClass: dra.deviceClass, count: dra.usable };
-  const vendor = VENDORS.find(({ isResource }) => isResource(resource ?? '')) ?? NVIDIA;
-  return { vendor, resource: resource ?? vendor.resource, count: gpusOf(node, (name) => name === resource) };
-}
-
-/** The pod owns it, so whatever removes the pod removes the template too. */
-export function claimTemplateFor({ metadata, spec }: Pod, deviceClassName: string): ResourceClaimTemplate {
-  const { name, namespace, labels, uid = '' } = metadata;
-  const requests = (spec?.containers ?? []).map((_, index) => ({
-    name: numbered(CLAIM, index),
-    exactly: { deviceClassName, allocationMode: 'ExactCount', count: 1 },
-  }));
-  return {
-    metadata: { name, namespace, labels, ownerReferences: [{ apiVersion: 'v1', kind: 'Pod', name, uid }] },
-    spec: { metadata: { labels }, spec: { devices: { requests } } },
-  };
-}
 
 /** A claim takes 32 requests. Shares of time-sliced GPUs are spread evenly, so 64 reach every GPU. */
 export const mostGpusOf = ({ deviceClass }: TestTarget) => (deviceClass ? 32 : 64);
@@ -109,7 +65,6 @@ export function isVendorsImage({ name }: Vendor, image: string | undefined): boo
   return (image ?? test).endsWith(test.slice(test.lastIndexOf('/')));
 }
 
-/** Pinned by affinity: with nodeName the kubelet would fail the pod where the scheduler says that the GPUs are busy. */
 export function verifyPodSpec(
   node: Node,
   { vendor }: TestTarget,
@@ -127,7 +82,7 @@ export function verifyPodSpec(
     runAsUser: own?.runAsUser,
   };
   return {
-    affinity: requireNodes({ matchFields: [{ key: 'metadata.name', operator: 'In', values: [nameOf(node)] }] }),
+    affinity: pinnedTo(node),
     tolerations,
     runtimeClassName,
     imagePullSecrets: imagePullSecrets?.map((name) => ({ name })),

@@ -7,9 +7,10 @@ import { countOf } from '../inventory.js';
 /** The names that the RDMA, SR-IOV and EFA device plugins are usually given. */
 const RDMA_RESOURCE = /^rdma\/|^mellanox\.com\/|\/(efa|hostdev)$|\/.*(rdma|roce|infiniband|mlnx)/;
 
-const allocatableOf = ({ status }: Node, resource: string) => countOf(status?.allocatable, (name) => name === resource);
+export const allocatableOf = ({ status }: Node, resource: string) =>
+  countOf(status?.allocatable, (name) => name === resource);
 
-const namesOn = (node: Node) =>
+export const rdmaResourcesOf = (node: Node) =>
   Object.keys(node.status?.allocatable ?? {}).filter(
     (name) => RDMA_RESOURCE.test(name) && allocatableOf(node, name) > 0,
   );
@@ -17,13 +18,13 @@ const namesOn = (node: Node) =>
 /** A new name means that someone has changed the plugin's settings, so the old counts promise nothing. */
 function recordedNics(node: Node): Record<string, number> {
   const { nics = {} } = currentRepairRecord(node);
-  return namesOn(node).every((name) => name in nics) ? nics : {};
+  return rdmaResourcesOf(node).every((name) => name in nics) ? nics : {};
 }
 
 /** The counts to record, if the node has more than its record says. */
 export function grownNics(node: Node): Record<string, number> | undefined {
   const nics = recordedNics(node);
-  const grown = namesOn(node).filter((name) => allocatableOf(node, name) > (nics[name] ?? 0));
+  const grown = rdmaResourcesOf(node).filter((name) => allocatableOf(node, name) > (nics[name] ?? 0));
   return grown.length > 0
     ? { ...nics, ...Object.fromEntries(grown.map((name) => [name, allocatableOf(node, name)])) }
     : undefined;
