@@ -5,6 +5,7 @@ import { ROOT } from '../test/support/processes.js';
 import { BRIDGE } from '../test/support/real-node/real-node.js';
 import { buildRelease } from '../test/support/release.js';
 import { Stack } from '../test/support/stack.js';
+import { acceptance } from './acceptance.js';
 import { bringUp, traffic } from './bring-up.js';
 import { cost } from './cost.js';
 import { diagnosis } from './diagnosis.js';
@@ -23,7 +24,7 @@ import { untaint } from './untaint.js';
 import { upkeep } from './upkeep.js';
 
 /** The release has no such workflow. */
-const AFTER_RELEASE = { maintenance, jobDay, largestMaintenance, gpuRepair, faultTrace, cost };
+const AFTER_RELEASE = { maintenance, jobDay, largestMaintenance, gpuRepair, faultTrace, acceptance, cost };
 const GROUPS = {
   startUp,
   reaction,

@@ -11,6 +11,7 @@ const KINDS = [
   ...[k.Nodes, k.Pods, k.DaemonSets, k.Deployments, k.ConfigMaps, k.Secrets, k.RuntimeClasses],
   ...[Services, ServiceAccounts, Roles, RoleBindings],
 ];
+const ACCEPTANCE = 'slipway.dev/acceptance';
 const LOCK = { kind: k.Leases, namespace: 'kube-system', fieldSelector: 'metadata.name=slipway' };
 
 /** What differs between two undisturbed runs. */
@@ -28,6 +29,9 @@ function gistOf(kind, { metadata: { labels, annotations, deletionTimestamp }, st
   };
   // The node controller takes this one off and puts it back, as it sees fit.
   if (kind === k.Nodes) gist.spec.taints = gist.spec.taints?.filter(({ key }) => !key.endsWith('/unreachable'));
+  // Each run has its own mark.
+  if (annotations?.[ACCEPTANCE])
+    gist.annotations = { ...annotations, [ACCEPTANCE]: { ...JSON.parse(annotations[ACCEPTANCE]), run: undefined } };
   // The rest is times and UIDs.
   if (content.data?.faults)
     gist.data = JSON.parse(content.data.faults).map(({ node, actions, outcome }) => [node, actions, outcome]);
