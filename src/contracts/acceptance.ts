@@ -81,6 +81,8 @@ export const verdictRow = z.object({
 
 export type VerdictRow = z.infer<typeof verdictRow>;
 
+export const isRejected = ({ verdict }: VerdictRow) => verdict === 'slow' || verdict === 'failed';
+
 const spread = z.object({
   group: z.string().describe('The GPU model and count that these nodes share'),
   test: z.string(),

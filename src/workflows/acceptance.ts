@@ -14,32 +14,29 @@ const END = { activity: 'slipwayEndAcceptance', title: 'Give the nodes back' } a
 type Choice = Omit<OptionsOf<'slipwayTakeNodesToTest'>, keyof SpeedSettings | 'id'>;
 type Consequences = Pick<OptionsOf<'slipwayConcludeAcceptance'>, 'taints' | 'brake'>;
 
+const NO_FINDINGS = { rounds: 0, tests: [], slowRacks: [], refusals: [], refusedMarks: [], doubts: [] };
+
+/** A step that fails gives the nodes back before the run pauses. So a retry begins the whole test again. */
 async function testSpeed(run: Run, settings: SpeedSettings, choice: Choice, consequences: Consequences = {}) {
-  const test = { ...settings, id: uuid4() };
-  try {
-    const { count, untested, summary } = await run.step(TAKE, { ...test, ...choice });
-    if (run.options.dryRun)
-      return {
-        summary,
-        rounds: 0,
-        nodes: untested,
-        tests: [],
-        slowRacks: [],
-        refusals: [],
-        refusedMarks: [],
-        doubts: [],
-      };
-    for (let round = 1, needsMore = count > 0; needsMore; round++)
-      ({ needsMore } = await run.on(`round ${round}`, () => run.step(ROUND, { ...test, round })));
-    const result = await run.step(JUDGE, { ...test, untested, ...consequences });
-    run.acceptance = acceptFindings.parse(result);
-    return result;
-  } catch (error) {
-    if (run.owesCleanUp) {
+  for (;;) {
+    const test = { ...settings, id: uuid4() };
+    async function giveBack(): Promise<void> {
+      if (!run.owesCleanUp) return;
       await run.cleanUp(REMOVE_TASK_PODS, { namespace: settings.test?.namespace ?? TEST_DEFAULTS.namespace });
       await run.cleanUp(END, { id: test.id });
     }
-    throw error;
+    let abandoned: Promise<void> | undefined;
+    const abandon = () => (abandoned = giveBack());
+
+    const { count, untested, summary } = await run.step(TAKE, { ...test, ...choice }, giveBack);
+    if (run.options.dryRun) return { ...NO_FINDINGS, summary, nodes: untested };
+    for (let round = 1, needsMore = count > 0; needsMore && !abandoned; round++)
+      ({ needsMore } = await run.on(`round ${round}`, () => run.step(ROUND, { ...test, round }, abandon)));
+    const toJudge = { ...test, count, untested, reopens: choice.reopens, ...consequences };
+    const result = abandoned ? undefined : await run.step(JUDGE, toJudge, abandon);
+    if (!result || abandoned) continue;
+    run.acceptance = acceptFindings.parse(result);
+    return result;
   }
 }
 

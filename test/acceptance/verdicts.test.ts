@@ -50,12 +50,39 @@ describe('a verdict', () => {
     ['a fleet under its floor', thrice(thrice(alone(100))), { floors: { copy: 101 } }, 'slow'],
     ['a floor for no test', thrice([alone(100)]), { floors: { cpoy: 1 } }, 'unproven'],
     ['one peer', HEALTHY, {}, 'unproven'],
+    [
+      'peers whose pods never start',
+      [[alone(100)], ...thrice([alone(0, { error: 'pull', isVoid: true })])],
+      {},
+      'unproven',
+    ],
     ['no peer, and a floor', [[alone(100)]], { floors: { copy: 100 } }, 'passed'],
     ['no peer, and a stored reference', [[alone(95)]], { stored: { copy: 100 } }, 'passed'],
     ['no peer, and a better stored reference', [thrice(alone(85))], { stored: { copy: 100 } }, 'slow'],
   ])('with %s', (_, results, limits, verdict) => {
     const members = results.map((own, index) => ({ name: `n${index}`, results: own }));
     expect(judge(new Scores(members, limits), members[0]).verdict).toBe(verdict);
+  });
+
+  it('takes no figure from a pair that did not finish', () => {
+    const paired = (value, partner, error) => ({
+      figures: { nic: { value, unit: '', isOfPair: true } },
+      partner,
+      error,
+    });
+    const members = [
+      { name: 'a', results: [paired(100, 'b', 'hangs'), paired(50, 'c'), paired(50, 'd')] },
+      ...['bc', 'cd', 'db'].map(([name, partner]) => ({ name, results: [paired(100, partner)] })),
+    ];
+    expect(judge(new Scores(members, {}), members[0]).verdict).toBe('slow');
+  });
+
+  it.each([
+    [{ name: 'copy', isOfPair: false }, { stored: { copy: 100 } }, 'passed'],
+    [{ name: 'nic', isOfPair: true }, { stored: { copy: 100, nic: 100 } }, 'unproven'],
+  ])('of a lone node that was rejected in %o', (failedTest, limits, verdict) => {
+    const member = { name: 'a', results: [alone(100)], failedTest };
+    expect(judge(new Scores([member], limits), member).verdict).toBe(verdict);
   });
 });
 
@@ -82,5 +109,7 @@ describe("a test's log", () => {
   it("gives a pair's figure to both nodes, and to no node without a partner", () => {
     const { figures } = parseResults([line({ value: 1 }), line({ value: 2, scope: 'node' })].join('\n'));
     expect([withPartner({}, figures), withPartner(figures, undefined)].map(Object.keys)).toEqual([['t/pair'], ['t']]);
+    const [fast, slow] = [2, 1].map((value) => parseResults(line({ value })).figures);
+    expect([withPartner(fast, slow), withPartner(slow, fast)]).toEqual([slow, slow]);
   });
 });

@@ -1,5 +1,4 @@
 // The built-in test itself, with PyTorch on the CPU and Gloo, over links that tc limits.
-import { execFileSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
@@ -38,9 +37,13 @@ describe.runIf(isFound)('with PyTorch', () => {
       nodes.map(([name, node]) => node.start(stack, name, { archives, labels: GPU_LABEL, machine: { gpus: 1 } })),
     );
     await stack.run('deployDevicePlugin', { minNodes: 4 });
-    for (const [name, { child }] of nodes) {
-      const limit = `tc qdisc add dev eth0 root tbf rate ${name === 'c' ? 80 : 100}mbit burst 32kb latency 100ms`;
-      execFileSync('nsenter', ['--target', String(child.pid), '--net', ...limit.split(' ')]);
+    for (const [name, node] of nodes) {
+      const others = nodes.flatMap(([, other]) => (other === node ? [] : other.address));
+      const commands = [
+        ...others.map((address) => `ip route add 10.201.${address.split('.').at(-1)}.0/24 via ${address}`),
+        `tc qdisc add dev eth0 root tbf rate ${name === 'c' ? 80 : 100}mbit burst 32kb latency 100ms`,
+      ];
+      for (const command of commands) expect((await node.launchInNetwork(command.split(' ')).done).stderr).toBe('');
     }
 
     // Two shared cores give no steady figures of compute. PyTorch and the C library come from the machine.
@@ -55,7 +58,7 @@ describe.runIf(isFound)('with PyTorch', () => {
         },
       ],
     };
-    const run = await stack.begin('acceptNodes', { test: { image: IMAGE, timeout: '90s', pod } });
+    const run = await stack.begin('acceptNodes', { test: { image: IMAGE, timeout: '60s', pod } });
     const { message } = await failureOf(run);
     const { acceptance } = await run.status();
     console.log(message, acceptance?.tests);

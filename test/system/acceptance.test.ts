@@ -1,10 +1,11 @@
 import { describe, expect, it } from 'vitest';
+import { Nodes } from '../../src/kube/objects.js';
 import { addGpuNodes } from '../support/gpu-work.js';
 import { addJob, outcomesOf, REBOOT } from '../support/maintenance.js';
 import { marksOf, WORK_MARKS } from '../support/neighbours.js';
 import { GPU } from '../support/pods.js';
 import { slipway, until } from '../support/processes.js';
-import { swallowAnswer, writeTo } from '../support/proxy.js';
+import { answer, swallowAnswer, writeTo } from '../support/proxy.js';
 import { blocked, failureOf, GPU_LABEL } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 
@@ -54,11 +55,66 @@ it('names a slow NIC and a pod that hangs, blames no partner, and opens only the
     'slipway accept-nodes b',
   ]);
 
-  // The fixed node has no peer now, but the last test has left a reference.
   expect((await stack.failureOf('returnNodes', { nodes: ['b'] })).message).toContain('verify.speed');
+  expect((await stack.run('returnNodes', { nodes: ['b'], dryRun: true, ...SPEED })).summary).toContain('1 of 1');
   b.hangsInTest = false;
-  const { unchecked } = await stack.run('acceptNodes', { ...input, nodes: ['b'] });
-  expect([await cordoned(names), unchecked]).toEqual(['a', [expect.stringContaining('no partner')]]);
+  await stack.run('acceptNodes', { ...input, nodes: ['b'] });
+  // Alone, it would pass.
+  expect(verdictsOf(await rejected({ ...input, nodes: ['a'] }))).toEqual(['a slow']);
+  expect(await cordoned('abcdefghijk')).toBe('a');
+});
+
+it('reopens a node that was rejected only if it passes the same test, and has no other fault', async () => {
+  const [a] = await addNodes('abcde', { gpus: 2 });
+  a.speed = { 'nic-all-reduce': 0.5 };
+  await rejected();
+  a.speed = undefined;
+  for (const name of 'bcde') await stack.setCordon(name, true);
+  expect((await rejected({ nodes: ['a'] })).message).toContain('needs an idle partner');
+  expect((await stack.failureOf('returnNodes', { nodes: ['a'], ...SPEED })).message).toContain('needs an idle partner');
+
+  await addNodes('fghi');
+  const peers = await addNodes('wxyz', { gpus: 2 });
+  const { conditions, nodeInfo } = (await stack.node('a')).status;
+  const fault = { type: 'XidCriticalError', status: 'True', reason: '{"79":true}', message: nodeInfo.bootID };
+  await stack.kube.patch(
+    Nodes,
+    { name: 'a' },
+    { status: { conditions: [...conditions, fault] } },
+    { subresource: 'status' },
+  );
+  expect((await rejected({ nodes: ['a'] })).message).toContain('still has a fault');
+  expect([await cordoned('awxyz'), peers.every(({ speedTests }) => speedTests > 0)]).toEqual(['a', true]);
+});
+
+it('gives back the nodes of a run that was terminated, also those that it does not test', async () => {
+  const machines = await addNodes('abcde', { hangsInTest: true });
+  const run = await stack.begin('acceptNodes', { nodes: ['a', 'b'] });
+  await blocked(run, 'GpuTest', 'it runs');
+  await stack.terminate(run);
+  for (const machine of machines) machine.hangsInTest = false;
+  await stack.run('acceptNodes', { nodes: ['c', 'd', 'e'] });
+  expect([await cordoned('abcde'), await marksOf(stack, 'a')]).toEqual(['', []]);
+});
+
+it('does not succeed without a node that is deleted during the test', async () => {
+  const machines = await addNodes('abcdefg');
+  machines[0].hangsInTest = true;
+  const run = await stack.begin('acceptNodes', { test: { timeout: '3s' } });
+  await blocked(run, 'GpuTest', 'it runs');
+  await stack.kube.delete(Nodes, await stack.node('a'));
+  expect((await failureOf(run)).message).toContain('deleted 1 node');
+});
+
+it('holds no node while it is paused, and begins again at a retry', async () => {
+  await addNodes('abc');
+  const isTestPod = (request) => writeTo('"name":"slipway-speed-')(request) && !request.url.includes('dryRun');
+  stack.proxy.inject(isTestPod, answer(403), 1);
+  const run = await stack.begin('acceptNodes', { pauseOnFailure: '5m' });
+  await until(async () => (await run.status()).state === 'paused');
+  expect([await cordoned('abc'), await testPods()]).toEqual(['', []]);
+  await run.retry();
+  expect(verdictsOf(await run.result())).toEqual(['a passed', 'b passed', 'c passed']);
 });
 
 it('repeats no finished test after a crash, and compares only nodes of one model', async () => {
@@ -132,6 +188,9 @@ describe('as part of the gate', () => {
     expect([message, await cordoned('abcde'), b.speedTests]).toEqual([expect.stringContaining('a is slow'), 'a', 6]);
 
     expect((await stack.failureOf('returnNodes', { nodes: ['a'], ...SPEED })).message).toContain('a is slow');
+    // Work that does not test its speed leaves it cordoned.
+    const { nodes } = await stack.run('maintainNodes', { nodes: ['a'], action: REBOOT });
+    expect([nodes[0].detail, await cordoned('abcde')]).toEqual([expect.stringContaining('a is slow'), 'a']);
     a.speed = undefined;
     await stack.run('returnNodes', { nodes: ['a'], ...SPEED });
     expect([await cordoned('abcde'), await marksOf(stack, 'a')]).toEqual(['', []]);

@@ -1,26 +1,32 @@
 // Gives each node its verdict, and acts on it.
 import { z } from 'zod';
-import { acceptOptions, verdictRow, VERDICTS } from '../../contracts/acceptance.js';
+import { acceptOptions, isRejected, verdictRow, VERDICTS } from '../../contracts/acceptance.js';
 import { formatTime } from '../../contracts/duration.js';
 import { MOST_NEEDS } from '../../contracts/notices.js';
 import { repairSettings, resolveMaxFaulty } from '../../contracts/repair.js';
 import { toPattern } from '../../contracts/taints.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { takeCensus } from '../cluster/gpus/census.js';
+import { type Census, takeCensus } from '../cluster/gpus/census.js';
+import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { rdmaResourcesOf } from '../cluster/gpus/health/nics.js';
-import { returnToService, whyUnverified } from '../cluster/nodes/gate.js';
+import { describeRefusal, returnToService, whyNotInService, whyUnverified } from '../cluster/nodes/gate.js';
+import { NO_SIGNS } from '../cluster/nodes/signs.js';
 import { type AcceptanceRecord, rejectionOf, stateOf } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { type Group, groupsOf, keyOf, recordIn, testInput } from './groups.js';
 import { letGo } from './let-go.js';
-import { findSlowRacks, findUnjudged, hasDipped, judge, spreadOf, type Verdict } from './verdicts.js';
+import { hadPartner } from './scores.js';
+import { failedTestOf, findSlowRacks, findUnjudged, hasDipped, judge, spreadOf, type Verdict } from './verdicts.js';
 
 /** Later rows have only their verdict, so that a result stays small at 5,000 nodes. */
 const MOST_DETAILS = 200;
 
 const input = testInput.extend({
+  /** How many nodes were taken, without the borrowed ones. */
+  count: z.int(),
+  reopens: z.boolean().optional(),
   untested: z.array(verdictRow.extend({ lacksPeers: z.boolean().optional() })),
   taints: acceptOptions.taints,
   /** For a scheduled pass. */
@@ -29,7 +35,6 @@ const input = testInput.extend({
 
 type Input = z.infer<typeof input>;
 
-const isRejected = ({ verdict }: Verdict) => verdict === 'slow' || verdict === 'failed';
 const describe = ({ name, verdict, detail }: Verdict) =>
   `${name} ${verdict === 'failed' ? 'has' : 'is'} ${verdict}: ${detail}`;
 const namesOf = (rows: readonly { name: string }[]) =>
@@ -51,13 +56,28 @@ function whyBraked(nodes: readonly Node[], gpuNodes: number, rejected: Verdict[]
   return `${faulty} nodes are faulty or slow, and maxFaulty is ${most}. So these stay in service: ${namesOf(rejected)}`;
 }
 
+/** A node that was rejected may have got another fault since. */
+function unlessRefused(row: Verdict, node: Node | undefined, census: Census): Verdict {
+  if (row.verdict !== 'passed' || !node || !rejectionOf(node)) return row;
+  const obstacle = whyNotInService(stateOf(node), node, inspectNode(node, [], census), 'verified', NO_SIGNS);
+  return obstacle
+    ? { name: row.name, verdict: 'unproven', detail: `it is fast again. ${describeRefusal(obstacle)}` }
+    : row;
+}
+
+async function warnOfCordons({ kube, report }: Attempt, hasPassed: (node: Node) => boolean): Promise<void> {
+  const names = (await kube.list({ kind: Nodes, keep: (node) => isCordoned(node) && hasPassed(node) })).map(nameOf);
+  if (names.length > 0)
+    report.warn(`Passed, but someone else set or needs the cordon of ${few(names)}. "slipway return-nodes" lifts it`);
+}
+
 function warnOfGaps({ gaps, report }: Attempt, nodes: readonly Node[], groups: Group[], id: string): string[] {
   for (const { name, scores } of groups) {
     const unjudged = findUnjudged(scores);
     if (unjudged.length > 0 && unjudged.length < scores.tests.length)
       gaps.unchecked(`With too few peers (${name}), nothing shows whether these are slow: ${namesOf(unjudged)}`);
-    if (scores.members.length === 1 && scores.tests.length > 0)
-      gaps.unchecked(`${namesOf(scores.members)} had no partner, so its network was not tested`);
+    if (scores.tests.length > 0 && !scores.members.some(hadPartner))
+      gaps.unchecked(`${namesOf(scores.members)} had no partner, so no network was tested`);
     const dipped = scores.members.filter((member) => scores.isCleared(member) && hasDipped(scores, member));
     if (dipped.length > 0) report.warn(`Slow in one round, and fast in another: ${namesOf(dipped)}`);
   }
@@ -83,7 +103,10 @@ export const concludeAcceptance = defineActivity(input, async (attempt, options)
   const { id, taints } = options;
   const [nodes, census] = await Promise.all([attempt.kube.list({ kind: Nodes }), takeCensus(attempt)]);
   const groups = groupsOf(nodes, options);
-  const all = groups.flatMap(({ scores }) => scores.members.map((member) => judge(scores, member)));
+  const byName = new Map(nodes.map((node) => [nameOf(node), node]));
+  const all = groups.flatMap(({ scores }) =>
+    scores.members.map((member) => unlessRefused(judge(scores, member), byName.get(member.name), census)),
+  );
   const borrowed = new Set(nodes.filter((node) => recordIn(node, id)?.isBorrowed).map(nameOf));
   const rows = [...all.filter(({ name }) => !borrowed.has(name)), ...options.untested].sort(
     (a, b) => VERDICTS.indexOf(a.verdict) - VERDICTS.indexOf(b.verdict) || a.name.localeCompare(b.name),
@@ -105,18 +128,28 @@ export const concludeAcceptance = defineActivity(input, async (attempt, options)
     const row = verdicts.get(nameOf(node));
     const scores = groups.find(({ name }) => name === record.group)?.scores;
     if (!row || !scores) return record;
-    if (isRejected(row) && !record.isBorrowed && !braked) return { ...record, at, rejection: clip(describe(row), 600) };
+    if (isRejected(row) && !record.isBorrowed && !braked) {
+      const failedTest = failedTestOf(scores, { ...record, name: row.name }, row);
+      return { ...record, at, rejection: clip(describe(row), 600), failedTest };
+    }
     // The next scheduled pass takes a borrowed node that seems slow first.
     if (row.verdict !== 'passed') return { ...record, at: record.isBorrowed ? undefined : at };
     const figures = Object.fromEntries(scores.tests.map(({ name, reference }) => [name, reference]));
     const accepted = scores.isSmall ? record.accepted : { key: keyOf(record.group, options), at, figures };
-    return { ...record, at, accepted, rejection: undefined };
+    return { ...record, at, accepted, rejection: undefined, failedTest: undefined };
   }
   await letGo(attempt, [...verdicts.keys()], toRecord);
+  if (options.reopens) await warnOfCordons(attempt, hasPassed);
+  const deleted = options.count + options.untested.length - rows.length;
 
   const slowPeers = all.filter((row) => borrowed.has(row.name) && isRejected(row));
   const slowRacks = groups.flatMap(({ scores }) => findSlowRacks(scores));
-  const isExcused = ({ verdict, lacksPeers }: Verdict) => verdict === 'busy' || Boolean(lacksPeers);
+  function isExcused({ name, verdict, lacksPeers }: Verdict): boolean {
+    const node = byName.get(name);
+    if (!node || rejectionOf(node)) return false;
+    // A node that waits at the gate needs its test.
+    return verdict === 'busy' ? Boolean(options.reopens) || !isCordoned(node) : Boolean(lacksPeers);
+  }
   const notPassed = rows.filter(({ verdict }) => verdict !== 'passed');
   const causes = (some: Verdict[]) => some.slice(0, 3).map(describe);
   const needs = (braked ? [] : rejected).slice(0, MOST_NEEDS).map((row) => ({
@@ -147,6 +180,7 @@ export const concludeAcceptance = defineActivity(input, async (attempt, options)
     slowRacks,
     /** What the gate refuses, and what it lets through with a word. */
     refusals: [
+      ...(deleted > 0 ? [`Someone has deleted ${plural(deleted, 'node')} during the test`] : []),
       ...slowRacks.slice(0, 3).map(({ detail }) => detail),
       ...causes(notPassed.filter((row) => !isExcused(row))),
     ],

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { parseJson } from '../../common/json.js';
 import { clip } from '../../contracts/text.js';
 import type { RoundResult } from '../cluster/nodes/state.js';
+import { own } from './scores.js';
 
 type Figures = RoundResult['figures'];
 
@@ -32,11 +33,13 @@ export function parseResults(log: string): { figures: Figures; unreadable: numbe
   return { figures: Object.fromEntries([...figures].slice(0, MOST_TESTS)), unreadable: texts.length - lines.length };
 }
 
-/** Often only one rank prints what a pair has measured. A node with no partner has no such figure. */
+/** A pair's figure is that of its slower rank, and often only one rank prints it. A node with no partner has no such figure. */
 export function withPartner(figures: Figures, partner: Figures | undefined): Figures {
-  const ofPair = Object.entries(partner ?? {}).filter(([, { isOfPair }]) => isOfPair);
+  const ofPair = Object.entries(partner ?? {}).filter(
+    ([name, { isOfPair, value }]) => isOfPair && value < (own(figures, name)?.value ?? Infinity),
+  );
   const ofNode = Object.entries(figures).filter(([, { isOfPair }]) => partner !== undefined || !isOfPair);
-  return Object.fromEntries([...ofPair, ...ofNode]);
+  return Object.fromEntries([...ofNode, ...ofPair]);
 }
 
 /** NCCL says so with NCCL_DEBUG=INFO. */

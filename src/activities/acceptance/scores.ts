@@ -1,6 +1,6 @@
 // How the nodes of one group compare. A pair runs at the speed of its slower node, so one fast result clears a node. Pure.
 import { groupBy } from '../../contracts/text.js';
-import type { RoundResult } from '../cluster/nodes/state.js';
+import type { AcceptanceRecord, RoundResult } from '../cluster/nodes/state.js';
 
 /** Healthy GPUs differ by about 5%. At 95%, half of all runs on 64 nodes would blame a healthy one. */
 const SHARE = 0.9;
@@ -10,6 +10,7 @@ export interface Member {
   name: string;
   rack?: string | undefined;
   results: RoundResult[];
+  failedTest?: AcceptanceRecord['failedTest'];
 }
 
 export interface Limits {
@@ -38,8 +39,9 @@ export function upperQuartile(values: readonly number[]): number {
 export const own = <T>(record: Record<string, T> | undefined, key: string) =>
   record && Object.hasOwn(record, key) ? record[key] : undefined;
 
-/** No figure counts as 0. */
-export const valueIn = ({ figures }: RoundResult, { name }: Pick<Test, 'name'>) => own(figures, name)?.value ?? 0;
+/** No figure counts as 0. Nor has a pair that did not finish any figure, since its worst NIC may have printed none. */
+export const valueIn = ({ figures, error }: RoundResult, { name, isOfPair }: Pick<Test, 'name' | 'isOfPair'>) =>
+  isOfPair && error !== undefined ? 0 : (own(figures, name)?.value ?? 0);
 
 export const resultsFor = ({ results }: Member, { isOfPair }: Pick<Test, 'isOfPair'>) =>
   results.filter(({ isVoid, partner }) => !isVoid && (!isOfPair || partner !== undefined));
@@ -49,9 +51,15 @@ export const scoreOf = (member: Member, test: Pick<Test, 'name' | 'isOfPair'>) =
 
 export const hasSucceeded = ({ results }: Member) => results.some(({ error }) => error === undefined);
 
+export const hadPartner = ({ results }: Member) => results.some(({ partner }) => partner !== undefined);
+
+const hasFigures = ({ results }: Member) => results.some(({ figures }) => Object.keys(figures).length > 0);
+
 export class Scores {
   readonly tests: Test[];
   readonly hasRacks: boolean;
+  /** Too few nodes have figures to judge each other. */
+  readonly isSmall: boolean;
   /** By rack, with the evidence. */
   readonly slowUplinks = new Map<string, { test: Test; value: number; reference: number }>();
   private readonly byName: Map<string, Member>;
@@ -62,6 +70,7 @@ export class Scores {
     readonly limits: Limits,
   ) {
     this.byName = new Map(members.map((member) => [member.name, member]));
+    this.isSmall = members.filter(hasFigures).length < 3;
     const racks = new Set(members.map(({ rack }) => rack)).size;
     this.hasRacks = racks > 1 && racks < members.length;
     const figures = new Map(members.flatMap(({ results }) => results.flatMap((one) => Object.entries(one.figures))));
@@ -69,10 +78,6 @@ export class Scores {
     const isFast = (member: Member) => this.tests.every((test) => scoreOf(member, test) >= test.limit);
     this.cleared = new Set(members.filter((one) => this.tests.length > 0 && hasSucceeded(one) && isFast(one)));
     for (const test of this.tests) if (test.isOfPair && this.hasRacks) this.compareRacks(test);
-  }
-
-  get isSmall(): boolean {
-    return this.members.length < 3;
   }
 
   readonly isCleared = (member: Member): boolean => this.cleared.has(member);

@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 SCRATCH = tempfile.mkdtemp()
@@ -56,10 +57,21 @@ def all_reduce(test, scope, name, data, address, rank, size):
     dist.destroy_process_group()
 
 
+def stay_near(index):
+    """From the other socket's memory, a healthy GPU copies more slowly. An old PyTorch does not give the address."""
+    with suppress(AttributeError, OSError):
+        gpu = torch.cuda.get_device_properties(index)
+        address = f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
+        with open(f"/sys/bus/pci/devices/{address}/local_cpus") as file:
+            mask = int(file.read().replace(",", ""), 16)
+        os.sched_setaffinity(0, {cpu for cpu in os.sched_getaffinity(0) if mask >> cpu & 1})
+
+
 def run(index, count, barrier):
     device = torch.device("cuda", index) if ON_GPU else torch.device("cpu")
     if ON_GPU:
         torch.cuda.set_device(device)
+        stay_near(index)
     name = f"GPU {index}" if ON_GPU else "CPU"
     matrix = torch.randn(MATRIX, MATRIX, device=device, dtype=torch.float16 if ON_GPU else torch.float32)
     data, copy = (torch.zeros(BYTES // 4, device=device) for _ in range(2))

@@ -21,7 +21,7 @@ import type { Verdict } from './verdicts.js';
 
 const input = testInput.extend({
   ...nodeChoice,
-  /** Adds idle nodes to a group that is too small. */
+  /** Adds idle nodes to a group that is too small. A node that was rejected always gets them. */
   borrows: z.boolean().optional(),
   /** Only so many idle nodes of one group, with the oldest verdicts. */
   sample: z.int().optional(),
@@ -80,9 +80,10 @@ function choose(fit: Node[], chosen: Set<string>, options: Input, groupIn: (node
   const subjects = options.sample
     ? spare.filter((node) => isChosen(node) && oldest && groupIn(node) === groupIn(oldest)).slice(0, options.sample)
     : fit.filter(isChosen);
-  const borrowed = [...groupBy(options.borrows ? subjects : [], groupIn)].flatMap(([group, { length }]) =>
-    spare.filter((node) => !isChosen(node) && groupIn(node) === group).slice(0, Math.max(0, ENOUGH_PEERS - length)),
-  );
+  const borrowed = [...groupBy(subjects, groupIn)].flatMap(([group, members]) => {
+    const missing = options.borrows || members.some(rejectionOf) ? Math.max(0, ENOUGH_PEERS - members.length) : 0;
+    return spare.filter((node) => !isChosen(node) && groupIn(node) === group).slice(0, missing);
+  });
   return { subjects, borrowed };
 }
 
@@ -91,6 +92,16 @@ function predecessorOf(node: Node, { reopens }: Input): string {
   const { acceptance, maintenance } = stateOf(node);
   const isOfMaintenance = maintenance !== undefined && maintenance.state !== 'done';
   return acceptance && !isOfMaintenance && (reopens ?? !acceptance.rejection) ? acceptance.run : '';
+}
+
+/** The nodes that the test of a terminated run has left cordoned. */
+async function findAbandoned(nodes: readonly Node[], claims: NodeClaims, { id }: Input): Promise<Node[]> {
+  const ofOthers = nodes.filter((node) => {
+    const { isCordoned, claim, acceptance } = stateOf(node);
+    return isCordoned && claim?.reason === ACCEPTANCE && acceptance?.isTesting && acceptance.id !== id;
+  });
+  const held = new Set(await claims.findAllHeld(ofOthers));
+  return ofOthers.filter((node) => !held.has(node));
 }
 
 export const takeNodesToTest = defineActivity(input, async (attempt, options) => {
@@ -124,23 +135,31 @@ export const takeNodesToTest = defineActivity(input, async (attempt, options) =>
   await pods.tasks.removeLeftovers();
   const peers = new Set(borrowed.map(nameOf));
   function recordOf(node: Node): { acceptance: AcceptanceRecord } {
-    const { at, accepted } = stateOf(node).acceptance ?? {};
+    const { at, accepted, failedTest } = stateOf(node).acceptance ?? {};
     const rack = firstLabel(node, rackLabel ? [rackLabel] : RACK_LABELS);
     const test = { id, run: attempt.run.mark, isTesting: true, isBorrowed: peers.has(nameOf(node)) || undefined };
-    const kept = { at, accepted, rejection: rejectionOf(node) };
+    const kept = { at, accepted, ...(rejectionOf(node) && { rejection: rejectionOf(node), failedTest }) };
     return { acceptance: { ...test, ...kept, group: groupIn(node), rack, results: [] } };
   }
+  const wanted = new Set([...subjects, ...borrowed]);
+  const toTake = new Set([...wanted, ...(await findAbandoned(all, claims, options))]);
   const taken: Node[] = [];
-  for (const [predecessor, nodes] of groupBy([...subjects, ...borrowed], (node) => predecessorOf(node, options)))
-    taken.push(...(await claims.take(nodes, ACCEPTANCE, { recordOf, predecessor })));
+  for (const [predecessor, nodes] of groupBy([...toTake], (node) => predecessorOf(node, options)))
+    taken.push(...(await claims.take(nodes, ACCEPTANCE, { recordOf, predecessor, isVisit: true })));
   if (attempt.dryRun) return { summary: `A real run would test ${what}`, count: 0, untested };
 
   // A job may have landed just before a cordon.
   const jobs = await findJobs(attempt);
-  const late = taken.filter((node) => jobs.has(nameOf(node)));
-  const names = new Set(taken.map(nameOf));
-  const dropped = all.filter((node) => recordIn(node, id) && !names.has(nameOf(node)));
-  await letGo(attempt, [...late, ...dropped].map(nameOf), (record) => ({ ...record, id: '' }));
-  untested.push(...late.filter(isWanted).map((node) => inUse(nameOf(node), jobs.get(nameOf(node)) ?? '')));
-  return { summary: `Testing ${what}`, count: taken.length - late.length, untested };
+  const withRecord = (nodes: Node[]) => nodes.filter((node) => recordIn(node, id)).map(nameOf);
+  const idle = new Set([...wanted].map(nameOf).filter((name) => !jobs.has(name)));
+  const tested = new Set(withRecord(taken).filter((name) => idle.has(name)));
+  const dropped = new Set(withRecord([...taken, ...all]).filter((name) => !tested.has(name)));
+  await letGo(attempt, [...dropped], (record) => ({ ...record, id: '' }));
+  for (const name of subjects.filter(isWanted).map(nameOf)) {
+    const job = jobs.get(name);
+    if (job) untested.push(inUse(name, job));
+    else if (!tested.has(name))
+      untested.push({ name, verdict: 'unproven', detail: 'someone has uncordoned or deleted it' });
+  }
+  return { summary: `Testing ${what}`, count: subjects.filter((node) => tested.has(nameOf(node))).length, untested };
 });

@@ -2,7 +2,17 @@
 import { MOST_ROUNDS, type Spread, type VerdictRow } from '../../contracts/acceptance.js';
 import { few, groupBy } from '../../contracts/text.js';
 import type { RoundResult } from '../cluster/nodes/state.js';
-import { hasSucceeded, type Member, own, resultsFor, scoreOf, type Scores, type Test, valueIn } from './scores.js';
+import {
+  hadPartner,
+  hasSucceeded,
+  type Member,
+  own,
+  resultsFor,
+  scoreOf,
+  type Scores,
+  type Test,
+  valueIn,
+} from './scores.js';
 
 const BINS = 20;
 const MOST_OUTLIERS = 5;
@@ -69,7 +79,10 @@ function judgeCleared(scores: Scores, member: Member): Verdict {
   const unmet = Object.keys(scores.limits.floors ?? {}).filter((one) => !scores.tests.some(({ name }) => name === one));
   if (unmet.length > 0)
     return { name, verdict: 'unproven', detail: `no node gave a figure for ${few(unmet)}, which has a floor` };
-  if (findUnjudged(scores).length === scores.tests.length)
+  const [{ failedTest }, unjudged] = [member, findUnjudged(scores)];
+  if (failedTest?.isOfPair && !hadPartner(member))
+    return { name, verdict: 'unproven', detail: `it was rejected in ${failedTest.name}, which needs an idle partner` };
+  if (unjudged.length === scores.tests.length || unjudged.some((test) => test.name === failedTest?.name))
     return {
       name,
       verdict: 'unproven',
@@ -101,6 +114,12 @@ export function judge(scores: Scores, member: Member): Verdict {
   if (!doubt) return { name, verdict: 'unproven', detail: lastError(member) ?? 'the test gave too few figures' };
   const detail = `${describeShortfall(member, doubt)}, but the cause may be elsewhere`;
   return { name, verdict: 'unproven', ...evidenceOf(member, doubt), detail };
+}
+
+/** What a node that is rejected must pass later. A test that fails as a whole may have failed in the pair. */
+export function failedTestOf(scores: Scores, member: Member, { test }: Verdict): Member['failedTest'] {
+  const { name = 'the test', isOfPair = hadPartner(member) } = scores.tests.find((one) => one.name === test) ?? {};
+  return { name, isOfPair };
 }
 
 /** A node that has passed, although it was slow once through no partner's fault. */

@@ -34,6 +34,7 @@ import {
   currentRepairRecord,
   maintenanceOf,
   type MaintenanceRecord,
+  rejectionOf,
   STATE_KEYS,
   type StateChange,
   stateOf,
@@ -82,13 +83,18 @@ async function letGo(attempt: Attempt, node: Node, request: ReturnRequest, maint
       : {};
   const { passed, refused } = await returnToService(attempt, [node], { ...request, recordOf });
   await new NodeClaims(attempt).release(passed, { recordOf });
-  return { obstacle: refused.get(nameOf(node)), staysCordoned: passed.some(isCordoned) };
+  const rejection = rejectionOf(node);
+  const why = rejection ? `: ${rejection}` : ', because someone else set or needs the cordon';
+  return {
+    obstacle: refused.get(nameOf(node)),
+    staysCordoned: passed.some(isCordoned) ? `stays cordoned${why}` : undefined,
+  };
 }
 
 async function reopen(
   attempt: Attempt,
   { node: name, series, work, faultRules, action }: StepInput,
-): Promise<{ staysCordoned: boolean }> {
+): Promise<{ staysCordoned: string | undefined }> {
   const pods = action.mig ? await attempt.kube.list(gateQueries([name]).pods) : [];
   function recordOf(node: Node): StateChange {
     if (action.gpuOperatorDriver) return { driverHold: null };
@@ -129,7 +135,7 @@ export const reopenNode = defineActivity(stepInput, async (attempt, input) => {
     }));
   }
   if (isCritical) await release(attempt);
-  const detail = staysCordoned ? 'it stays cordoned, because someone else set or needs the cordon' : undefined;
+  const detail = staysCordoned && `it ${staysCordoned}`;
   return { summary: `${name} is done${detail ? `; ${detail}` : ', and is schedulable'}`, detail };
 });
 
@@ -191,8 +197,7 @@ async function releaseNode(
     // Someone has uncordoned it, so only the marks are left to remove.
     const grounds = isCordoned(node) ? 'unchanged' : 'cancelled';
     const { obstacle, staysCordoned } = await letGo(attempt, node, { grounds }, null);
-    const state = staysCordoned ? 'stays cordoned, because someone else set or needs the cordon' : 'is schedulable';
-    if (!obstacle) return { summary: `${name} ${state}` };
+    if (!obstacle) return { summary: `${name} ${staysCordoned ?? 'is schedulable'}` };
     reason =
       obstacle.code === 'Unverified' ? obstacle.detail : `The run ended while the node waited for ${obstacle.detail}`;
   }

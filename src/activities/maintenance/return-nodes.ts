@@ -13,8 +13,7 @@ import { type FaultRules, inspectNode } from '../cluster/gpus/health/inspect.js'
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
-import { type Obstacle, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
-import { describeEndlessWait } from '../cluster/nodes/neighbours.js';
+import { describeRefusal, returnToService, whyNotInService } from '../cluster/nodes/gate.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
 import { toSigns } from '../cluster/nodes/signs.js';
 import { rejectionOf, type StateChange, stateOf } from '../cluster/nodes/state.js';
@@ -83,11 +82,6 @@ function freshRecords(node: Node): StateChange {
   };
 }
 
-function describeRefusal({ code, detail, advice }: Obstacle): string {
-  if (advice) return describeEndlessWait({ waitingFor: detail, advice });
-  return code === 'Fault' ? detail : `The gate waits for ${detail}`;
-}
-
 const input = z.strictObject({
   ...target,
   ...options,
@@ -95,19 +89,25 @@ const input = z.strictObject({
   /** The marks of the nodes that have passed their test. Without it, no test was asked for. */
   verifiedNodes: z.array(z.string()).optional(),
   testFailure: z.string().optional(),
+  testsSpeed: z.boolean().optional(),
 });
 
 export const returnNodes = defineActivity(input, async (attempt, options) => {
-  const { verifiedNodes, testFailure } = options;
+  const { verifiedNodes, testFailure, testsSpeed } = options;
   const claims = new NodeClaims(attempt);
   const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, { nodes: options.nodes }));
   const [pods, census] = await Promise.all([attempt.kube.list(gateQueries(options.nodes).pods), takeCensus(attempt)]);
   const demandsOn = await readDemands(attempt, options);
+  function whySlow(node: Node): string | undefined {
+    const rejection = rejectionOf(node);
+    if (!testsSpeed) return rejection && `${rejection}. To test it again, set verify.speed`;
+    return attempt.dryRun ? undefined : rejection;
+  }
   function gpusOf(node: Node) {
     const facts = inspectNode(node, pods, census, demandsOn(node));
     return {
       ...facts,
-      fault: facts.fault ?? (rejectionOf(node) && `${rejectionOf(node)}. To test it again, set verify.speed`),
+      fault: facts.fault ?? whySlow(node),
       lacksTest: demandsOn(node).needsTest && facts.usable > 0 && verifiedNodes?.includes(nodeMark(node)) === false,
     };
   }

@@ -7,7 +7,7 @@ import {
   setHandler,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { SpeedSettings } from '../../contracts/acceptance.js';
+import { isRejected, type SpeedSettings } from '../../contracts/acceptance.js';
 import { nodeRun } from '../../contracts/catalogue.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { Failure, WITHDRAWN } from '../../contracts/failures.js';
@@ -171,9 +171,13 @@ class NodeMaintenance {
 
   private async proveSpeed(settings: SpeedSettings): Promise<void> {
     for (;;) {
-      const { failure, attention } = await proveSpeed(this.run, settings, { nodes: [this.options.node] });
+      const { result, failure, attention } = await proveSpeed(this.run, settings, { nodes: [this.options.node] });
       if (!failure) return void this.attention.push(...attention);
-      await this.run.failUnlessRetried(JUDGE, failure);
+      // A test that says nothing of the node is no reason for a stronger repair.
+      await this.run.failUnlessRetried(
+        JUDGE,
+        result.nodes.some(isRejected) ? failure : { ...failure, reason: 'GpuTestNotRun' },
+      );
     }
   }
 

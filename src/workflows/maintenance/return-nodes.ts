@@ -17,6 +17,7 @@ export const returnNodes = defineWorkflow('returnNodes', async (run, { verify, .
     testFailure: testFailure ?? speed?.failure?.message,
   };
   const proof = verify && !run.options.dryRun ? tests : {};
-  const result = await run.step(RETURN, { ...options, nodeSelector: undefined, nodes: names, ...proof });
+  const testsSpeed = speed && true;
+  const result = await run.step(RETURN, { ...options, nodeSelector: undefined, nodes: names, testsSpeed, ...proof });
   return { ...result, attention: speed?.attention };
 });

@@ -42,6 +42,8 @@ interface WithRecord {
 interface ClaimOptions extends WithRecord {
   /** The mark of a closed run whose cordon this run takes over. */
   predecessor?: string | undefined;
+  /** This run changes nothing on the node, so whoever has set its cordon may still lift it afterwards. */
+  isVisit?: boolean;
 }
 
 interface ReleaseOptions extends WithRecord {
@@ -118,7 +120,8 @@ export class NodeClaims {
   }
 
   /** Cordons and claims free nodes. One that someone has uncordoned since this run took it stays uncordoned. */
-  async take(nodes: readonly Node[], reason: string, { recordOf, predecessor }: ClaimOptions = {}): Promise<Node[]> {
+  async take(nodes: readonly Node[], reason: string, options: ClaimOptions = {}): Promise<Node[]> {
+    const { recordOf, predecessor, isVisit } = options;
     const { attempt, run } = this;
     const claim = {
       workflowId: attempt.run.workflowId,
@@ -139,7 +142,7 @@ export class NodeClaims {
       this.requireFree(node);
       const { cordonedBy } = stateOf(node);
       const isOwn = cordonedBy !== undefined && [run, predecessor].includes(cordonedBy);
-      return { claim, ...recordOf?.(node), cordonedBy: isOwn ? run : null };
+      return { claim, ...recordOf?.(node), ...((isOwn || !isVisit) && { cordonedBy: isOwn ? run : null }) };
     });
   }
 

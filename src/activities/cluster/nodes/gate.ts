@@ -6,7 +6,7 @@ import { advertisedResources, countOf, gpusOf as allocatableGpus } from '../gpus
 import { NodeClaims } from './claims.js';
 import { changesNothing, editNodes, type NodeEdit } from './edit-nodes.js';
 import { diffMarks } from './keep-off.js';
-import { findNeighbourWork } from './neighbours.js';
+import { describeEndlessWait, findNeighbourWork } from './neighbours.js';
 import { NO_SIGNS, readSigns, type Signs } from './signs.js';
 import { type NodeState, rejectionOf, type StateChange, stateOf, toPatch } from './state.js';
 import { planTaints, type TaintChanges } from './taint-plan.js';
@@ -90,6 +90,11 @@ export function whyNotInService(
   return code && { code, detail: String(details[code]), advice: code === 'OtherTool' ? other?.advice : undefined };
 }
 
+export function describeRefusal({ code, detail, advice }: Obstacle): string {
+  if (advice) return describeEndlessWait({ waitingFor: detail, advice });
+  return code === 'Fault' ? detail : `The gate waits for ${detail}`;
+}
+
 export interface ReturnRequest {
   grounds: Grounds;
   /** Changes these taints. Without them, it lifts the cordon. */
@@ -114,13 +119,18 @@ function describeDoubt(node: Node): string | undefined {
   );
 }
 
-/** A run lifts only its own cordon. A person's request lifts any that no open run holds. */
+/**
+ * A run lifts only its own cordon, and none of a node that is rejected for its speed.
+ * A person's request lifts any that no open run holds.
+ */
 function planUncordon(attempt: Attempt, claims: NodeClaims, node: Node, request: ReturnRequest): NodeEdit | undefined {
   const isAsked = request.grounds === 'override' || request.grounds === 'returned';
   if (isAsked && !attempt.dryRun) claims.requireFree(node);
   const isOpen = !isCordoned(node) && changesNothing(node, toPatch(node, claims.withoutMarks(node)));
   if (isAsked ? isOpen : !claims.ownsCordon(node)) return undefined;
-  const metadata = toPatch(node, { ...claims.withoutMarks(node), ...request.recordOf?.(node) }, false);
+  const change = { ...claims.withoutMarks(node), ...request.recordOf?.(node) };
+  if (!isAsked && (change.acceptance ?? stateOf(node).acceptance)?.rejection) return undefined;
+  const metadata = toPatch(node, change, false);
   return {
     patch: { metadata, spec: { unschedulable: null } },
     detail: 'uncordon',

@@ -111,6 +111,8 @@ const acceptance = {
   at: z.string().optional(),
   /** The evidence, while the node is cordoned for its speed. */
   rejection: z.string().optional(),
+  /** What it must pass to end that rejection. */
+  failedTest: z.object({ name: z.string(), isOfPair: z.boolean() }).optional(),
   /** The peers' figures when it last passed. `key` is a digest of the group and the test. */
   accepted: z.object({ key: z.string(), at: z.string(), figures: z.record(z.string(), z.number()) }).optional(),
 };
