@@ -61,7 +61,6 @@ describe.runIf(isFound)('with PyTorch', () => {
     const run = await stack.begin('acceptNodes', { test: { image: IMAGE, timeout: '60s', pod } });
     const { message } = await failureOf(run);
     const { acceptance } = await run.status();
-    console.log(message, acceptance?.tests);
     expect(
       acceptance?.nodes.map(({ name, verdict }) => `${name} ${verdict}`),
       message,

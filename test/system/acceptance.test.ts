@@ -109,7 +109,7 @@ it('does not succeed without a node that is deleted during the test', async () =
 it('holds no node while it is paused, and begins again at a retry', async () => {
   await addNodes('abc');
   const isTestPod = (request) => writeTo('"name":"slipway-speed-')(request) && !request.url.includes('dryRun');
-  stack.proxy.inject(isTestPod, answer(403), 1);
+  stack.proxy.inject(isTestPod, answer(422), 1);
   const run = await stack.begin('acceptNodes', { pauseOnFailure: '5m' });
   await until(async () => (await run.status()).state === 'paused');
   expect([await cordoned('abc'), await testPods()]).toEqual(['', []]);
