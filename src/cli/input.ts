@@ -8,7 +8,7 @@ import { badInput } from './exit.js';
 import { type Field, fieldsOf, hasFlag } from './fields.js';
 import { readInputFile } from './files.js';
 import { givenFlag, nestedFields } from './flags.js';
-import { readClusters } from './fleet.js';
+import { readClusters } from './cluster-list.js';
 import { Origins } from './origins.js';
 import { readArguments } from './positionals.js';
 

@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { stringify } from 'yaml';
-import { parseClusterList } from '../../src/cli/fleet.js';
+import { parseClusterList } from '../../src/cli/cluster-list.js';
 import { formatBar } from '../../src/contracts/fleet.js';
 
 const read = (text) => parseClusterList(Buffer.from(text), '/fleet/list');

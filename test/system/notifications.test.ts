@@ -150,7 +150,7 @@ it('counts runs by workflow, cluster and outcome, and its alert rules fire on th
       { eval_time: '15m', alertname: 'SlipwayLastRunFailed', exp_alerts: [] },
     ],
   };
-  const rules = `${ROOT}deploy/alerts.yaml`;
+  const rules = `${ROOT}deploy/chart/alerts.yaml`;
   const file = stack.file('rules-test.json', JSON.stringify({ rule_files: [rules], tests: [test] }));
   for (const args of [
     ['check', 'rules', rules],
