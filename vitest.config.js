@@ -4,7 +4,7 @@ import { BaseSequencer } from 'vitest/node';
 
 /** The longest first. With no timings cached, Vitest goes by a file's size, and the slowest files would start last. */
 const SLOWEST = [
-  ...['sweep-kubeadm', 'kubeadm', 'sweep-ceph', 'ceph', 'purge', 'host-commands'],
+  ...['sweep-kubeadm', 'kubeadm', 'sweep-ceph', 'chart', 'ceph', 'purge', 'host-commands'],
   ...['package', 'sweep', 'interference', 'gpu-upgrade', 'upgrade', 'outages', 'upgrade-maintenance', 'quiet'],
   ...['stopping', 'disrupt-once', 'safe-defaults', 'one-cluster'],
   ...['crashes', 'diagnosis', 'overlap', 'maintain-nodes', 'stack', 'roll-out', 'bring-up'],

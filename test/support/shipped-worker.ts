@@ -2,8 +2,9 @@
 // mount namespace stands in for one, with this machine's programs in place of the image's.
 import { cpSync, mkdtempSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { parse, parseAllDocuments } from 'yaml';
+import { parse } from 'yaml';
 import { findProgram } from '../../src/programs/find.js';
+import { podOf, render } from './chart.js';
 import { launch, ROOT } from './processes.js';
 
 const read = (file) => readFileSync(ROOT + file, 'utf8');
@@ -17,13 +18,12 @@ export const SHIPPED = {
     } = parse(read('docker-compose.yml'), { merge: true }).services.worker;
     return { user: /^USER (\d+)/m.exec(read('Dockerfile'))[1], env: environment, isReadOnly, writable: tmpfs };
   },
-  'deploy/worker.yaml'() {
-    const objects = parseAllDocuments(read('deploy/worker.yaml')).map((document) => document.toJS());
+  async 'the chart'() {
     const {
       securityContext,
       containers: [worker],
       volumes,
-    } = objects.find(({ kind }) => kind === 'Deployment').spec.template.spec;
+    } = podOf(await render());
     const isScratch = (mount) => volumes.some(({ name, emptyDir }) => name === mount.name && emptyDir);
     return {
       user: securityContext.runAsUser,

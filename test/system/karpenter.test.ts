@@ -275,7 +275,11 @@ it.each(Object.keys(SHIPPED))('installs and removes from a worker that runs as %
   const repository = await serveFolder(stack.dir);
   const chart = { repository: repository.url, name: 'karpenter', version: '0.1.0' };
   const cluster = { kubeconfig: stack.kubeconfigOf('admin') };
-  const { worker, moved } = await startShippedWorker(stack, SHIPPED[file](), karpenterInput(stack, { chart, cluster }));
+  const { worker, moved } = await startShippedWorker(
+    stack,
+    await SHIPPED[file](),
+    karpenterInput(stack, { chart, cluster }),
+  );
   const run = async (workflow, input) => (await stack.begin(workflow, input, { taskQueue: 'shipped' })).result();
   try {
     expect((await run('installKarpenter', moved)).revision).toBe(1);
