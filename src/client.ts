@@ -1,6 +1,8 @@
 export { RunCancelledError, RunFailedError } from './client/errors.js';
 export type { Run, RunStatus } from './client/run.js';
 export type { Scheduled, ScheduleOptions } from './client/schedule.js';
+export type { ScheduleDetails, Schedules, ScheduleSummary } from './client/schedules.js';
+export type { ApplyOptions, ScheduleChange } from './client/apply-fleet.js';
 export type { ListOptions, RunSummary } from './client/list.js';
 export { type ConnectOptions, Slipway, type StartOptions } from './client/slipway.js';
 export type { Input, Result, WorkflowName } from './contracts/catalogue.js';
@@ -8,6 +10,7 @@ export type { Cluster, SecretReference } from './contracts/cluster.js';
 export { Failure, type FailureType } from './contracts/failures.js';
 export type { Finding } from './contracts/findings.js';
 export type { FleetProgress } from './contracts/fleet.js';
+export type { FleetFile } from './contracts/fleet-file.js';
 export type { NodeRow, NodesProgress } from './contracts/maintenance.js';
 export type { Progress, RunFailure, StepProgress } from './contracts/progress.js';
 export type { WaitReason } from './contracts/wait-reasons.js';

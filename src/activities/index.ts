@@ -12,7 +12,7 @@ import {
   updateKubeletClientCert,
 } from './certs/index.js';
 import { reconcileInternalLoadBalancer, setKubeconfigServer } from './endpoint/index.js';
-import { awaitRun } from './fleet/index.js';
+import { awaitRun, findClusters } from './fleet/index.js';
 import {
   deployDevicePlugin,
   deployGpuStack,
@@ -101,6 +101,7 @@ import {
   useNodesForStorage,
   waitForCephFilesystem,
 } from './storage/index.js';
+import { uninstall } from './uninstall/index.js';
 import { confirmGpuNodes, scaleMonitoring, surveyCluster } from './upkeep/index.js';
 
 export { kubeConfigFor, type KubeConfigOptions } from './runtime/kube-config.js';
@@ -161,6 +162,8 @@ export function createActivities(
     slipwayReadService: readServiceFacts,
     slipwayQueueNotices: queueNotices,
     slipwayPostNotice: postNotice(uiUrl),
+    slipwayFindClusters: findClusters(policy),
+    slipwayUninstall: uninstall(policy),
     slipwayAwaitRun: awaitRun,
     slipwayCancelIdleSteps: cancelIdleSteps,
     slipwayDrain: drain(policy),

@@ -12,14 +12,30 @@ const GPU_LABEL = { 'nvidia.com/gpu.present': 'true' };
 /** Long enough to read what the step waits for. */
 const READING_MS = 1500;
 const JOB_SECONDS = 20;
+/** Enough for each to have peers in a test of speed. */
+const PRACTICE_NODES = 6;
 
-export interface Stage {
-  slipway: Slipway;
+export const FLEET_NAMES = ['east', 'north', 'west'] as const;
+
+export interface DemoCluster {
   cluster: { kubeconfig: string; name: string };
-  startWorker: () => Promise<Daemon>;
   startCluster: (nodes: SimulatedNode[]) => Promise<SimulatedKubelet>;
   startJob: (name: string, node: string, seconds: number) => Promise<void>;
 }
+
+/** It has the demo's first cluster. */
+export interface Stage extends DemoCluster {
+  slipway: Slipway;
+  startWorker: () => Promise<Daemon>;
+  prepareCluster: (name: string) => Promise<DemoCluster>;
+}
+
+const gpuNodes = (count: number) =>
+  Array.from({ length: count }, (_, index): SimulatedNode => ({
+    name: `gpu-${index + 1}`,
+    labels: GPU_LABEL,
+    machine: { gpus: 8, bootMs: 4000 },
+  }));
 
 function onlyNode({ machine, taints = [] }: Pick<SimulatedNode, 'machine' | 'taints'>): SimulatedNode {
   const own = [{ key: ROLE, effect: 'NoSchedule' }, ...taints];
@@ -74,11 +90,7 @@ export async function playFault(
 }
 
 async function bringUpThree({ slipway, cluster, startWorker, startCluster }: Stage) {
-  const nodes = [1, 2, 3].map((number): SimulatedNode => ({
-    name: `gpu-${number}`,
-    labels: GPU_LABEL,
-    machine: { gpus: 8, bootMs: 4000 },
-  }));
+  const nodes = gpuNodes(3);
   say('Bringing up three GPU nodes…');
   const [worker, kubelet] = await Promise.all([startWorker(), startCluster(nodes)]);
   await (await slipway.start('bringUp', { cluster, devicePlugin: { minNodes: nodes.length } })).result();
@@ -142,4 +154,25 @@ export async function playAcceptance({ slipway, cluster, startWorker, startClust
     return Promise.resolve();
   });
   return code === EXIT.failed ? EXIT.done : code || EXIT.failed;
+}
+
+export async function playFleet(stage: Stage): Promise<number> {
+  say(`Starting ${FLEET_NAMES.length} clusters with ${PRACTICE_NODES} GPU nodes each…`);
+  const members = [stage, ...(await Promise.all(FLEET_NAMES.slice(1).map(stage.prepareCluster)))];
+  await Promise.all([
+    stage.startWorker(),
+    ...members.map(({ startCluster }) => startCluster(gpuNodes(PRACTICE_NODES))),
+  ]);
+  const clusters = members.map(({ cluster }) => cluster);
+  const input = { devicePlugin: { minNodes: PRACTICE_NODES } };
+  return followWith(await stage.slipway.start('rollOut', { workflow: 'bringUp', clusters, input }), (note) => {
+    note('One cluster goes first, as the canary');
+    return Promise.resolve();
+  });
+}
+
+/** For a cluster that has only its control-plane node. */
+export async function addPracticeNodes({ slipway, cluster }: Stage, kubelet: SimulatedKubelet): Promise<void> {
+  for (const node of gpuNodes(PRACTICE_NODES)) await kubelet.addNode(node);
+  await (await slipway.start('deployDevicePlugin', { cluster, minNodes: PRACTICE_NODES + 1 })).result();
 }

@@ -20,11 +20,11 @@ export interface InputFile {
   content: Record<string, unknown>;
 }
 
-export async function readInputFile(path: string): Promise<InputFile> {
+export async function readInputFile(path: string, holds = "the workflow's input"): Promise<InputFile> {
   const what = path === '-' ? 'Standard input' : `The file ${path}`;
   const bytes = await readArgumentFile(path);
   const document = parseDocument(bytes, what);
-  if (!isRecord(document)) throw badInput(`${what} must hold a map of the workflow's input`);
+  if (!isRecord(document)) throw badInput(`${what} must hold a map of ${holds}`);
   if ('contexts' in document) throw badInput(`${what} is a kubeconfig. Give it with --kubeconfig`);
   return { name: path === '-' ? 'standard input' : path, bytes, content: document };
 }

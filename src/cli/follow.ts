@@ -15,6 +15,8 @@ export interface FollowOptions extends OutputFlags {
   /** For `cancel`, which has then done its job. */
   expectsCancel?: boolean;
   layout?: Layout | undefined;
+  /** A look at a whole fleet. A cluster that fails must not hide the others. */
+  isReport?: boolean;
   view?: View;
 }
 
@@ -56,7 +58,7 @@ function onSignals(
 async function conclude(
   run: Run,
   last: RunStatus | undefined,
-  { output, layout, expectsCancel }: FollowOptions,
+  { output, layout, expectsCancel, isReport }: FollowOptions,
 ): Promise<number> {
   try {
     const result = (await run.result()) as Result<WorkflowName>;
@@ -66,7 +68,11 @@ async function conclude(
     else print(formatResult(result));
     return EXIT.done;
   } catch (error) {
-    const soFar = last && [formatRows(last.fleet?.rows), formatReport(last)].filter(Boolean).join('\n');
+    const { rows, faultReport } = last?.fleet ?? {};
+    const tables = [faultReport && formatFaultReport(faultReport, layout), !layout && formatRows(rows)];
+    const printsTables = (isReport || layout) && !output;
+    if (printsTables) print(tables.filter(Boolean).join('\n'));
+    const soFar = last && [!printsTables && formatRows(rows), formatReport(last)].filter(Boolean).join('\n');
     if (soFar) say(`Before the run ended:\n${soFar}`);
     if (last?.acceptance) say(formatAcceptance(last.acceptance));
     if (error instanceof RunFailedError && last) say(formatAdvice(error, last.workflow));

@@ -2,12 +2,16 @@
 import type { Option } from 'commander';
 import type { WorkflowName } from '../contracts/catalogue.js';
 import type { Field } from './fields.js';
+import { BRIEF_GROUPS } from './help.js';
 
 const BRING_UP = 'GPU bring-up:';
 const HEALTH = 'Health and repair:';
 const NODES = 'Nodes:';
-const CLUSTER = 'Certificates, API endpoint, storage and Karpenter:';
+const CLUSTER = BRIEF_GROUPS.cluster;
 export const FLEET = 'Fleets and schedules:';
+
+/** Without --cluster, these take the whole fleet. */
+export const FLEET_WIDE: readonly WorkflowName[] = ['clusterStatus', 'fleetReport'];
 
 /** In the order of the top-level help. */
 export const TOPICS: Record<WorkflowName, string> = {
@@ -47,6 +51,7 @@ export const TOPICS: Record<WorkflowName, string> = {
   excludeUpgrader: CLUSTER,
   rollOut: FLEET,
   maintainCluster: FLEET,
+  uninstall: FLEET,
 };
 
 /** The flags on the short help page, besides --dry-run. Other workflows show every field that is not in a section. */

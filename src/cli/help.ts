@@ -6,7 +6,11 @@ const WIDTH = 100;
 /** A longer term gets a line of its own. */
 const WIDEST_TERM = 38;
 /** The short page lists only the names of these groups' commands. */
-export const BRIEF_GROUPS = { runs: 'Runs:', tools: 'Service and tools:' };
+export const BRIEF_GROUPS = {
+  cluster: 'Certificates, API endpoint, storage and Karpenter:',
+  runs: 'Runs:',
+  tools: 'Service and tools:',
+};
 
 export interface Page extends Command {
   examples: readonly string[];
@@ -44,6 +48,10 @@ function formatRows(rows: readonly Row[], showsAll: boolean): string[] {
   });
 }
 
+/** Such as "slipway schedule list". */
+export const fullNameOf = (command: Command): string =>
+  command.parent ? `${fullNameOf(command.parent)} ${command.name()}` : command.name();
+
 export function formatHelp(page: Page, showsAll: boolean): string {
   const options = page.options.filter(({ hidden }) => !hidden);
   const shown = options.filter((option) => showsAll || !page.advanced.has(option));
@@ -56,7 +64,7 @@ export function formatHelp(page: Page, showsAll: boolean): string {
       text: description,
     })),
   ];
-  const name = page.parent ? `slipway ${page.name()}` : 'slipway';
+  const name = fullNameOf(page);
   const more = page.parent && shown.length < options.length;
   const ending = [
     ...page.notes,

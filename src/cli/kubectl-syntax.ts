@@ -3,7 +3,7 @@ import type { Option } from 'commander';
 import { badInput } from './exit.js';
 
 /** Each takes a value. */
-const LEADING_FLAG = /^(--kubeconfig|--context|--server|--namespace|--output|-n|-o)(=|$)/;
+const LEADING_FLAG = /^(--kubeconfig|--context|--fleet|--cluster|--server|--namespace|--output|-n|-o)(=|$)/;
 
 /** Moves flags such as --kubeconfig from before the command's name to after it. */
 export function moveLeadingFlags(args: readonly string[]): string[] {

@@ -78,6 +78,7 @@ export function formatResult(result: Result<WorkflowName>): string {
     'speed' in result && result.speed && formatAcceptance(result.speed),
     'nodeCounts' in result ? formatClusterStatus(result) : formatRows('certificates' in result && result.certificates),
     formatRows('clusters' in result && result.clusters),
+    ...('left' in result ? result.left.map(({ what, why, command }) => `Left: ${what}. ${why}\n    ${command}`) : []),
     formatRows('duties' in result && result.duties),
     formatRows('conditions' in result && result.conditions.map(({ message, ...row }) => row)),
     ...findings.map(formatFindingBlock),

@@ -1,4 +1,4 @@
-import type { ListOptions, Run } from '../client.js';
+import type { ListOptions, Run, RunSummary } from '../client.js';
 import { isLocalQueue } from '../common/task-queues.js';
 import { temporalSettings } from '../connection.js';
 import { formatMs } from '../contracts/duration.js';
@@ -116,7 +116,11 @@ interface ListFlags extends Omit<ListOptions, 'limit'>, OutputFlags {
 export async function list({ limit, output, ...filter }: ListFlags): Promise<void> {
   if (!/^[1-9]\d{0,3}$/.test(limit)) throw badInput('--limit must be a whole number from 1 to 9999');
   const runs = await withBackend(({ slipway }) => slipway.list({ ...filter, limit: Number(limit) }));
-  if (output) return printData(output, runs);
+  if (output) printData(output, runs);
+  else print(formatRuns(runs));
+}
+
+export function formatRuns(runs: RunSummary[]): string {
   const rows = runs.map(({ id, workflow, state, startedAt, endedAt, cluster, counts, dryRun, detail, reason }) => {
     const took = formatMs((endedAt ? Date.parse(endedAt) : Date.now()) - Date.parse(startedAt));
     const changed = formatCounts({ ...counts, unchanged: 0, skipped: 0 }) || undefined;
@@ -131,7 +135,7 @@ export async function list({ limit, output, ...filter }: ListFlags): Promise<voi
       detail ? clip(`${state === 'blocked' ? 'Waiting: ' : ''}${detail}`, 100) : reason,
     ];
   });
-  print(table(['ID', 'WORKFLOW', 'STATE', 'STARTED', 'TOOK', 'CLUSTER', 'CHANGED', 'DETAIL'], rows));
+  return table(['ID', 'WORKFLOW', 'STATE', 'STARTED', 'TOOK', 'CLUSTER', 'CHANGED', 'DETAIL'], rows);
 }
 
 export async function setup(): Promise<void> {

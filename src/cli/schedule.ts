@@ -1,7 +1,7 @@
 import { temporalSettings } from '../connection.js';
 import type { Input } from '../contracts/catalogue.js';
 import { DEFAULT_INTERVAL, dutiesOf } from '../contracts/upkeep.js';
-import { withBackend } from './backend.js';
+import { type Backend, withBackend } from './backend.js';
 import { badInput } from './exit.js';
 import { buildInput, type InputFlags, sealKeys } from './input.js';
 import { type OutputFlags, paint, print, printData, say } from './output.js';
@@ -12,11 +12,16 @@ interface Flags extends InputFlags, OutputFlags {
   id?: string;
 }
 
-function requireSharedServer(): void {
+export function requireSharedServer(): void {
   if (!temporalSettings().isConfigured)
     throw badInput(
       'A schedule needs a shared Temporal server and a Temporal worker. Set TEMPORAL_ADDRESS, and run "slipway worker"',
     );
+}
+
+export async function warnIfNoWorker({ slipway, settings }: Backend): Promise<void> {
+  if (!(await slipway.hasWorker()))
+    say(`No Temporal worker polls the task queue ${settings.taskQueue}. Start "slipway worker"`);
 }
 
 const describeBinding = (uid: string | undefined) =>
@@ -30,21 +35,20 @@ export async function schedule(flags: Flags): Promise<void> {
   const { every, cron, id, output } = flags;
   const options = { every, cron, id, sealTo: isLocalPath ? sealKeys(flags.sealTo) : undefined };
 
-  await withBackend(async ({ slipway, settings }) => {
-    const scheduled = await slipway.schedule(input as Input<'maintainCluster'>, options);
+  await withBackend(async (backend) => {
+    const scheduled = await backend.slipway.schedule(input as Input<'maintainCluster'>, options);
     const verb = scheduled.created ? 'Created' : 'Updated';
     say(`${verb} the schedule ${paint('bold', scheduled.id)}${scheduled.paused ? ', which is paused' : ''}`);
     say(paint('dim', scheduled.url));
     const when = cron ? `at "${cron}" (UTC)` : `every ${every ?? DEFAULT_INTERVAL}`;
     say(`It runs ${dutiesOf(input).join(', ')} ${when}${input.dryRun ? ', each time as a dry run' : ''}`);
     say(describeBinding(scheduled.clusterUid));
-    say(`To pause or delete it, open the link, or use "temporal schedule"`);
+    say('"slipway schedule list" shows how its runs end');
     if (scheduled.dropped.length > 0) {
       const advice = 'Give all tasks in one command, or create a second schedule with --id';
       say(paint('yellow', `Warning: The schedule no longer runs ${scheduled.dropped.join(', ')}. ${advice}`));
     }
-    if (!(await slipway.hasWorker()))
-      say(`No Temporal worker polls the task queue ${settings.taskQueue}. Start "slipway worker"`);
+    await warnIfNoWorker(backend);
     if (output) printData(output, scheduled);
     else print(scheduled.id);
   });

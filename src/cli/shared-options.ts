@@ -9,3 +9,11 @@ export function addOutputOptions(command: Command, layouts: readonly Layout[] = 
     .addOption(new Option('-o, --output <json|yaml>', help).choices([...FORMATS, ...layouts]))
     .addOption(new Option('--json', 'The same as -o json').implies({ output: 'json' }));
 }
+
+export const sealOption = () =>
+  new Option(
+    '--seal-to <keys>',
+    'Encrypt --kubeconfig with these public keys of the Temporal workers. Default: SLIPWAY_SEAL_TO',
+  ).argParser(collect);
+
+export const fleetOption = () => new Option('--fleet <file>', 'The fleet file. Default: SLIPWAY_FLEET');

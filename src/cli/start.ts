@@ -58,11 +58,11 @@ async function awaitWorker({ slipway, settings }: Backend, { detach, waitForWork
   throw new Failure('Unreachable', 'NoWorker', `${missing}, so nothing was started. ${remedy}`);
 }
 
-export async function start(workflow: WorkflowName, flags: StartFlags): Promise<void> {
+export async function start(asked: WorkflowName, flags: StartFlags): Promise<void> {
   const servesItself = Boolean(flags.localWorker) || !temporalSettings().isConfigured;
   checkFlags(flags, servesItself);
   // Bad input is refused before any server is started or asked.
-  const { input, isLocalPath } = await buildInput(workflow, flags);
+  const { workflow, input, isLocalPath } = await buildInput(asked, flags);
   if (flags.layout && workflow === 'rollOut' && input.workflow !== 'fleetReport')
     throw badInput(`-o ${flags.layout} is only for a roll-out of fleet-report`);
   const sealTo = isLocalPath && !servesItself ? sealKeys(flags.sealTo) : undefined;
@@ -84,7 +84,12 @@ export async function start(workflow: WorkflowName, flags: StartFlags): Promise<
       );
     announce(run, run.joined ? 'Joined' : 'Started');
     if (!flags.detach)
-      process.exitCode = await follow(run, { output: flags.output, layout: flags.layout, servesItself });
+      process.exitCode = await follow(run, {
+        output: flags.output,
+        layout: flags.layout,
+        servesItself,
+        isReport: workflow !== asked,
+      });
     else if (flags.output) printData(flags.output, { id, url: run.url, joined: run.joined });
     else print(id);
   });

@@ -15,12 +15,12 @@ function addServiceCommands(program: SlipwayCommand): void {
     .command('demo')
     .description('Try Slipway on a local cluster with simulated GPU nodes')
     .withExamples('slipway demo --keep', 'slipway demo --scenario maintenance', 'slipway demo --fault missing-handler')
-    .option('--keep', 'Keep the cluster and the Temporal UI running until Ctrl-C')
+    .option('--keep', 'Keep the clusters and Temporal running until Ctrl-C, to practise on')
     .addOption(
       new Option(
         '--scenario <name>',
-        'What to show: bring-up, maintenance, repair or acceptance. Default: bring-up',
-      ).choices(['bring-up', 'maintenance', 'repair', 'acceptance']),
+        'What to show: bring-up, maintenance, repair, acceptance or fleet. Default: bring-up',
+      ).choices(['bring-up', 'maintenance', 'repair', 'acceptance', 'fleet']),
     )
     .addOption(
       new Option('--fault <name>', `Break the node, and show the diagnosis: ${faults.join(', ')}`).choices(faults),
@@ -81,8 +81,8 @@ export function addToolCommands(program: SlipwayCommand): void {
   const schema = program
     .command('schema')
     .description("Print the JSON Schema of a workflow's input")
-    .withExamples('slipway schema bring-up')
-    .argument('[workflow]', 'Name of the workflow. Default: all workflows')
+    .withExamples('slipway schema bring-up', 'slipway schema fleet')
+    .argument('[workflow]', 'Name of the workflow, or "fleet" for the fleet file. Default: all workflows')
     .option('--result', "Print the result's schema instead")
     .action(async (name: string | undefined, flags: object) => (await load()).schema(name, flags));
   for (const command of [rbac, schema]) addOutputOptions(command);

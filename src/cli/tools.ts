@@ -5,6 +5,7 @@ import { jsonSchemaOf, unknownWorkflow, WORKFLOW_NAMES, type WorkflowName } from
 import { HOST_TASK_IMAGE } from '../contracts/disruption.js';
 import { HAPROXY_IMAGE } from '../contracts/endpoint.js';
 import { codeOf, Failure } from '../contracts/failures.js';
+import { fleetJsonSchema } from '../contracts/fleet-file.js';
 import { mirror, onMirror, resolveImages } from '../contracts/gpu-images.js';
 import { VENDOR_IMAGES } from '../contracts/gpu.js';
 import { PAUSE_IMAGE } from '../contracts/karpenter.js';
@@ -30,6 +31,7 @@ export function schema(
   name: string | undefined,
   { result, output = 'json' }: { result?: boolean } & OutputFlags,
 ): void {
+  if (name === 'fleet') return printData(output, fleetJsonSchema());
   const schemaOf = (workflow: WorkflowName) => jsonSchemaOf(workflow, result ? 'result' : 'input');
   printData(
     output,

@@ -4,6 +4,7 @@ import type { Failure } from '../contracts/failures.js';
 import { nearest } from '../contracts/suggest.js';
 import { clip } from '../contracts/text.js';
 import { badInput } from './exit.js';
+import { fullNameOf } from './help.js';
 
 /** The flags that switch a safety check off. */
 const OVERRIDE =
@@ -38,7 +39,7 @@ function adviseOnFlag(command: Command, flag: string): string {
       : nearest(flag, known);
   if (meant) return `Did you mean ${meant}?`;
   if (command.name() === 'roll-out') return "For a workflow's own flags, give --workflow NAME too";
-  return `"slipway ${command.parent ? `${command.name()} ` : ''}--help-all" lists the flags`;
+  return `"${fullNameOf(command)} --help-all" lists the flags`;
 }
 
 export function explainUsageError(command: Command, code: string, message: string): Failure {
@@ -57,5 +58,5 @@ export function explainUsageError(command: Command, code: string, message: strin
     );
   }
   const problem = message.replace(/^error: (.)/, (_, first: string) => first.toUpperCase()).replace(/\.$/, '');
-  return badInput(`${problem}. Usage: slipway ${command.parent ? `${command.name()} ` : ''}${command.usage()}`);
+  return badInput(`${problem}. Usage: ${fullNameOf(command)} ${command.usage()}`);
 }

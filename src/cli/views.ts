@@ -7,6 +7,7 @@ import { formatBar, formatFailureGroup } from '../contracts/fleet.js';
 import { describeForecast, describeUndone } from '../contracts/maintenance.js';
 import type { StepProgress, StepState } from '../contracts/progress.js';
 import { countWrites, formatCounts } from '../contracts/report.js';
+import { few } from '../contracts/text.js';
 import { type Colour, isTerminal, paint, say } from './output.js';
 
 const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏';
@@ -39,10 +40,19 @@ function notesOf({ state, waitingFor, findings = [], outcome }: StepProgress, { 
   return [...(waitingFor ? [`Waiting: ${waitingFor}`] : []), ...findings.slice(0, 3).map(formatFinding)];
 }
 
-function remarksOf({ id, stalled, pausedUntil, fleet, nodes }: RunStatus): string[] {
+function describeCancel({ steps, fleet }: RunStatus): string | undefined {
+  if (fleet?.running) return 'The cancel waits for each running cluster to finish an action that has begun';
+  const finishing = steps.filter(({ mustFinish }) => mustFinish).map(({ target }) => target ?? 'this node');
+  if (finishing.length === 0) return undefined;
+  return `The cancel waits for ${few(finishing)}: the action has begun, so it finishes and is checked first. Nothing new begins`;
+}
+
+function remarksOf(status: RunStatus): string[] {
+  const { id, stalled, isCancelling, pausedUntil, fleet, nodes } = status;
   const { awaits } = fleet ?? nodes ?? {};
   return [
     stalled,
+    isCancelling && describeCancel(status),
     pausedUntil && `Paused until ${pausedUntil}. "slipway retry ${id}" tries the step again`,
     ...(fleet?.failures.map(formatFailureGroup) ?? []),
     ...(nodes ? [...describeUndone(nodes), ...describeForecast(nodes)] : []),

@@ -5,25 +5,27 @@ import { kebabCase } from '../contracts/text.js';
 import type { SlipwayCommand } from './command.js';
 import type { CommandSpec, Field } from './fields.js';
 import { nestedFields, optionsOf } from './flags.js';
-import { FLEET, isCommonFlag, TOPICS } from './help-topics.js';
+import { FLEET, FLEET_WIDE, isCommonFlag, TOPICS } from './help-topics.js';
 import type { InputFlags } from './input.js';
 import { LAYOUTS } from './output.js';
 import { argumentOf } from './positionals.js';
-import { addOutputOptions, collect } from './shared-options.js';
+import { addScheduleCommands } from './schedule-commands.js';
+import { addOutputOptions, collect, fleetOption, sealOption } from './shared-options.js';
 import type { StartFlags } from './start.js';
 
-const sealOption = () =>
-  new Option(
-    '--seal-to <keys>',
-    'Encrypt --kubeconfig with these public keys of the Temporal workers. Default: SLIPWAY_SEAL_TO',
-  ).argParser(collect);
+const clusterOption = () =>
+  new Option('--cluster <name>', 'A cluster of the fleet that --fleet or SLIPWAY_FLEET names');
+const selectorOption = () => new Option('--cluster-selector <selector>', "Label selector of the fleet's clusters");
 
 function addClusterOptions(command: SlipwayCommand): void {
   command
     .optionsGroup('Cluster:')
     .option('--kubeconfig <path>', 'Kubeconfig file. Default: KUBECONFIG, else ~/.kube/config')
     .option('--context <name>', 'The kubeconfig context to use')
-    .option('--cluster-name <name>', "The cluster's name in run ids and lists")
+    .addOption(clusterOption());
+  command
+    .addAdvanced(fleetOption())
+    .addAdvanced(new Option('--cluster-name <name>', "The cluster's name in run ids and lists"))
     .addAdvanced(new Option('--server <address>', 'API server address to use instead of the one in the kubeconfig'))
     .addAdvanced(new Option('--secret <namespace/name[:key]>', "A kubeconfig Secret in the Temporal worker's cluster"))
     .addAdvanced(new Option('--sealed <file>', 'A kubeconfig that "slipway seal" has encrypted'))
@@ -73,6 +75,9 @@ function addFleetOptions(command: SlipwayCommand, own: Field[], specs: CommandSp
   command
     .optionsGroup('Fleet:')
     .option('--clusters <path>', 'A folder of kubeconfigs, a kubeconfig with several contexts, or a file with a list')
+    .addOption(fleetOption())
+    .addOption(selectorOption())
+    .addAdvanced(clusterOption())
     .option('--input-file <path>', "The workflow's own input, as YAML or JSON");
   command.notes = [
     "The workflow's own flags work too. If the roll-out has a flag of the same name, add the prefix --input-, as in --input-max-parallel.",
@@ -101,6 +106,7 @@ function addWorkflowCommand(program: SlipwayCommand, spec: CommandSpec, specs: C
     command.addOption(new Option('--overwrite', 'Has no effect: label always overwrites').hideHelp());
   if (workflow === 'rollOut') addFleetOptions(command, fields, specs);
   else addClusterOptions(command);
+  if (FLEET_WIDE.includes(workflow)) command.addOption(selectorOption());
   addRunOptions(command, workflow);
   if (workflow === 'fleetReport') command.alias('report');
   command.action(async () => {
@@ -114,8 +120,10 @@ function addScheduleCommand(program: SlipwayCommand, spec: CommandSpec): void {
   const command = program
     .command('schedule')
     .helpGroup(FLEET)
-    .description('Run maintain-cluster on a Temporal Schedule')
+    .description('Run maintain-cluster on a schedule, or manage the schedules')
+    .usage('[flags] | COMMAND')
     .withExamples(
+      'slipway schedule apply -f fleet.yaml',
       'slipway schedule --every 10m --gpu-repair --gpu-repair-gpus-per-node 8',
       'slipway schedule --id nightly --cron "0 3 * * *" --dead-nodes --certs',
     )
@@ -125,10 +133,8 @@ function addScheduleCommand(program: SlipwayCommand, spec: CommandSpec): void {
     .option('--id <id>', 'Schedule id. Default: one id per cluster')
     .addAdvanced(sealOption())
     .action(async (flags: InputFlags) => (await import('./schedule.js')).schedule(flags));
-  command.notes = [
-    'A second command with the same id replaces all tasks. --dry-run schedules dry runs.',
-    'To list, pause or delete schedules, use the Temporal UI or "temporal schedule".',
-  ];
+  command.notes = ['A second command with the same id replaces all tasks. --dry-run schedules dry runs.'];
+  addScheduleCommands(command);
   addOutputOptions(command);
   addInputOptions(command, spec);
   addClusterOptions(command);

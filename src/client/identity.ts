@@ -4,7 +4,7 @@ import { catalogue, isWorkflowName, type WorkflowName } from '../contracts/catal
 import type { Cluster } from '../contracts/cluster.js';
 import { FORMAT_VERSION, withDefaultsOf } from '../contracts/defaults.js';
 import { Failure } from '../contracts/failures.js';
-import { clusterLabel } from '../contracts/fleet.js';
+import { clusterLabel, clusterOf, type Member } from '../contracts/fleet.js';
 import type { Pins } from '../contracts/pins.js';
 import { displayName } from '../contracts/run-brief.js';
 import { formatSelector, type NodeChoice } from '../contracts/selectors.js';
@@ -99,8 +99,11 @@ async function sealCluster(
 
 async function prepareRollOut(given: unknown, sealTo: readonly string[]): Promise<Prepared> {
   const { input: schema } = catalogue.rollOut;
-  const { workflow, clusters, dryRun = false } = validate(schema, given);
-  const idOf = (fleet: Cluster[]) => `roll-out-${kebabCase(workflow)}${dryRun ? '-dry-run' : ''}-${digest(fleet, 10)}`;
+  const { workflow, clusters, clusterApi, dryRun = false } = validate(schema, given);
+  function idOf(members: Member[]): string {
+    const fleet = [...members.map(clusterOf), ...(clusterApi ? [clusterApi] : [])];
+    return `roll-out-${kebabCase(workflow)}${dryRun ? '-dry-run' : ''}-${digest(fleet, 10)}`;
+  }
   const parsed = new Map<string, Kubeconfig>();
   const places: Cluster[] = [];
   const sent: Cluster[] = [];
@@ -117,7 +120,7 @@ async function prepareRollOut(given: unknown, sealTo: readonly string[]): Promis
   // It has grown.
   const input = { ...(given as object), clusters: sent };
   validate(schema, input);
-  const summary = `${workflow} on ${plural(clusters.length, 'cluster')}`;
+  const summary = `${workflow} on ${clusterApi ? "Cluster API's clusters" : plural(clusters.length, 'cluster')}`;
   return {
     workflow: 'rollOut',
     defaultId: idOf(lacksFile ? clusters : places),

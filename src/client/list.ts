@@ -20,6 +20,8 @@ import type { Temporal } from './temporal.js';
 
 const PAGE_SIZE = 200;
 
+type ListedRun = Omit<WorkflowExecutionInfo, 'raw'>;
+
 export interface ListOptions {
   limit?: number | undefined;
   /** Only runs in flight. */
@@ -58,7 +60,7 @@ const listOptions = z.object({
 });
 
 /** A run that Temporal ended has left the brief of an open run. */
-function briefOfRun({ memo = {}, status }: WorkflowExecutionInfo): RunBrief {
+function briefOfRun({ memo = {}, status }: ListedRun): RunBrief {
   const progress = memo[PROGRESS_MEMO] as Progress | undefined;
   const stored = memo[BRIEF_MEMO] as Partial<RunBrief> | undefined;
   const brief: RunBrief = {
@@ -73,7 +75,7 @@ function briefOfRun({ memo = {}, status }: WorkflowExecutionInfo): RunBrief {
   return { ...brief, state, reason: reasons[status.name], detail: undefined };
 }
 
-function toSummary(run: WorkflowExecutionInfo): RunSummary {
+export function toSummary(run: ListedRun): RunSummary {
   const times = { startedAt: run.startTime.toISOString(), endedAt: run.closeTime?.toISOString() };
   return {
     id: run.workflowId,

@@ -10,12 +10,13 @@ const MOST_NODES = 10;
 async function heartbeatsOf(client: Client, { workflowId, raw }: WorkflowExecutionDescription) {
   return Promise.all(
     (raw.pendingActivities ?? []).map(async (activity) => {
-      const { waitingFor, waitReason, findings, isThrottled } =
+      const { waitingFor, waitReason, findings, isThrottled, mustFinish } =
         (await lastHeartbeatOf(client, workflowId, activity)) ?? {};
       return {
         id: stepIdOf(activity.activityType?.name ?? ''),
         wait: { waitingFor, waitReason, findings },
         isThrottled,
+        mustFinish,
       };
     }),
   );
@@ -29,9 +30,10 @@ async function withNodeWait(client: Client, step: StepProgress, runId: string): 
     .describe()
     .catch(() => undefined);
   // Beside its step, a guard waits for a change.
-  const live =
-    run && (await heartbeatsOf(client, run)).find(({ wait }) => wait.waitingFor && wait.waitReason !== 'Change');
-  return live ? { ...step, id: live.id, ...live.wait } : step;
+  const heartbeats = run ? await heartbeatsOf(client, run) : [];
+  const live = heartbeats.find(({ wait }) => wait.waitingFor && wait.waitReason !== 'Change');
+  const mustFinish = heartbeats.some((one) => one.mustFinish);
+  return { ...step, ...(live && { id: live.id, ...live.wait }), ...(mustFinish && { mustFinish }) };
 }
 
 export async function withHeartbeats(
@@ -40,10 +42,11 @@ export async function withHeartbeats(
   run: WorkflowExecutionDescription,
 ): Promise<Progress> {
   const steps = progress.steps.map((step) => ({ ...step }));
-  for (const { id, wait, isThrottled } of await heartbeatsOf(client, run)) {
+  for (const { id, wait, isThrottled, mustFinish } of await heartbeatsOf(client, run)) {
     if (progress.steps.length === 0) steps.push({ id, title: id, state: 'running' });
     const [step, twin] = steps.filter((other) => other.id === id && other.state === 'running' && !other.runId);
     if (step && !twin && (isThrottled || !step.waitingFor)) Object.assign(step, wait);
+    if (step && mustFinish) step.mustFinish = true;
   }
   const ofNodes = steps
     .filter(({ runId, id, isPaused }) => runId && id !== PERSON_STEP && !isPaused)

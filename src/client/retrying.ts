@@ -1,7 +1,8 @@
 // What a closed run is started with again. It keeps its cluster and its series, and forgets none of its work.
+import type { Input } from '../contracts/catalogue.js';
 import type { Cluster } from '../contracts/cluster.js';
 import { Failure } from '../contracts/failures.js';
-import type { FleetProgress } from '../contracts/fleet.js';
+import { type FleetProgress, membersOf } from '../contracts/fleet.js';
 import { isUndone, NODE_WORKFLOW, type NodeRow, type NodesProgress } from '../contracts/maintenance.js';
 import type { Progress } from '../contracts/progress.js';
 import type { NodeChoice } from '../contracts/selectors.js';
@@ -50,7 +51,10 @@ const UNKNOWN_PLACES = { failed: [], cancelled: [], notStartedFrom: 0 };
 
 function narrowedToClusters(launch: Launch, places: FleetProgress['places'], onlyFailed: boolean): Launch {
   const { failed, cancelled, notStartedFrom } = places ?? UNKNOWN_PLACES;
-  const { clusters, ...rest } = launch.input as { clusters: unknown[] };
+  const { clusterApi, ...rest } = launch.input as Input<'rollOut'>;
+  if (clusterApi && !places) return launch;
+  // A retry takes no cluster that has joined since.
+  const clusters = membersOf({ ...rest, clusterApi }, places?.found);
   const [hasFailed, hasEnded] = [new Set<number>(failed), new Set([...failed, ...cancelled])];
   const isLeft = (_: unknown, place: number) => hasEnded.has(place) || place >= notStartedFrom;
   const { taken, deferred } = divide(

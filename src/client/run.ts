@@ -29,6 +29,8 @@ export interface RunStatus extends Progress {
   taskQueue: string;
   /** Says why the run cannot be queried, such as that no worker runs. The steps may then be incomplete. */
   stalled?: string;
+  /** Someone has asked for a cancel, and the run has not ended yet. */
+  isCancelling?: boolean;
 }
 
 interface Inspection {
@@ -210,7 +212,8 @@ export class Run<Result = unknown> {
     queries?.noteResponse(this.lastProgress);
     const { stalled, queryFailure } = this.lastProblem;
     const progress = await this.temporal.call((client) => withHeartbeats(client, this.lastProgress ?? known, run));
-    return { status: { ...progress, ...base, ...(stalled && { stalled }) }, queryFailure };
+    const isCancelling = run.raw.workflowExtendedInfo?.cancelRequested ? { isCancelling: true } : {};
+    return { status: { ...progress, ...base, ...(stalled && { stalled }), ...isCancelling }, queryFailure };
   }
 
   private async query({ taskQueue }: WorkflowExecutionDescription): Promise<void> {

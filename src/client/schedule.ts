@@ -1,18 +1,19 @@
 import {
   ScheduleAlreadyRunning,
   type ScheduleDescription,
-  ScheduleNotFoundError,
   type ScheduleOptions as TemporalSchedule,
 } from '@temporalio/client';
 import { z } from 'zod';
 import { digest } from '../common/digest.js';
-import { updateSchedulePins } from '../common/schedule-pins.js';
+import { findSchedule, isSlipways, updateSchedulePins } from '../common/schedules.js';
 import type { Cluster } from '../contracts/cluster.js';
-import { duration, toMs } from '../contracts/duration.js';
+import { toMs } from '../contracts/duration.js';
 import { Failure } from '../contracts/failures.js';
 import { mergePins, type Pins, PINS_MEMO, pinsIn } from '../contracts/pins.js';
 import { WORKFLOW_TASK_TIMEOUT } from '../contracts/progress.js';
 import { BRIEF_MEMO } from '../contracts/run-brief.js';
+import { FLEET_MEMO, type FleetMark, fleetMarkIn, oneTiming, type Timing, timing } from '../contracts/schedule.js';
+import { canonical } from '../contracts/text.js';
 import { DEFAULT_INTERVAL, dutiesOf, type Duty } from '../contracts/upkeep.js';
 import { validate } from '../contracts/validate.js';
 import { prepare, type Prepared } from './identity.js';
@@ -20,7 +21,7 @@ import { isOfCluster } from './starting.js';
 import type { Temporal } from './temporal.js';
 import { identifyCluster } from './workers.js';
 
-const WORKFLOW = 'maintainCluster';
+const WRITE_TIMEOUT_MS = 15_000;
 const MOST_JITTER_MS = 60_000;
 
 export interface ScheduleOptions {
@@ -47,19 +48,24 @@ export interface Scheduled {
   dropped: Duty[];
 }
 
-const timing = z
+const scheduleOptions = z
   .object({
-    every: duration.refine((text) => toMs(text) >= 1000, 'must be at least 1s').optional(),
-    cron: z
-      .string()
-      .regex(/^\S[^\p{Cc}]{0,200}$/u, 'must be a cron expression')
-      .optional(),
+    ...timing,
     id: z
       .string()
       .regex(/^\S[^\p{Cc}]{0,199}$/u, 'must be one line of 1 to 200 characters')
       .optional(),
   })
-  .refine(({ every, cron }) => !(every && cron), { path: ['cron'], error: 'give every or cron, not both' });
+  .check(oneTiming);
+
+/** What a schedule must be. */
+export interface SchedulePlan {
+  id: string;
+  mark: FleetMark | undefined;
+  existing: ScheduleDescription | undefined;
+  wanted: Pick<TemporalSchedule, 'spec' | 'action' | 'policies'>;
+  isUnchanged: boolean;
+}
 
 /** A fleet's schedules must not all fire in the same second, so each id has an offset of its own. */
 function intervalOf(id: string, every: string) {
@@ -68,27 +74,62 @@ function intervalOf(id: string, every: string) {
   return { every: seconds * 1000, offset: offset * 1000 };
 }
 
-function findSchedule(temporal: Temporal, id: string): Promise<ScheduleDescription | undefined> {
-  const orNothing = (error: unknown) =>
-    error instanceof ScheduleNotFoundError ? undefined : Promise.reject(error as Error);
-  return temporal.call(({ schedule }) => schedule.getHandle(id).describe().catch(orNothing));
+function specOf(id: string, { every = DEFAULT_INTERVAL, cron }: Timing): TemporalSchedule['spec'] {
+  if (!cron) return { intervals: [intervalOf(id, every)] };
+  // Temporal turns the expression into a calendar, and keeps only its comment.
+  return { cronExpressions: [cron.includes('#') ? cron : `${cron} # ${cron}`] };
 }
+
+/** The SDK's way to pass on the server's refusal of a spec. */
+const asBadCron = (error: unknown) =>
+  error instanceof TypeError ? new Failure('InvalidInput', 'BadField', `cron: ${error.message}`) : error;
+
+/** Only the server knows its dialect. It judges the spec of a paused schedule, which is then deleted. */
+export function checkCron(temporal: Temporal, cron: string): Promise<void> {
+  const scheduleId = 'slipway-check-cron';
+  return temporal
+    .call(async ({ schedule }) => {
+      const action = { type: 'startWorkflow', workflowType: scheduleId, taskQueue: scheduleId } as const;
+      await schedule
+        .create({ scheduleId, spec: specOf(scheduleId, { cron }), action, state: { paused: true } })
+        .catch((error: Error) => error instanceof ScheduleAlreadyRunning || Promise.reject(error));
+      await schedule.getHandle(scheduleId).delete();
+    }, WRITE_TIMEOUT_MS)
+    .catch((error: unknown) => Promise.reject(asBadCron(error) as Error));
+}
+
+export async function requireSchedule(temporal: Temporal, id: string): Promise<ScheduleDescription> {
+  const schedule = id && (await temporal.call((client) => findSchedule(client, id)));
+  if (schedule && isSlipways(schedule.action.workflowType)) return schedule;
+  throw new Failure(
+    'NotFound',
+    'ScheduleNotFound',
+    `Slipway has no schedule ${id}. "slipway schedule list" shows the ids`,
+  );
+}
+
+export const scheduleUrl = ({ settings }: Temporal, id: string) =>
+  `${settings.uiUrl}/namespaces/${settings.namespace}/schedules/${encodeURIComponent(id)}`;
 
 /** An earlier release gave the same cluster another id. */
 async function idOf(
   temporal: Temporal,
   { defaultId, storedIds: [stored = defaultId], clusterName }: Prepared,
 ): Promise<string> {
-  const schedule = stored === defaultId ? undefined : await findSchedule(temporal, stored);
+  const schedule = stored === defaultId ? undefined : await temporal.call((client) => findSchedule(client, stored));
   return schedule && isOfCluster(schedule.action.memo, clusterName) ? stored : defaultId;
 }
 
 /** An update must not move a schedule to another cluster. */
-async function pinsFor(temporal: Temporal, id: string, { input, pins }: Prepared, taskQueue: string): Promise<Pins> {
-  const [existing, found] = await Promise.all([
-    findSchedule(temporal, id),
-    identifyCluster(temporal, (input as { cluster: Cluster }).cluster, taskQueue),
-  ]);
+async function pinsFor(
+  temporal: Temporal,
+  id: string,
+  { input, pins }: Prepared,
+  taskQueue: string,
+  existing: ScheduleDescription | undefined,
+): Promise<Pins> {
+  const { cluster } = input as { cluster?: Cluster };
+  const found = cluster ? await identifyCluster(temporal, cluster, taskQueue) : {};
   const { clusterUid, server } = pinsIn(existing?.action.memo);
   if (!clusterUid || !found.clusterUid || clusterUid === found.clusterUid)
     return mergePins(found, { ...pins, clusterUid, server });
@@ -97,14 +138,10 @@ async function pinsFor(temporal: Temporal, id: string, { input, pins }: Prepared
 }
 
 export async function rebindSchedule(temporal: Temporal, id: string): Promise<{ clusterUid: string | undefined }> {
-  const { action } = (await findSchedule(temporal, id)) ?? {};
-  const { cluster } = (action?.args?.[0] ?? {}) as { cluster?: Cluster };
-  if (!action || !cluster)
-    throw new Failure(
-      'NotFound',
-      'ScheduleNotFound',
-      `Slipway has no schedule ${id}. "temporal schedule list" shows the ids`,
-    );
+  const { action } = await requireSchedule(temporal, id);
+  const { cluster } = (action.args?.[0] ?? {}) as { cluster?: Cluster };
+  if (!cluster)
+    throw new Failure('InvalidInput', 'BadArgument', `The schedule ${id} looks its clusters up at each run`);
   const found = await identifyCluster(temporal, cluster, action.taskQueue);
   await temporal.call((client) =>
     updateSchedulePins(client, id, ({ isContextImplied }) => ({ ...found, isContextImplied })),
@@ -112,18 +149,39 @@ export async function rebindSchedule(temporal: Temporal, id: string): Promise<{ 
   return { clusterUid: found.clusterUid };
 }
 
-export async function putSchedule(temporal: Temporal, given: unknown, options: ScheduleOptions): Promise<Scheduled> {
-  const prepared = await prepare(WORKFLOW, given, options.sealTo);
-  const { input, summary, clusterName } = prepared;
-  const { every = DEFAULT_INTERVAL, cron, id = await idOf(temporal, prepared) } = validate(timing, options);
-  const { uiUrl, namespace } = temporal.settings;
-  const { taskQueue = temporal.settings.taskQueue } = options;
-  const pins = await pinsFor(temporal, id, prepared, taskQueue);
-  const wanted = {
-    spec: cron ? { cronExpressions: [cron] } : { intervals: [intervalOf(id, every)] },
+function requireOwn({ scheduleId, action, memo }: ScheduleDescription, workflow: string, mark?: FleetMark): void {
+  const owner = fleetMarkIn(memo)?.fleet;
+  const refuse = (why: string) => new Failure('Conflict', 'ScheduleTaken', `The schedule ${scheduleId} ${why}`);
+  if (owner && owner !== mark?.fleet) throw refuse(`belongs to the fleet ${owner}. Change that fleet's file`);
+  if (mark && !owner) throw refuse(`was not made by the fleet ${mark.fleet}. Delete it, or choose another name`);
+  if (action.workflowType !== workflow) throw refuse('runs another workflow. Choose another id');
+}
+
+/** It also notices what someone has changed in the Temporal UI. */
+function isAsWanted({ spec, action, policies }: ScheduleDescription, wanted: SchedulePlan['wanted']): boolean {
+  const { intervals = [], calendars = [], skip = [], timezone, startAt, endAt, jitter } = spec;
+  const live = [intervals, calendars.map(({ comment }) => comment), action.args, action.taskQueue, policies.overlap];
+  const comments = wanted.spec.cronExpressions?.map((cron) => cron.replace(/^.*?#/, '').trim()) ?? [];
+  const { args, taskQueue } = wanted.action;
+  const isPlain = skip.length === 0 && ![timezone, startAt, endAt, jitter].some(Boolean);
+  return isPlain && canonical(live) === canonical([wanted.spec.intervals ?? [], comments, args, taskQueue, 'SKIP']);
+}
+
+/** Makes every check that could refuse the schedule but that of a cron expression. It changes nothing. */
+export async function planSchedule(
+  temporal: Temporal,
+  prepared: Prepared,
+  { id, mark, taskQueue = temporal.settings.taskQueue, ...when }: ScheduleOptions & { id: string; mark?: FleetMark },
+): Promise<SchedulePlan> {
+  const { workflow, input, summary, clusterName } = prepared;
+  const existing = await temporal.call((client) => findSchedule(client, id));
+  if (existing) requireOwn(existing, workflow, mark);
+  const pins = await pinsFor(temporal, id, prepared, taskQueue, existing);
+  const wanted: SchedulePlan['wanted'] = {
+    spec: specOf(id, when),
     action: {
       type: 'startWorkflow',
-      workflowType: WORKFLOW,
+      workflowType: workflow,
       workflowId: id,
       args: [input],
       staticSummary: summary,
@@ -133,33 +191,42 @@ export async function putSchedule(temporal: Temporal, given: unknown, options: S
     },
     // A pass reads the cluster as it is, so one that was missed has nothing to make up for.
     policies: { overlap: 'SKIP', catchupWindow: '10s' },
-  } satisfies Omit<TemporalSchedule, 'scheduleId'>;
-  const where = {
-    id,
-    clusterUid: pins.clusterUid,
-    url: `${uiUrl}/namespaces/${namespace}/schedules/${encodeURIComponent(id)}`,
   };
+  const isBound = pinsIn(existing?.action.memo).clusterUid === pins.clusterUid;
+  return { id, mark, existing, wanted, isUnchanged: Boolean(existing && isBound && isAsWanted(existing, wanted)) };
+}
 
+/** An update replaces the whole input, and keeps a pause. */
+export function writeSchedule(temporal: Temporal, { id, mark, existing, wanted, isUnchanged }: SchedulePlan) {
   return temporal
     .call(async ({ schedule }) => {
+      if (isUnchanged) return;
       try {
-        await schedule.create({ scheduleId: id, ...wanted });
-        return { ...where, created: true, paused: false, dropped: [] };
+        if (!existing)
+          return void (await schedule.create({ scheduleId: id, memo: mark && { [FLEET_MEMO]: mark }, ...wanted }));
       } catch (error) {
         if (!(error instanceof ScheduleAlreadyRunning)) throw error;
       }
-      const handle = schedule.getHandle(id);
-      const { action, state } = await handle.describe();
-      if (action.workflowType !== WORKFLOW)
-        throw new Failure('Conflict', 'ScheduleTaken', `The schedule ${id} runs another workflow. Choose another id`);
-      await handle.update((previous) => ({ ...wanted, state: previous.state }));
-      const dropped = dutiesOf(action.args?.[0]).filter((duty) => !dutiesOf(input).includes(duty));
-      return { ...where, created: false, paused: state.paused, dropped };
-    }, 15_000)
-    .catch((error: unknown) => {
-      // The SDK's way to pass on the server's refusal of a spec.
-      throw cron && error instanceof TypeError
-        ? new Failure('InvalidInput', 'BadField', `cron: ${error.message}`)
-        : error;
-    });
+      await schedule.getHandle(id).update((previous) => {
+        requireOwn(previous, String(wanted.action.workflowType), mark);
+        return { ...wanted, state: previous.state };
+      });
+    }, WRITE_TIMEOUT_MS)
+    .catch((error: unknown) => Promise.reject((wanted.spec.cronExpressions ? asBadCron(error) : error) as Error));
+}
+
+export async function putSchedule(temporal: Temporal, given: unknown, options: ScheduleOptions): Promise<Scheduled> {
+  const prepared = await prepare('maintainCluster', given, options.sealTo);
+  const { id = await idOf(temporal, prepared), ...when } = validate(scheduleOptions, options);
+  const plan = await planSchedule(temporal, prepared, { ...when, id, taskQueue: options.taskQueue });
+  await writeSchedule(temporal, plan);
+  const { existing, wanted } = plan;
+  return {
+    id,
+    clusterUid: pinsIn(wanted.action.memo).clusterUid,
+    url: scheduleUrl(temporal, id),
+    created: !existing,
+    paused: existing?.state.paused ?? false,
+    dropped: dutiesOf(existing?.action.args?.[0]).filter((duty) => !dutiesOf(prepared.input).includes(duty)),
+  };
 }

@@ -9,6 +9,7 @@ import { type ListOptions, listRuns, type RunSummary } from './list.js';
 import { attachToNode } from './node-run.js';
 import { Run } from './run.js';
 import { putSchedule, rebindSchedule, type Scheduled, type ScheduleOptions } from './schedule.js';
+import { Schedules } from './schedules.js';
 import { registerSearchAttributes } from './setup.js';
 import { findRun, isOfCluster, startOrJoin } from './starting.js';
 import { Temporal } from './temporal.js';
@@ -34,7 +35,11 @@ export interface StartOptions {
 
 /** Starts, follows, cancels and retries Slipway's workflows. */
 export class Slipway {
-  private constructor(private readonly temporal: Temporal) {}
+  readonly schedules: Schedules;
+
+  private constructor(private readonly temporal: Temporal) {
+    this.schedules = new Schedules(temporal);
+  }
 
   /** Connects as TEMPORAL_ADDRESS and its siblings say, with `options` on top. Fails within seconds if it cannot. */
   static async connect({

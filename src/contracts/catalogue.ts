@@ -24,6 +24,7 @@ import * as status from './status.js';
 import * as storage from './storage.js';
 import { nearest } from './suggest.js';
 import { clip } from './text.js';
+import { uninstallFindings, uninstallOptions, uninstallPermissions } from './uninstall.js';
 import * as upkeep from './upkeep.js';
 
 const input = <Options extends z.ZodRawShape>(options: Options) => z.strictObject({ ...runOptions, ...options });
@@ -306,6 +307,13 @@ const onOneCluster = {
     permissions: upkeep.upkeepPermissions,
     examples: ['--dead-nodes --certs --monitoring', '--storage --window-from 02:00 --window-to 05:00'],
   },
+  uninstall: {
+    description: "Remove Slipway's records, lock and task pods from a cluster",
+    input: input(uninstallOptions),
+    result: result(uninstallFindings.shape),
+    permissions: uninstallPermissions,
+    examples: ['--dry-run', ''],
+  },
 } satisfies Record<string, Entry>;
 
 // A roll-out would wait for ever for the one workflow that does not end.
@@ -321,6 +329,7 @@ export const catalogue = {
     permissions: [],
     examples: [
       '--clusters fleet/ --workflow cluster-status --max-failures 100',
+      '--fleet fleet.yaml --cluster-selector env=prod --workflow rotate-certs',
       '--clusters fleet/ --workflow maintain-nodes -l pool=gpu --action-reboot --dry-run',
       '--clusters fleet/ --workflow bring-up --input-file input.yaml --canary 2 --approve-after-canary',
     ],

@@ -1,10 +1,11 @@
 import { z } from 'zod';
 import { type Cluster, cluster, runOptions } from './cluster.js';
+import { type ClusterApiSource, clusterApiSource, fromClusterApi } from './cluster-api.js';
 import { faultReport, type FaultReport } from './fault-report.js';
 import type { NodeRow } from './maintenance.js';
 import type { RunFailure } from './progress.js';
 import { emptyReport, needsAttention, type Report } from './report.js';
-import { canonical, clip, few, isRecord, plural } from './text.js';
+import { canonical, clip, few, groupBy, isRecord, plural } from './text.js';
 import { PLAIN_ERRORS } from './validate.js';
 
 export const MOST_CLUSTERS = 10_000;
@@ -16,17 +17,30 @@ const MOST_CHILD_INPUT_BYTES = 64 * 1024;
 export const FLEET_SIGNALS = ['pause', 'resume', 'approve'] as const;
 export type FleetSignal = (typeof FLEET_SIGNALS)[number];
 
+const workflowInput = z.record(z.string(), z.unknown());
+
+const member = cluster.safeExtend({
+  input: workflowInput.optional().describe("This cluster's own input, in place of the roll-out's"),
+});
+
+export type Member = z.output<typeof member>;
+
+export const clusterOf = ({ input, ...rest }: Member): Cluster => rest;
+
 export function rollOutInput<Name extends string>(workflows: Record<Name, { input: z.ZodType }>) {
   const bytesOf = (value: unknown) => new TextEncoder().encode(JSON.stringify(value)).length;
   return z
     .strictObject({
       workflow: z.enum(Object.keys(workflows) as Name[]).describe('The workflow to run on each cluster'),
-      input: z.record(z.string(), z.unknown()).default({}).describe("The workflow's input, without the cluster"),
+      input: workflowInput.default({}).describe("The workflow's input, without the cluster"),
       clusters: z
-        .array(cluster)
-        .min(1, 'must not be empty')
+        .array(member)
         .max(MOST_CLUSTERS, `must be at most ${MOST_CLUSTERS}; split the fleet`)
+        .default([])
         .describe('The clusters, in order'),
+      clusterApi: clusterApiSource
+        .optional()
+        .describe('Also take the clusters that Cluster API has when the run starts'),
       canary: z.int().min(0).max(500).default(1).describe('How many clusters go first. All of them must succeed'),
       maxParallel: z.int().min(1).max(500).default(10).describe('How many clusters to run at a time'),
       maxFailures: z.int().min(0).default(0).describe('Start no more clusters when more than this many have failed'),
@@ -38,30 +52,53 @@ export function rollOutInput<Name extends string>(workflows: Record<Name, { inpu
     .superRefine((given, context) => {
       const refuse = (path: PropertyKey[], message: string) => context.addIssue({ code: 'custom', path, message });
       if (!Object.hasOwn(workflows, given.workflow)) return;
-      for (const key of ['cluster', 'dryRun'].filter((one) => one in given.input))
-        refuse(['input', key], "belongs in the roll-out's own input, not in the workflow's");
-      const { error } = workflows[given.workflow].input.safeParse(
-        { ...given.input, cluster: { inCluster: true } },
-        PLAIN_ERRORS,
-      );
-      for (const issue of error?.issues ?? []) context.addIssue({ ...issue, path: ['input', ...issue.path] });
+      if (given.clusters.length === 0 && !given.clusterApi) refuse(['clusters'], 'must not be empty');
 
-      const { join } = isRecord(given.input.karpenter) ? given.input.karpenter : given.input;
-      if (given.clusters.length > 1 && isRecord(join) && (join.token ?? join.server ?? join.rancher))
-        refuse(
-          ['input'],
-          "has the join details of one cluster, but every cluster's machines would use them. Leave the join details out",
-        );
-      if (bytesOf(given.input) > MOST_CHILD_INPUT_BYTES) refuse(['input'], 'must be at most 64 KiB');
+      const joinOf = (input: Record<string, unknown>) => (isRecord(input.karpenter) ? input.karpenter : input).join;
+      function checkInput(input: Record<string, unknown>, path: PropertyKey[], isShared: boolean): void {
+        for (const key of ['cluster', 'dryRun'].filter((one) => one in input))
+          refuse([...path, key], "belongs in the roll-out's own input, not in the workflow's");
+        const whole = { ...input, cluster: { inCluster: true } };
+        const { error } = workflows[given.workflow].input.safeParse(whole, PLAIN_ERRORS);
+        for (const issue of error?.issues ?? []) context.addIssue({ ...issue, path: [...path, ...issue.path] });
+
+        const join = joinOf(input);
+        if (isShared && isRecord(join) && (join.token ?? join.server ?? join.rancher))
+          refuse(
+            path,
+            "has the join details of one cluster, but every cluster's machines would use them. Leave the join details out",
+          );
+        if (bytesOf(input) > MOST_CHILD_INPUT_BYTES) refuse(path, 'must be at most 64 KiB');
+      }
+      const sharing = given.clusterApi ? Infinity : given.clusters.filter(({ input }) => !input).length;
+      if (sharing > 0 || given.clusters.length === 0) checkInput(given.input, ['input'], sharing > 1);
+      const alike = groupBy(given.clusters, ({ input = given.input }) => canonical(joinOf(input)));
+      for (const [place, { input }] of given.clusters.entries())
+        if (input) checkInput(input, ['clusters', place, 'input'], alike.get(canonical(joinOf(input)))?.length !== 1);
+
       if (bytesOf(given) > MOST_INPUT_BYTES)
         refuse(
           ['clusters'],
           `the whole input must be at most ${MOST_INPUT_BYTES / 1e6} MB. Give clusters by path or Secret, or split the fleet`,
         );
       const seen = new Set<string>();
-      const twice = given.clusters.findIndex(({ name, ...place }) => seen.size === seen.add(canonical(place)).size);
+      const twice = given.clusters.findIndex(
+        ({ name, input, ...place }) => seen.size === seen.add(canonical(place)).size,
+      );
       if (twice >= 0) refuse(['clusters', twice], 'is in the list twice');
     });
+}
+
+/** For work that must reach every cluster, whatever happens on the others. */
+export const EVERYWHERE = { canary: 0, maxParallel: 50, maxFailures: MOST_CLUSTERS };
+
+/** A roll-out's own clusters, and then those that it has found. */
+export function membersOf(
+  input: { clusters?: Member[]; clusterApi?: ClusterApiSource | undefined },
+  found: string[] = [],
+): Member[] {
+  const { clusters = [], clusterApi } = input;
+  return clusterApi ? [...clusters, ...found.map((name) => fromClusterApi(clusterApi, name))] : clusters;
 }
 
 export interface FailureGroup extends Pick<RunFailure, 'type' | 'reason' | 'step'> {
@@ -139,8 +176,10 @@ export interface FleetProgress {
   awaits?: 'resume' | 'approve' | undefined;
   /** Once it has ended. */
   rows?: ClusterRow[];
-  /** @internal Once it has ended: places in `clusters`. Every one from `notStartedFrom` on is left too. */
-  places?: { failed: number[]; cancelled: number[]; notStartedFrom: number };
+  /** Once it has ended, for fleetReport: the reports of the clusters that have succeeded. */
+  faultReport?: FaultReport | undefined;
+  /** @internal Once it has ended: places in `clusters`, then in `found`. Every one from `notStartedFrom` on is left too. */
+  places?: { failed: number[]; cancelled: number[]; notStartedFrom: number; found?: string[] | undefined };
 }
 
 export function clusterLabel({ name, context, secret, kubeconfig, inCluster }: Cluster): string {

@@ -45,6 +45,8 @@ export interface StepProgress {
   counts?: Counts;
   /** In a maintenance: a step of the node has failed, and waits for `retry`. */
   isPaused?: boolean;
+  /** It is part of an action that has begun, so a cancel waits for it. */
+  mustFinish?: boolean;
   /** In a maintenance: the workflow id of the node's own run, once the node's turn has come. */
   runId?: string;
 }
@@ -95,6 +97,8 @@ export interface StepNews {
 export interface Heartbeat extends StepNews {
   /** Whether the step now signals so rarely that its run's news may be far older than this. */
   isThrottled?: boolean;
+  /** Whether no cancel stops it. */
+  mustFinish?: boolean | undefined;
   /** Whether it waits quietly, with no write under way. */
   isIdle?: boolean;
   /** The step's saved state. */

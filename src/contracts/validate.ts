@@ -4,7 +4,7 @@ import { nearest } from './suggest.js';
 import { clip } from './text.js';
 
 const MOST_PROBLEMS = 5;
-const REQUIRED = 'is required';
+export const REQUIRED = 'is required';
 export const UNKNOWN_FIELD = 'unknown field';
 
 type Issue = z.core.$ZodIssue;
@@ -64,6 +64,10 @@ function explain(issue: Issue, parent: readonly PropertyKey[]): Problem[] {
     return [{ path, message: `expected ${issue.errors.map(([first]) => expectation(first)).join(' or ')}` }];
   }
   return [{ path, message: issue.message.replace(/^Invalid input: /, '') }];
+}
+
+export function problemsOf(schema: z.ZodType, value: unknown): Problem[] {
+  return schema.safeParse(value, PLAIN_ERRORS).error?.issues.flatMap((issue) => explain(issue, [])) ?? [];
 }
 
 /**

@@ -64,6 +64,11 @@ export function forbidden(what: string, setting: string): Failure {
   );
 }
 
+export function requireSecretsOf(namespace: string, { secretNamespaces }: AccessPolicy): void {
+  if (!secretNamespaces?.includes(namespace))
+    throw forbidden(`Secrets of the namespace ${namespace}`, 'add it to SLIPWAY_SECRETS_NAMESPACES');
+}
+
 /** Resolves links as far as the path exists, so that a missing file is judged by the folder that it would be in. */
 async function resolveLinks(path: string): Promise<string> {
   try {

@@ -127,6 +127,10 @@ export class SimulatedKubelet {
     await this.writer.patch(Nodes, { name }, { status: { conditions: [readyCondition(isUp)] } }, 'status');
   }
 
+  machineOf(name: string): Machine | undefined {
+    return this.hosts.get(name)?.machine;
+  }
+
   /** Has the running plugin of a node see an Xid on some GPUs. A plugin that starts later sees none. */
   raiseXid(name: string, xid: number, unhealthy = 1): void {
     const { machine } = this.hosts.get(name) as Host;

@@ -3,7 +3,7 @@ import { Failure } from '../contracts/failures.js';
 import { readSmallFile } from '../credentials/documents.js';
 import { inlineFiles, loadKubeconfigFiles, namesFiles } from '../credentials/kubeconfig-files.js';
 import { ifPresent, parseKubeconfig, selectContext, type Selection } from '../credentials/kubeconfig.js';
-import { type AccessPolicy, confine, forbidden } from '../credentials/policy.js';
+import { type AccessPolicy, confine, forbidden, requireSecretsOf } from '../credentials/policy.js';
 import { unseal } from '../credentials/sealing.js';
 import { Connection, connectionOf, inClusterConnection, STOCK_NAME } from './connection.js';
 import { fullName, Secrets } from './objects.js';
@@ -19,9 +19,7 @@ async function readSecret(
   policy: AccessPolicy,
   signal: AbortSignal,
 ): Promise<Uint8Array> {
-  if (!policy.secretNamespaces?.includes(address.namespace)) {
-    throw forbidden(`Secrets of the namespace ${address.namespace}`, 'add it to SLIPWAY_SECRETS_NAMESPACES');
-  }
+  requireSecretsOf(address.namespace, policy);
   const secret = await new KubeReader(new Session(() => inClusterConnection(policy), signal)).find(Secrets, address);
   const what = `The Secret ${fullName(address)}`;
   if (!secret) throw new Failure('NotFound', 'SecretMissing', `${what} does not exist`, { retry: 'untilDeadline' });

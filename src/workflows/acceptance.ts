@@ -1,7 +1,7 @@
 import { uuid4 } from '@temporalio/workflow';
 import { acceptFindings, ENOUGH_PEERS, type SpeedSettings, TEST_DEFAULTS } from '../contracts/acceptance.js';
 import type { ParsedInput } from '../contracts/catalogue.js';
-import { clip } from '../contracts/text.js';
+import { clip, few } from '../contracts/text.js';
 import { defineWorkflow } from './engine/define.js';
 import { REMOVE_TASK_PODS } from './engine/leftovers.js';
 import type { OptionsOf, Run } from './engine/run.js';
@@ -47,6 +47,9 @@ export const acceptNodes = defineWorkflow('acceptNodes', async (run, { nodes, no
   for (;;) {
     const result = await testSpeed(run, settings, { nodes, nodeSelector, reopens: true }, { taints });
     const causes = [...result.refusals, ...result.doubts];
+    const untested = run.options.dryRun ? result.nodes.map(({ name, verdict }) => `${name} (${verdict})`) : [];
+    if (untested.length > 0)
+      return { ...result, attention: [`A real run would fail. It cannot test ${few(untested)}`] };
     if (causes.length === 0) return result;
     await run.failUnlessRetried(JUDGE, toRejection([result.summary, ...causes]));
   }

@@ -15,4 +15,5 @@ export { purgeNode } from './purge.js';
 export { repairGpu } from './repair/repair-gpu.js';
 export { clusterStatus, fleetReport } from './status.js';
 export { reconcileStorage, setReplication, waitForCephFilesystem } from './storage.js';
+export { uninstall } from './uninstall.js';
 export { maintainCluster } from './upkeep.js';

@@ -2,13 +2,13 @@ import { describe, expect, it } from 'vitest';
 import { formatHelp } from '../../src/cli/help.js';
 import { COMMON_FLAGS } from '../../src/cli/help-topics.js';
 import { kebabCase } from '../../src/contracts/text.js';
-import { newProgram } from '../support/command-line.js';
+import { commandsIn, newProgram } from '../support/command-line.js';
 import { slipway } from '../support/processes.js';
 
 const program = newProgram();
 const linesOf = (command, showsAll) => formatHelp(command, showsAll).trimEnd().split('\n');
 
-describe.each([program, ...program.commands].map((command) => [command.name(), command]))('%s', (_, command) => {
+describe.each([program, ...commandsIn(program)].map((command) => [command.name(), command]))('%s', (_, command) => {
   it('has a page of at most 60 lines, and no line above 100 columns', () => {
     expect(linesOf(command, false).length).toBeLessThanOrEqual(60);
     expect([...linesOf(command, false), ...linesOf(command, true)].filter(({ length }) => length > 100)).toEqual([]);

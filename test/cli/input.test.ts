@@ -22,6 +22,7 @@ describe('flags', () => {
     'of the example %s are valid',
     async (line) => {
       const files = {
+        'fleet.yaml': 'name: f\nclusters: [{ name: a, inCluster: true, labels: { env: prod } }]',
         'karpenter.yaml': JSON.stringify(karpenterInput({ file: (name) => name })),
         'fleet/': '/k',
         'input.yaml': '{}',

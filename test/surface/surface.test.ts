@@ -4,9 +4,12 @@ import { describe, expect, it } from 'vitest';
 import { z } from 'zod';
 import { referencePage } from '../../scripts/reference.js';
 import { createActivities } from '../../src/activities/index.js';
+import { fullNameOf } from '../../src/cli/help.js';
+import { rbacObjects } from '../../src/cli/rbac.js';
 import { jsonSchemaOf, WORKFLOW_NAMES } from '../../src/contracts/catalogue.js';
+import { fleetJsonSchema } from '../../src/contracts/fleet-file.js';
 import * as registered from '../../src/workflows/registered.js';
-import { newProgram } from '../support/command-line.js';
+import { commandsIn, newProgram } from '../support/command-line.js';
 import { ROOT, slipway } from '../support/processes.js';
 
 const withoutProse = (schemas, indent) =>
@@ -49,6 +52,11 @@ describe('the public surface', () => {
     await expect(withoutProse(schemas, 1)).toMatchFileSnapshot(`__snapshots__/${name}.json`);
   });
 
+  it('keeps the schema of the fleet file', async () => {
+    const { $defs, ...own } = fleetJsonSchema();
+    await expect(withoutProse(own, 1)).toMatchFileSnapshot('__snapshots__/fleet-file.json');
+  });
+
   // Private activities count too: a run in flight has scheduled them, and reads their results.
   it.each(Object.entries(createActivities({})).filter(([, { schema }]) => schema))(
     'keeps the input and the result of the activity %s',
@@ -59,12 +67,13 @@ describe('the public surface', () => {
   );
 
   it('keeps every command and flag, hidden ones too', async () => {
-    const lines = newProgram().commands.flatMap((command) => [
-      `${command.name()} ${command.usage()}`,
-      ...command.options.map(
-        ({ flags, defaultValue }) => `${command.name()} ${flags}${defaultValue ? ` = ${defaultValue}` : ''}`,
-      ),
-    ]);
+    const lines = commandsIn(newProgram()).flatMap((command) => {
+      const name = fullNameOf(command).replace('slipway ', '');
+      const options = command.options.map(
+        ({ flags, defaultValue }) => `${name} ${flags}${defaultValue ? ` = ${defaultValue}` : ''}`,
+      );
+      return [`${name} ${command.usage()}`, ...options];
+    });
     await expect(lines.sort().join('\n')).toMatchFileSnapshot('__snapshots__/flags.txt');
   });
 
@@ -72,6 +81,15 @@ describe('the public surface', () => {
     const { code, stdout, stderr } = await slipway(['rbac', name, '--namespace', 'own']).done;
     expect(code, stderr).toBe(0);
     await expect(stdout).toMatchFileSnapshot(`__snapshots__/permissions/${name}.yaml`);
+  });
+
+  it('gives the chart the same permissions', async () => {
+    const entries = WORKFLOW_NAMES.filter((name) => name !== 'rollOut').map((name) => {
+      const roles = rbacObjects([name], { name, namespaces: ['own'], subjects: [] });
+      const byScope = Object.fromEntries(roles.map(({ metadata, rules }) => [metadata.namespace ?? '', rules]));
+      return `"${name}": ${JSON.stringify(byScope)}`;
+    });
+    await expect(`{\n${entries.join(',\n')}\n}\n`).toMatchFileSnapshot(`${ROOT}deploy/chart/permissions.json`);
   });
 
   it('keeps its exports and their types', async () => {

@@ -1,5 +1,6 @@
 import { expect, it } from 'vitest';
 import { jsonSchemaOf, WORKFLOW_NAMES } from '../../src/contracts/catalogue.js';
+import { fleetJsonSchema } from '../../src/contracts/fleet-file.js';
 import { defineKind } from '../../src/kube/objects.js';
 import { launch } from '../support/processes.js';
 import { useStack } from '../support/use-stack.js';
@@ -7,7 +8,7 @@ import { useStack } from '../support/use-stack.js';
 const stack = useStack({ worker: false, simulated: false });
 const found = new Set();
 JSON.stringify(
-  WORKFLOW_NAMES.flatMap((name) => ['input', 'result'].map((part) => jsonSchemaOf(name, part))),
+  [fleetJsonSchema(), WORKFLOW_NAMES.map((name) => ['input', 'result'].map((part) => jsonSchemaOf(name, part)))],
   (key, value) => (key === 'pattern' && found.add(value), value),
 );
 const patterns = [...found];

@@ -12,6 +12,7 @@ import { ConfigMaps } from '../../kube/objects.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { createIfAbsent } from '../ops/converge.js';
 import { OURS } from '../ops/ownership.js';
+import { RECORD_NAMES } from '../ops/records.js';
 import { taskNamespace } from '../ops/task-pods.js';
 
 /** ekco keeps its attempts in the same ConfigMap, under another key. */
@@ -20,7 +21,7 @@ const CLOCK_SKEW_MS = 60_000;
 
 const addressOf = async (attempt: Attempt, namespace: string | undefined) => ({
   namespace: await taskNamespace(attempt, namespace),
-  name: 'rotate-certs',
+  name: RECORD_NAMES.certsStamp,
 });
 
 const targets = rotateCertsOptions.targets;

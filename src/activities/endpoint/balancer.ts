@@ -17,6 +17,7 @@ import {
   Pods,
 } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
+import { HAPROXY_MARK } from '../cluster/nodes/roles.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { checkHostTask, forgetHostTask, runHostTask } from '../ops/host-task.js';
 import { readUnderLock } from '../ops/lock.js';
@@ -28,8 +29,6 @@ import { waitUntil } from '../runtime/wait.js';
 import { type Balancer, CONFIG_DIR, findBackends, MANIFEST_MARK, planBalancer } from './haproxy.js';
 import { refuseRancher } from './kubeadm-only.js';
 
-/** On a Node: the config that its HAProxy was seen to load, and the step that saw it. */
-const LOADED = 'slipway.dev/haproxy';
 const VALIDATE = 'printf %s "$1" >"$2"; haproxy -c -f "$2"; code=$?; rm "$2"; exit $code';
 /** By then a pod's readiness is that of its new config. */
 const TRIAL_MS = 6000;
@@ -132,7 +131,7 @@ async function install(
   async function apply(client: KubeWriter): Promise<void> {
     refuseByResult(node, balancer, await runHostTask(attempt, client, task, options.hostTask));
     await awaitBalancer(attempt, client, node, balancer, trialMs);
-    const annotations = { [LOADED]: `${balancer.mark} ${stepMark(attempt)}` };
+    const annotations = { [HAPROXY_MARK]: `${balancer.mark} ${stepMark(attempt)}` };
     await client.patch(Nodes, { name: node }, { metadata: { annotations } });
     forgetHostTask(attempt, task);
   }
@@ -157,7 +156,7 @@ async function survey(attempt: Attempt, options: Input) {
 
   const pods = new Map(listed.map((pod) => [pod.spec?.nodeName, pod]));
   function isCurrent(node: Node): boolean {
-    const [mark, by] = node.metadata.annotations?.[LOADED]?.split(' ') ?? [];
+    const [mark, by] = node.metadata.annotations?.[HAPROXY_MARK]?.split(' ') ?? [];
     const pod = pods.get(nameOf(node));
     return (
       mark === balancer.mark &&

@@ -1,1 +1,2 @@
 export { awaitRun } from './await-run.js';
+export { findClusters } from './find-clusters.js';

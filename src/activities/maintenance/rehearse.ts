@@ -136,7 +136,7 @@ export async function rehearse(
     const own = workloads.podsOn(nameOf(node));
     const evicted = own.filter((pod) => fateOf(pod) === 'evict' || workloads.goesLater(pod)).length;
     const objection = objectionTo(own, fateOf)?.message;
-    if (objection) attempt.report.warn(`${nameOf(node)} would fail. ${objection}`);
+    if (objection) attempt.gaps.undone(`${nameOf(node)} would fail. ${objection}`);
     attempt.writer.reportPlanned(changeOf(nameOf(node), options.action));
     const notes = [
       describeCondition(options.action),

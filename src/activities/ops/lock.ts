@@ -12,7 +12,7 @@ import { OURS } from './ownership.js';
 import { AnnotationRecord } from './records.js';
 import { taskPodSelector } from './task-pods.js';
 
-const LOCK = { namespace: 'kube-system', name: 'slipway' };
+export const LOCK = { namespace: 'kube-system', name: 'slipway' };
 const LOCK_QUERY = {
   kind: Leases,
   namespace: LOCK.namespace,
@@ -159,6 +159,8 @@ export async function tryAcquire(attempt: Attempt, work: string): Promise<string
 
 /** Waits for the cluster lock. Returns whether it took the lock just now. */
 async function acquire(attempt: Attempt, work: string): Promise<boolean> {
+  const held = attempt.dryRun && (await readLockHolder(attempt));
+  if (held) attempt.report.warn(`A real run would wait for the cluster lock: ${held.holder} holds it for ${held.work}`);
   if (attempt.dryRun || renewing.has(attempt)) return false;
   // Someone else's workflow has no step that releases it.
   if (!attempt.run.isLinked) attempt.afterSuccess = () => release(attempt);

@@ -9,6 +9,15 @@ import { OURS } from './ownership.js';
 
 const VERSION = 1;
 
+/** The ConfigMaps in which Slipway remembers its own work. Nothing else needs them, so `uninstall` deletes them. */
+export const RECORD_NAMES = {
+  faults: 'slipway-faults',
+  purgedNodes: 'slipway-purged-nodes',
+  partition: 'slipway-partition',
+  stackClaims: 'slipway-gpu-stacks',
+  certsStamp: 'rotate-certs',
+};
+
 type Fields<Shape extends z.ZodRawShape> = z.output<z.ZodObject<Shape>>;
 
 /** A field that is stored as JSON text. */

@@ -139,7 +139,7 @@ function removePods(attempt: Attempt, pods: readonly Pod[]): Promise<void> {
 }
 
 /** A task that changes a host is left to finish once any of its containers has started. */
-function isMidTask(pod: Pod): boolean {
+export function isMidTask(pod: Pod): boolean {
   const statuses = [...(pod.status?.initContainerStatuses ?? []), ...(pod.status?.containerStatuses ?? [])];
   const hasBegun =
     statuses.some(({ state }) => state?.running) || statuses.some(({ state }) => state?.terminated?.exitCode === 0);

@@ -2,10 +2,10 @@ import { z } from 'zod';
 import { ConfigMaps } from '../../kube/objects.js';
 import type { KubeReader } from '../../kube/reader.js';
 import type { Attempt } from '../ops/activity.js';
-import { ConfigMapRecord } from '../ops/records.js';
+import { ConfigMapRecord, RECORD_NAMES } from '../ops/records.js';
 
 /** The names last purged. Without them, a pipeline's rerun could not be told from a misspelt name. */
-const PURGED = { namespace: 'kube-system', name: 'slipway-purged-nodes' };
+const PURGED = { namespace: 'kube-system', name: RECORD_NAMES.purgedNodes };
 const MOST_REMEMBERED = 100;
 
 const lines = z.codec(z.string(), z.array(z.string()), {

@@ -6,9 +6,10 @@ const TIMEOUT_MS = 5000;
 export async function askTemporal<T>(
   { context: { client } }: { context: Context },
   question: () => Promise<T>,
+  timeoutMs = TIMEOUT_MS,
 ): Promise<T> {
   try {
-    return await client.withDeadline(Date.now() + TIMEOUT_MS, question);
+    return await client.withDeadline(Date.now() + timeoutMs, question);
   } catch {
     throw new Failure('Unreachable', 'NoTemporal', 'Cannot find out from Temporal how other runs stand', {
       retry: 'untilDeadline',

@@ -27,6 +27,11 @@ export class Gaps {
       : undefined;
   }
 
+  /** For a dry run, which shows its whole plan first. */
+  get foreseen(): string[] {
+    return [...this.notDone].slice(0, MOST_ATTENTION).map((one) => clip(`A real run would fail. ${one}`, 500));
+  }
+
   requireAllDone(summary: string): void {
     if (this.notDone.size === 0) return;
     const message = [...this.notDone].slice(0, 5).join('. ');

@@ -1,5 +1,5 @@
 import type { Context } from '@temporalio/activity';
-import { updateSchedulePins } from '../../common/schedule-pins.js';
+import { updateSchedulePins } from '../../common/schedules.js';
 import type { Cluster } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { clusterPins, type EarlierRun, mergePins, type Pins, PINS_SIGNAL, pinsIn } from '../../contracts/pins.js';

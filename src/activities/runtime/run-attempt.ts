@@ -89,7 +89,9 @@ export async function runAttempt<Result extends ActivityResult>(
     const { report, owesCleanUp, context, pins, service } = attempt.news();
     const unchecked = attempt.gaps.uncheckedList;
     const forOurWorkflow = attempt.run.isLinked ? { owesCleanUp, context, pins, service, unchecked } : {};
-    return { ...result, ...report, ...forOurWorkflow };
+    const foreseen = attempt.dryRun ? attempt.gaps.foreseen : [];
+    const attention = foreseen.length > 0 ? { attention: [...(result.attention ?? []), ...foreseen] } : {};
+    return { ...result, ...attention, ...report, ...forOurWorkflow };
   } catch (error) {
     // Only Slipway's own workflows ask for this, and they do not take it for the result.
     if (attempt.signal.reason === HANDOVER && !attempt.context.cancellationSignal.aborted)

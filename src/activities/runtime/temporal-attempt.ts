@@ -95,6 +95,7 @@ export class TemporalAttempt {
   private readonly reporter: Reporter | undefined;
   private readonly service: ServiceFacts | undefined;
   private readonly isCleanUp: boolean;
+  private readonly mustFinish: true | undefined;
   private isCleanUpRequested = false;
 
   constructor({ context, input, policy, link, clock, service }: AttemptSetup) {
@@ -122,6 +123,7 @@ export class TemporalAttempt {
     this.progress = new AttemptProgress(this.carried, clock, (error) => this.excuse(error) || this.isPassing(error));
     this.hasFormerDefaults = defaultsOf(link) < FORMAT_VERSION;
     this.isCleanUp = link?.kind === 'cleanUp';
+    this.mustFinish = link?.kind === 'finishing' || undefined;
     this.ancestry = new Ancestry(context, link);
     // A reset ends the old run without its clean-up, and the new one may find no work that would call for any.
     const isAfterReset = link?.firstRunId && link.firstRunId !== runId;
@@ -265,6 +267,12 @@ export class TemporalAttempt {
 
   private heartbeatDetails(): Heartbeat {
     const carried = { ...this.carried, ledger: this.changeLog.save() };
-    return { ...this.news(), isThrottled: this.isThrottled, isIdle: this.pace.isIdle, carried };
+    return {
+      ...this.news(),
+      mustFinish: this.mustFinish,
+      isThrottled: this.isThrottled,
+      isIdle: this.pace.isIdle,
+      carried,
+    };
   }
 }

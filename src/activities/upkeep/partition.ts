@@ -4,9 +4,9 @@ import { canonical } from '../../contracts/text.js';
 import { ConfigMaps, isReporting, nameOf, type Node } from '../../kube/objects.js';
 import { areManyDown, deadRules } from '../cluster/nodes/dead-nodes.js';
 import { Attempt } from '../ops/activity.js';
-import { ConfigMapRecord, jsonText } from '../ops/records.js';
+import { ConfigMapRecord, jsonText, RECORD_NAMES } from '../ops/records.js';
 
-const PARTITION = { namespace: 'kube-system', name: 'slipway-partition' };
+const PARTITION = { namespace: 'kube-system', name: RECORD_NAMES.partition };
 
 const MOST_REMEMBERED = 200;
 

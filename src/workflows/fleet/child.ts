@@ -1,7 +1,7 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
 import type { Cluster } from '../../contracts/cluster.js';
-import { clusterLabel } from '../../contracts/fleet.js';
+import { clusterLabel, clusterOf, type Member } from '../../contracts/fleet.js';
 import { canonical } from '../../contracts/text.js';
 import { childId, ChildRun, shortHash } from '../engine/child.js';
 import { Run } from '../engine/run.js';
@@ -24,7 +24,8 @@ export class Child extends ChildRun {
     hasStarted: boolean,
     parent: Run,
   ) {
-    const cluster = clusters[place] as Cluster;
+    const member = clusters[place] as Member;
+    const cluster = clusterOf(member);
     const label = clusterLabel(cluster);
     const { lineage, isRerun, isNewWork } = parent.origin.pins;
     const { cronSchedule, firstExecutionRunId } = workflowInfo();
@@ -35,7 +36,7 @@ export class Child extends ChildRun {
       childIdOf(cluster),
       {
         workflow,
-        input: { ...ofMaintenance, ...input, cluster, dryRun },
+        input: { ...ofMaintenance, ...(member.input ?? input), cluster, dryRun },
         summary: label,
         parent,
         pins: { lineage, isRerun, isNewWork, cronId, partOf: 'rollOut' },

@@ -1,8 +1,7 @@
 import { CancellationScope, uuid4, workflowInfo } from '@temporalio/workflow';
 import { catalogue, type ParsedInput } from '../../contracts/catalogue.js';
-import type { Cluster } from '../../contracts/cluster.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
-import { clusterLabel } from '../../contracts/fleet.js';
+import { clusterLabel, clusterOf, type Member, membersOf } from '../../contracts/fleet.js';
 import { emptyReport, mergeReports } from '../../contracts/report.js';
 import { callStep } from '../engine/call-step.js';
 import { MOST_STARTS_AT_ONCE } from '../engine/child.js';
@@ -16,10 +15,12 @@ import type { Tally } from './tally.js';
 export async function closeSeriesEverywhere(run: Run, input: ParsedInput<'rollOut'>, tally: Tally): Promise<void> {
   const { leftOut } = run.origin;
   if (input.workflow !== 'maintainNodes' || input.dryRun || leftOut?.deferred.length) return;
-  const work = workOf(catalogue.maintainNodes.input.parse({ ...input.input, cluster: input.clusters[0] }));
-  const clusters = work ? [...input.clusters, ...((leftOut?.done ?? []) as Cluster[])] : [];
+  const clusters = [...membersOf(input, tally.found), ...((leftOut?.done ?? []) as Member[])];
 
-  async function close(cluster: Cluster): Promise<void> {
+  async function close(member: Member): Promise<void> {
+    const cluster = clusterOf(member);
+    const work = workOf(catalogue.maintainNodes.input.parse({ ...(member.input ?? input.input), cluster }));
+    if (!work) return;
     const label = clusterLabel(cluster);
     const earlier = { workflowId: childIdOf(cluster), isLatest: true };
     const link = { token: uuid4(), defaults: run.defaults, checksCluster: true, tellsOnlyErrors: true, earlier };

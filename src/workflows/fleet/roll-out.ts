@@ -1,6 +1,7 @@
 import { CancelledFailure } from '@temporalio/workflow';
 import { changesCluster, type ParsedInput } from '../../contracts/catalogue.js';
-import { type FleetProgress, formatFailureGroup, reportOf, type RunEnding } from '../../contracts/fleet.js';
+import { type ClusterApiSource, namesTakenBy } from '../../contracts/cluster-api.js';
+import { type FleetProgress, formatFailureGroup, membersOf, reportOf, type RunEnding } from '../../contracts/fleet.js';
 import { few, plural } from '../../contracts/text.js';
 import { ChildSet, type Supervisor } from '../engine/child-set.js';
 import { defineEntry } from '../engine/define.js';
@@ -13,12 +14,15 @@ import { addChanges, countEnding, emptyTally, rowsOf, type Tally } from './tally
 
 class RollOut implements Supervisor {
   private readonly children: ChildSet<Child>;
+  /** With the clusters that it has found. */
+  private readonly input: ParsedInput<'rollOut'>;
 
   constructor(
     private readonly run: Run,
-    private readonly input: ParsedInput<'rollOut'>,
+    private readonly given: ParsedInput<'rollOut'>,
     private readonly tally: Tally,
   ) {
+    this.input = { ...given, clusters: membersOf(given, tally.found) };
     this.children = new ChildSet(run, tally, 'clusters');
     // Heard only when it is asked for, so that one that a reset replays approves nothing.
     this.children.on('approve', 'Continues after the canaries', () => (tally.isApproved ||= this.needsApproval));
@@ -33,13 +37,14 @@ class RollOut implements Supervisor {
     const { tally, children } = this;
     if ((await children.supervise(this)) === 'historyFull') {
       tally.inFlight = [...children.running].map(({ place, hasStarted }) => ({ place, hasStarted }));
-      await this.run.continueAsNew(this.input, tally);
+      await this.run.continueAsNew(this.given, tally);
     }
     this.run.children = () => ({
       fleet: {
         ...this.progress(),
         rows: rowsOf(tally),
-        places: { failed: tally.failed, cancelled: tally.cancelled, notStartedFrom: tally.next },
+        faultReport: tally.faultReport,
+        places: { failed: tally.failed, cancelled: tally.cancelled, notStartedFrom: tally.next, found: tally.found },
       },
       report: tally.report,
     });
@@ -114,10 +119,23 @@ class RollOut implements Supervisor {
   }
 }
 
+const FIND = { activity: 'slipwayFindClusters', title: 'Ask Cluster API for its clusters' } as const;
+
+async function findClusters(run: Run, { workflow, clusters }: ParsedInput<'rollOut'>, clusterApi: ClusterApiSource) {
+  const takesNew = workflow === 'bringUp' || workflow === 'waitForApi';
+  const { names } = await run.step(FIND, { ...clusterApi, takesNew });
+  const taken = new Set(namesTakenBy(clusters, clusterApi));
+  const found = names.filter((name) => !taken.has(name));
+  if (clusters.length + found.length > 0) return found;
+  const message = `Cluster API has no cluster to work on in the namespace ${clusterApi.namespace}. Check the namespace and the selector`;
+  throw toApplicationFailure({ type: 'NotFound', reason: 'NoClusters', message });
+}
+
 export const rollOut = defineEntry('rollOut', async (run, input, carried) => {
   run.options.dryRun = input.dryRun;
   const tally = (carried as Tally | undefined) ?? emptyTally();
   void run.announcer.askWorker().then(() => run.publish());
+  if (input.clusterApi) tally.found ??= await findClusters(run, input, input.clusterApi);
   await new RollOut(run, input, tally).toEnd();
   if (!run.hasFormerDefaults) await closeSeriesEverywhere(run, input, tally);
   const { succeeded, needAttention, unchecked } = tally;

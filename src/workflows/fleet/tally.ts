@@ -29,6 +29,8 @@ export interface Tally {
   isApproved: boolean;
   unchecked?: string[];
   faultReport?: FaultReport;
+  /** The names of the clusters that Cluster API had at the start. */
+  found?: string[];
   /** After its success: on how many clusters that is recorded. */
   closed?: number;
 }

@@ -110,6 +110,13 @@ export const COMPANY = {
   removeKarpenter: { isTrue: sameIn(/^(NodePool|Deployment) /) },
   excludeUpgrader: { isTrue: sameIn(/^Plan /, ({ spec }) => spec.nodeSelector) },
   maintainCluster: { isTrue: taints, rivals: [rival('purgeNode', { node: 'dead' })] },
+  uninstall: {
+    isTrue: all(
+      cordons,
+      sameIn(/^ConfigMap /),
+      sameIn(/^Node /, ({ annotations }) => annotations?.[RECORD]),
+    ),
+  },
   rollOut: { isTrue: taints, rivals: [LABEL] },
   checkCerts: { isTrue: sameIn(/^Pod kube-system\/slipway/) },
   reconcileInternalLoadBalancer: { isTrue: facts },

@@ -190,6 +190,14 @@ export const SIMULATED = {
       return { floors: { matmul: 600 } };
     },
   },
+  uninstall: {
+    async arrange(stack) {
+      await addGpuNodes(stack, 'a', { gpus: 2, bootMs: 700 });
+      await raiseXid(stack, 'a', 79);
+      await stack.run('repairGpu', { faultFor: '500ms' });
+      return {};
+    },
+  },
   returnNodes: {
     async arrange(stack) {
       await addGpuNodes(stack, 'a');

@@ -96,10 +96,24 @@ export function planShare(daemonSet: DaemonSet, run: string, move: 'hold' | 'rel
   const lock = readLock(daemonSet, now);
   const isAsWanted = move === 'hold' ? renewalInMs(daemonSet, run, now) > 0 : !lock?.shares.some(([id]) => id === run);
   if (!lock || isAsWanted) return undefined;
-  const { single, listed } = lock;
   const shares = lock.shares.filter(([id]) => id !== run);
   if (move === 'hold') shares.push([run, new Date(now).toISOString()]);
+  return toAnnotations(daemonSet, { ...lock, shares });
+}
 
+/** The runs whose shares have not expired. */
+export const sharersOf = (daemonSet: DaemonSet, now: number) =>
+  readLock(daemonSet, now)?.shares.map(([id]) => id) ?? [];
+
+/** The annotations that leave only others' entries. Nothing if Slipway has none there. */
+export function planNoShares(daemonSet: DaemonSet, now: number) {
+  const lock = readLock(daemonSet, now);
+  const hasOurs = parseJson(daemonSet.metadata.annotations?.[keyOf(daemonSet)] ?? '')?.slipway !== undefined;
+  return lock && hasOurs ? toAnnotations(daemonSet, { ...lock, shares: [] }) : undefined;
+}
+
+function toAnnotations(daemonSet: DaemonSet, lock: NonNullable<ReturnType<typeof readLock>>) {
+  const { single, listed, shares } = lock;
   const concurrency = Number(settingOf(daemonSet, 'concurrency')) || 1;
   const created = shares
     .map(([, renewed]) => renewed)

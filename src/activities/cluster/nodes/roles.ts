@@ -27,3 +27,6 @@ export function isWorker(node: Node): boolean {
 export const lacksShell = ({ status }: Node) => /^(Talos|Bottlerocket)/.test(status?.nodeInfo?.osImage ?? '');
 
 export const describeNoShell = (names: string) => `The operating system of ${names} has no shell and no systemctl`;
+
+/** On a Node: the config that its HAProxy was seen to load, and the step that saw it. */
+export const HAPROXY_MARK = 'slipway.dev/haproxy';

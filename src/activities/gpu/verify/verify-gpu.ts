@@ -99,8 +99,11 @@ function nodesToTest(attempt: Attempt, options: Input, chosen: Node[], census: C
   const untested = chosen.filter((node) => (hasGpuLabel(node) || draOn(node)?.isKnown) && !isIn(node)).map(nameOf);
   for (const name of untested) attempt.report.skipped({ kind: 'Node', name }, 'it has no GPU to test');
   if (untested.length > 0) attempt.gaps.unchecked(`Labelled as GPU nodes, but with no GPU to test: ${few(untested)}`);
-  if (nodes.length > 0 || attempt.dryRun) return ofOneVendor(attempt, options, nodes, census);
-  throw new Failure('Unhealthy', 'NoGpus', 'No Ready node has an allocatable GPU. "slipway diagnose-gpu" says why');
+  const noGpus = 'No Ready node has an allocatable GPU. "slipway diagnose-gpu" says why';
+  if (nodes.length === 0 && !attempt.dryRun) throw new Failure('Unhealthy', 'NoGpus', noGpus);
+  // In a bring-up, an earlier step would have served the GPUs.
+  if (nodes.length === 0 && !options.mayTestNone) attempt.gaps.undone(noGpus);
+  return ofOneVendor(attempt, options, nodes, census);
 }
 
 /** GKE's time-sharing and MPS allow a container one share. Another tool's time-slicing may, too. */

@@ -5,7 +5,7 @@ import { Failure } from '../../../../contracts/failures.js';
 import { FAULT_OUTCOMES, KEPT_FOR } from '../../../../contracts/fault-report.js';
 import { ConfigMaps } from '../../../../kube/objects.js';
 import type { Attempt } from '../../../ops/activity.js';
-import { ConfigMapRecord, jsonText } from '../../../ops/records.js';
+import { ConfigMapRecord, jsonText, RECORD_NAMES } from '../../../ops/records.js';
 
 /** Times are on the API server's clock. */
 const entry = z.object({
@@ -29,7 +29,7 @@ const entry = z.object({
 
 export type Fault = z.infer<typeof entry>;
 
-const ADDRESS = { namespace: 'kube-system', name: 'slipway-faults' };
+const ADDRESS = { namespace: 'kube-system', name: RECORD_NAMES.faults };
 const RECORD = new ConfigMapRecord({ faults: jsonText(z.array(entry)) });
 /** A ConfigMap holds 1 MiB. */
 const MOST_BYTES = 900_000;

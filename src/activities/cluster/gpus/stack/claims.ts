@@ -13,7 +13,7 @@ import type { KubeReader } from '../../../../kube/reader.js';
 import { selectsNode } from '../../../../kube/scheduling.js';
 import type { Attempt } from '../../../ops/activity.js';
 import { isOurs } from '../../../ops/ownership.js';
-import { ConfigMapRecord, jsonText } from '../../../ops/records.js';
+import { ConfigMapRecord, jsonText, RECORD_NAMES } from '../../../ops/records.js';
 import { podSpecOf } from '../../workloads/daemon-sets.js';
 import { describePlugin, isPluginOf } from '../plugins.js';
 import { NVIDIA } from '../vendors/index.js';
@@ -24,7 +24,7 @@ import { selects, type StackSpec, stackSpec } from './spec-schema.js';
  * One ConfigMap lists every config, earliest first, with the selectors that it holds. A write to it is guarded by its
  * version, so of two configs that claim a node at once, exactly one sees the other.
  */
-const CLAIMS = { namespace: 'kube-system', name: 'slipway-gpu-stacks' };
+const CLAIMS = { namespace: 'kube-system', name: RECORD_NAMES.stackClaims };
 
 export const claimsQuery = {
   kind: ConfigMaps,
