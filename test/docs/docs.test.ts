@@ -1,6 +1,6 @@
 import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
 import { FAILURE_TYPES } from '../../src/contracts/failures.js';
 import { WAIT_REASONS } from '../../src/contracts/wait-reasons.js';
@@ -46,14 +46,16 @@ describe.each(PAGES)('%s', (page) => {
   });
 
   it('has only valid commands and inputs', async () => {
-    const files = new Map([...filesOf(page), ['fleet/', '/k']]);
+    const files = new Map([...filesOf('docs/fleet.md'), ...filesOf(page), ['fleet/', '/k']]);
     expect(files.get(undefined), 'an input with no command').toBeUndefined();
     function toPath(word) {
       if (!files.has(word)) return word;
-      writeFileSync(join(dir, 'file'), files.get(word));
-      return join(dir, 'file');
+      writeFileSync(join(dir, basename(word)), files.get(word));
+      return join(dir, basename(word));
     }
-    for (const line of commandsOf(page)) await expect(inputOf(wordsOf(line).map(toPath)), line).resolves.not.toThrow();
+    const flags = { fleet: toPath('fleet.yaml') };
+    for (const line of commandsOf(page))
+      await expect(inputOf(wordsOf(line).map(toPath), flags), line).resolves.not.toThrow();
   });
 });
 
@@ -81,5 +83,6 @@ it('explains every reason to wait', () => {
 it("names the version of Temporal's SDK that the package needs", () => {
   const { dependencies, version } = JSON.parse(readPage('package.json'));
   expect(readPage('docs/library.md')).toContain(`}@${dependencies['@temporalio/worker']}\n`);
+  expect(readPage('deploy/chart/Chart.yaml')).toContain(`version: ${version}\nappVersion: ${version}\n`);
   expect(readPage('CHANGELOG.md')).toContain(`## ${version}\n`);
 });

@@ -1,10 +1,11 @@
-import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
-import { beforeAll, describe, expect, it } from 'vitest';
-import { parseAllDocuments } from 'yaml';
+import { beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { startTemporal } from '../../src/embedded/temporal-server.js';
 import { findProgram } from '../../src/programs/find.js';
 import { fromConda } from '../support/extra-programs.js';
-import { launch, ROOT } from '../support/processes.js';
+import { blocksOf, PAGES } from '../support/markdown.js';
+import { launch, MAIN, ROOT, until } from '../support/processes.js';
 import { useStack } from '../support/use-stack.js';
 
 const stack = useStack();
@@ -67,6 +68,40 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
     );
   });
 
+  if (source === 'npm pack')
+    it("holds the manual and the chart, and puts a fleet under repair by the README's commands", async () => {
+      const installed = join(project, 'node_modules/slipway');
+      expect(
+        [...PAGES, 'deploy/chart/templates/deployment.yaml'].filter((file) => !existsSync(join(installed, file))),
+      ).toEqual([]);
+      const [install, demo, paste, ...rest] = blocksOf('README.md', 'sh')
+        .find((block) => block.includes('--scenario fleet'))
+        .trim()
+        .split('\n');
+      expect([install, paste, rest.length <= 2]).toEqual([
+        expect.stringMatching(/^npm install /),
+        expect.stringMatching(/^export /),
+        true,
+      ]);
+
+      const first = launch('bash', ['-c', demo.replace('npx ', 'exec node_modules/.bin/')], { cwd: project });
+      onTestFinished(() => first.kill('SIGINT'));
+      await until(
+        () => first.stderr.includes('Press Ctrl-C'),
+        () => first.stderr,
+        300_000,
+      );
+      const typed = async (...lines) =>
+        (await succeed('bash', ['-ec', [/export .*/.exec(first.stderr)[0], ...lines].join('\n')], { cwd: project }))
+          .stdout;
+      expect(await typed(...rest)).toContain('3 created');
+      await typed('npx slipway label --cluster west gpu-2 demo/xid=79');
+      await expect
+        .poll(() => typed('npx slipway report'), { timeout: 150_000, interval: 5000 })
+        .toMatch(/^west +gpu-2 .*repaired/m);
+      expect((await typed(rest.at(-1))).match(/^demo\.\w+\.repair .*(completed|needs-attention)/gm)).toHaveLength(3);
+    });
+
   it('type-checks and runs the examples', async () => {
     cpSync(join(ROOT, 'examples'), join(project, 'examples'), { recursive: true });
     const tool = (name) => join(ROOT, 'node_modules/.bin', name);
@@ -109,6 +144,20 @@ it('shows a diagnosis in the demo', async () => {
   expect(stdout).toMatch(/simulated-gpu-1 +0 .*RuntimeHandlerMissing[^]*Fix: Install/);
 });
 
+it("prepares Temporal with the compose file's script, also a second time", async () => {
+  const { address, daemon } = await startTemporal({ dir: mkdtempSync(join(stack.dir, 'bare-')), bare: true });
+  onTestFinished(() => daemon.stop());
+  const env = {
+    PATH: dirname(await findProgram('temporal')) + delimiter + process.env.PATH,
+    TEMPORAL_ADDRESS: address,
+  };
+  for (let round = 0; round < 2; round++)
+    await succeed('sh', [join(ROOT, 'deploy/compose/setup.sh'), 'namespace'], { env });
+  expect((await succeed(process.execPath, [MAIN, 'setup'], { env })).stderr).toContain(
+    "already has Slipway's search attributes",
+  );
+});
+
 it('has a valid compose file, with pinned images, health checks and ports on loopback', async () => {
   const { stdout } = await succeed(
     await fromConda('docker-compose', 'docker-compose=5.5.1'),
@@ -121,18 +170,4 @@ it('has a valid compose file, with pinned images, health checks and ports on loo
     new Set(['127.0.0.1']),
   );
   expect(services.filter(({ restart, healthcheck }) => restart === 'unless-stopped' && !healthcheck)).toEqual([]);
-});
-
-it('ships manifests that a restricted namespace admits, and that may read kubeconfig Secrets', async () => {
-  const kubectl = async (...args) =>
-    succeed(await findProgram('kubectl'), ['--kubeconfig', stack.plane.kubeconfig, ...args]);
-  const file = join(ROOT, 'deploy/worker.yaml');
-  await kubectl('apply', '--validate=strict', '--warnings-as-errors', '-f', file);
-  await expect.poll(async () => (await stack.pods('slipway')).length).toBe(2);
-  expect(
-    (await kubectl('auth', 'can-i', 'get', 'secrets', '--as', 'system:serviceaccount:slipway:slipway')).stdout,
-  ).toBe('yes\n');
-  const { env } = parseAllDocuments(readFileSync(file, 'utf8'))[4].toJS().spec.template.spec.containers[0];
-  expect(env.map(({ name }) => name)).toContain('SLIPWAY_ALLOWED_DIRS');
-  await kubectl('delete', 'deployment', '-n', 'slipway', 'slipway');
 });
