@@ -7,6 +7,7 @@ import { decodeText } from '../credentials/documents.js';
 import { splitPaths } from '../credentials/kubeconfig-files.js';
 import { badInput } from './exit.js';
 import { readArgumentFile } from './files.js';
+import type { FleetFlags } from './fleet-file.js';
 
 export interface ClusterFlags {
   kubeconfig?: string;
@@ -68,4 +69,21 @@ export function requireStandard(list: string): void {
   throw badInput(
     `No cluster is given, and ${list} does not exist. Give --kubeconfig, --secret, --sealed or --in-cluster`,
   );
+}
+
+const quote = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+/** The flags that lead another command to the same cluster, whatever the current context is by then. */
+export function repeatClusterFlags(flags: ClusterFlags & FleetFlags, cluster: Cluster | undefined): string {
+  const { kubeconfig, context, secret, inCluster, server } = cluster ?? {};
+  const own = {
+    kubeconfig: kubeconfig ?? flags.kubeconfig,
+    context: context ?? flags.context,
+    secret: secret && `${secret.namespace}/${secret.name}${secret.key ? `:${secret.key}` : ''}`,
+    sealed: flags.sealed,
+    server,
+  };
+  const values = flags.cluster === undefined ? own : { fleet: flags.fleet, cluster: flags.cluster };
+  const words = Object.entries(values).flatMap(([name, value]) => (value ? [`--${name}`, quote(value)] : []));
+  return [...words, ...(inCluster && flags.cluster === undefined ? ['--in-cluster'] : [])].join(' ');
 }

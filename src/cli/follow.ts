@@ -17,6 +17,8 @@ export interface FollowOptions extends OutputFlags {
   layout?: Layout | undefined;
   /** A look at a whole fleet. A cluster that fails must not hide the others. */
   isReport?: boolean;
+  /** For the commands that its result offers. */
+  clusterFlags?: string;
   view?: View;
 }
 
@@ -58,14 +60,14 @@ function onSignals(
 async function conclude(
   run: Run,
   last: RunStatus | undefined,
-  { output, layout, expectsCancel, isReport }: FollowOptions,
+  { output, layout, expectsCancel, isReport, clusterFlags }: FollowOptions,
 ): Promise<number> {
   try {
     const result = (await run.result()) as Result<WorkflowName>;
     const report = layout && reportIn(result);
     if (output) printData(output, result);
     else if (report) print(formatFaultReport(report, layout));
-    else print(formatResult(result));
+    else print(formatResult(result, clusterFlags));
     return EXIT.done;
   } catch (error) {
     const { rows, faultReport } = last?.fleet ?? {};

@@ -147,7 +147,7 @@ function completeInFleet(
       10,
     );
     throw badInput(
-      `Give --cluster with a cluster of the fleet ${fleet.name}${names && ` (${names})`}. For all of them, use "slipway roll-out"`,
+      `Give --cluster with a cluster of the fleet ${fleet.name}${names && ` (${names})`}. For all of them, use "slipway ${workflow === 'maintainCluster' ? 'schedule apply' : 'roll-out'}"`,
     );
   }
   check(workflow, { ...given, cluster: { inCluster: true } });

@@ -65,7 +65,13 @@ export function formatRows(rows: unknown): string {
   );
 }
 
-export function formatResult(result: Result<WorkflowName>): string {
+/** A pasted command must not reach the current context instead. */
+function formatLeftover({ what, why, command }: Result<'uninstall'>['left'][number], clusterFlags: string | undefined) {
+  const flags = command.startsWith('slipway schedule') ? '' : ` ${clusterFlags || '--kubeconfig FILE'}`;
+  return `Left: ${what}. ${why}\n    ${command}${flags}`;
+}
+
+export function formatResult(result: Result<WorkflowName>, clusterFlags?: string): string {
   const { dryRun, summary, counts } = result;
   const findings = 'findings' in result ? result.findings : [];
   const unsaid =
@@ -78,7 +84,7 @@ export function formatResult(result: Result<WorkflowName>): string {
     'speed' in result && result.speed && formatAcceptance(result.speed),
     'nodeCounts' in result ? formatClusterStatus(result) : formatRows('certificates' in result && result.certificates),
     formatRows('clusters' in result && result.clusters),
-    ...('left' in result ? result.left.map(({ what, why, command }) => `Left: ${what}. ${why}\n    ${command}`) : []),
+    ...('left' in result ? result.left.map((one) => formatLeftover(one, clusterFlags)) : []),
     formatRows('duties' in result && result.duties),
     formatRows('conditions' in result && result.conditions.map(({ message, ...row }) => row)),
     ...findings.map(formatFindingBlock),

@@ -1,5 +1,7 @@
 // Commands that manage the schedules.
+import { kebabCase } from '../contracts/text.js';
 import type { SlipwayCommand } from './command.js';
+import { badInput } from './exit.js';
 import { addOutputOptions, fleetOption, sealOption } from './shared-options.js';
 
 const load = () => import('./schedules.js');
@@ -12,11 +14,17 @@ const VERBS = {
   delete: 'Delete a schedule. Runs that are open continue',
 };
 
+/** A flag before the command's name counts too. One that the command would ignore, such as --dry-run, is refused. */
+function flagsOf(command: SlipwayCommand) {
+  const leading = command.parent?.opts() ?? {};
+  const own = command.options.map((option) => option.attributeName());
+  const stray = Object.keys(leading).find((name) => !own.includes(name) && name !== 'fleet');
+  if (stray) throw badInput(`schedule ${command.name()} has no flag --${kebabCase(stray)}`);
+  return { ...leading, ...command.opts() };
+}
+
 export function addScheduleCommands(parent: SlipwayCommand): void {
   parent.commandsGroup('Commands:');
-  // A flag before the command's name counts too, as in "slipway --fleet fleet.yaml schedule apply".
-  const flagsOf = (command: SlipwayCommand) => ({ ...parent.opts(), ...command.opts() });
-
   const apply = parent
     .command('apply')
     .description("Make a fleet's schedules match its file")

@@ -36,7 +36,6 @@ function formatChanges(changes: ScheduleChange[], dryRun: boolean | undefined): 
 }
 
 export async function apply({ file, dryRun, sealTo, output, ...flags }: Flags): Promise<void> {
-  if (flags.cluster !== undefined) throw badInput('schedule apply takes the whole fleet. Leave --cluster out');
   const path = file ?? fleetPathIn(flags);
   if (!path) throw badInput('Give the fleet file with -f, or set SLIPWAY_FLEET');
   const fleet = await readFleet(path);
@@ -49,7 +48,9 @@ export async function apply({ file, dryRun, sealTo, output, ...flags }: Flags): 
       action === 'deleted' || clusterUid ? [] : (cluster ?? []),
     );
     if (unbound.length > 0)
-      say(`Warning: No Temporal worker has reached ${few(new Set(unbound))}. To see why, run "slipway cluster-status"`);
+      say(
+        `Warning: No Temporal worker has reached ${few(new Set(unbound))}. To see why, run "slipway cluster-status --fleet ${path}"`,
+      );
     await warnIfNoWorker(backend);
   });
 }

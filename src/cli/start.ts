@@ -9,6 +9,7 @@ import { Failure } from '../contracts/failures.js';
 import { loadKubeconfigFiles } from '../credentials/kubeconfig-files.js';
 import { ANY_PATH } from '../credentials/policy.js';
 import { type Backend, withBackend } from './backend.js';
+import { repeatClusterFlags } from './cluster-flags.js';
 import { badInput } from './exit.js';
 import { announce, follow } from './follow.js';
 import { buildInput, type InputFlags, sealKeys } from './input.js';
@@ -89,6 +90,7 @@ export async function start(asked: WorkflowName, flags: StartFlags): Promise<voi
         layout: flags.layout,
         servesItself,
         isReport: workflow !== asked,
+        clusterFlags: repeatClusterFlags(flags, (prepared.input as { cluster?: Cluster }).cluster),
       });
     else if (flags.output) printData(flags.output, { id, url: run.url, joined: run.joined });
     else print(id);

@@ -1,6 +1,6 @@
 import type { ScheduleDescription } from '@temporalio/client';
 import { inParallel } from '../common/async.js';
-import { readSchedules } from '../common/schedules.js';
+import { clusterApiOf, readSchedules } from '../common/schedules.js';
 import { Failure } from '../contracts/failures.js';
 import { type Fleet, fleetFile, schedulesOf } from '../contracts/fleet-file.js';
 import { pinsIn } from '../contracts/pins.js';
@@ -8,7 +8,7 @@ import { fleetMarkIn } from '../contracts/schedule.js';
 import { few } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
 import { prepare } from './identity.js';
-import { checkCron, planSchedule, type ScheduleOptions, type SchedulePlan, writeSchedule } from './schedule.js';
+import { expandCron, planSchedule, type ScheduleOptions, type SchedulePlan, writeSchedule } from './schedule.js';
 import type { Temporal } from './temporal.js';
 
 export const LIST_TIMEOUT_MS = 120_000;
@@ -29,9 +29,11 @@ export interface ScheduleChange {
 }
 
 /** A copy of the file that has kept its name would end the repairs of the first fleet. */
-function requireSameFleet({ name, clusters }: Fleet, owned: ScheduleDescription[]): void {
-  const earlier = new Set(owned.flatMap(({ memo }) => fleetMarkIn(memo)?.cluster ?? []));
-  if (earlier.size === 0 || clusters.some((cluster) => earlier.has(cluster.name))) return;
+function requireSameFleet({ name, clusters, clusterApi }: Fleet, owned: ScheduleDescription[]): void {
+  const nameOfSource = (source: Fleet['clusterApi']) => (source ? [`Cluster API's namespace ${source.namespace}`] : []);
+  const earlier = new Set(owned.flatMap((one) => fleetMarkIn(one.memo)?.cluster ?? nameOfSource(clusterApiOf(one))));
+  const own = [...clusters.map((cluster) => cluster.name), ...nameOfSource(clusterApi)];
+  if (earlier.size === 0 || own.some((one) => earlier.has(one))) return;
   const message = `The fleet ${name} has schedules for ${few(earlier)}, and this file lists none of those clusters. If it is another fleet, change its name. Otherwise remove them with "slipway schedule delete"`;
   throw new Failure('Conflict', 'OtherFleet', message);
 }
@@ -54,14 +56,21 @@ export async function applyFleet(temporal: Temporal, given: unknown, options: Ap
   const listed = await temporal.call((client) => readSchedules(client, `${fleet.name}.`), LIST_TIMEOUT_MS);
   const owned = listed.filter(({ memo }) => fleetMarkIn(memo)?.fleet === fleet.name);
   requireSameFleet(fleet, owned);
-  for (const cron of new Set(wanted.flatMap((one) => one.cron ?? []))) await checkCron(temporal, cron);
+  const crons = new Map<string | undefined, ScheduleDescription['spec']>();
+  for (const cron of new Set(wanted.flatMap((one) => one.cron ?? [])))
+    crons.set(cron, await expandCron(temporal, cron));
 
   const plans = new Map<string, SchedulePlan>();
   await inParallel(wanted, async ({ workflow, input, cluster, ...rest }) => {
     const mark = { fleet: fleet.name, cluster };
     plans.set(
       rest.id,
-      await planSchedule(temporal, await prepare(workflow, input, sealTo), { ...rest, mark, taskQueue }),
+      await planSchedule(temporal, await prepare(workflow, input, sealTo), {
+        ...rest,
+        mark,
+        taskQueue,
+        expanded: crons.get(rest.cron),
+      }),
     );
   });
   const surplus = owned.filter(({ scheduleId }) => !plans.has(scheduleId));

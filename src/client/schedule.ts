@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import {
   ScheduleAlreadyRunning,
   type ScheduleDescription,
@@ -77,23 +78,28 @@ function intervalOf(id: string, every: string) {
 function specOf(id: string, { every = DEFAULT_INTERVAL, cron }: Timing): TemporalSchedule['spec'] {
   if (!cron) return { intervals: [intervalOf(id, every)] };
   // Temporal turns the expression into a calendar, and keeps only its comment.
-  return { cronExpressions: [cron.includes('#') ? cron : `${cron} # ${cron}`] };
+  return { cronExpressions: [`${cron.replace(/#.*/, '')} # ${cron}`] };
 }
 
 /** The SDK's way to pass on the server's refusal of a spec. */
 const asBadCron = (error: unknown) =>
   error instanceof TypeError ? new Failure('InvalidInput', 'BadField', `cron: ${error.message}`) : error;
 
-/** Only the server knows its dialect. It judges the spec of a paused schedule, which is then deleted. */
-export function checkCron(temporal: Temporal, cron: string): Promise<void> {
-  const scheduleId = 'slipway-check-cron';
+type Spec = ScheduleDescription['spec'];
+
+/** Only the server knows what an expression means, or refuses it. It is asked with a paused schedule, which is then deleted. */
+export function expandCron(temporal: Temporal, cron: string): Promise<Spec> {
+  const scheduleId = `slipway-check-cron-${randomUUID()}`;
   return temporal
     .call(async ({ schedule }) => {
       const action = { type: 'startWorkflow', workflowType: scheduleId, taskQueue: scheduleId } as const;
-      await schedule
-        .create({ scheduleId, spec: specOf(scheduleId, { cron }), action, state: { paused: true } })
-        .catch((error: Error) => error instanceof ScheduleAlreadyRunning || Promise.reject(error));
-      await schedule.getHandle(scheduleId).delete();
+      const handle = await schedule.create({
+        scheduleId,
+        spec: specOf(scheduleId, { cron }),
+        action,
+        state: { paused: true },
+      });
+      return (await handle.describe().finally(() => handle.delete())).spec;
     }, WRITE_TIMEOUT_MS)
     .catch((error: unknown) => Promise.reject(asBadCron(error) as Error));
 }
@@ -157,21 +163,30 @@ function requireOwn({ scheduleId, action, memo }: ScheduleDescription, workflow:
   if (action.workflowType !== workflow) throw refuse('runs another workflow. Choose another id');
 }
 
+const gistOf = ({ intervals = [], calendars = [], skip = [], timezone, startAt, endAt, jitter }: Spec) =>
+  canonical([intervals, calendars, skip, [timezone, startAt, endAt, jitter].filter(Boolean).map(String)]);
+
 /** It also notices what someone has changed in the Temporal UI. */
-function isAsWanted({ spec, action, policies }: ScheduleDescription, wanted: SchedulePlan['wanted']): boolean {
-  const { intervals = [], calendars = [], skip = [], timezone, startAt, endAt, jitter } = spec;
-  const live = [intervals, calendars.map(({ comment }) => comment), action.args, action.taskQueue, policies.overlap];
-  const comments = wanted.spec.cronExpressions?.map((cron) => cron.replace(/^.*?#/, '').trim()) ?? [];
+function isAsWanted({ spec, action, policies }: ScheduleDescription, wanted: SchedulePlan['wanted'], expanded?: Spec) {
   const { args, taskQueue } = wanted.action;
-  const isPlain = skip.length === 0 && ![timezone, startAt, endAt, jitter].some(Boolean);
-  return isPlain && canonical(live) === canonical([wanted.spec.intervals ?? [], comments, args, taskQueue, 'SKIP']);
+  const isSameWork =
+    canonical([action.args, action.taskQueue, policies.overlap]) === canonical([args, taskQueue, 'SKIP']);
+  const wantedSpec = wanted.spec.cronExpressions ? expanded : (wanted.spec as Spec);
+  return isSameWork && wantedSpec !== undefined && gistOf(spec) === gistOf(wantedSpec);
+}
+
+interface PlanOptions extends ScheduleOptions {
+  id: string;
+  mark?: FleetMark;
+  /** From `expandCron`. Without it, a schedule with `cron` counts as changed. */
+  expanded?: Spec | undefined;
 }
 
 /** Makes every check that could refuse the schedule but that of a cron expression. It changes nothing. */
 export async function planSchedule(
   temporal: Temporal,
   prepared: Prepared,
-  { id, mark, taskQueue = temporal.settings.taskQueue, ...when }: ScheduleOptions & { id: string; mark?: FleetMark },
+  { id, mark, expanded, taskQueue = temporal.settings.taskQueue, ...when }: PlanOptions,
 ): Promise<SchedulePlan> {
   const { workflow, input, summary, clusterName } = prepared;
   const existing = await temporal.call((client) => findSchedule(client, id));
@@ -193,7 +208,13 @@ export async function planSchedule(
     policies: { overlap: 'SKIP', catchupWindow: '10s' },
   };
   const isBound = pinsIn(existing?.action.memo).clusterUid === pins.clusterUid;
-  return { id, mark, existing, wanted, isUnchanged: Boolean(existing && isBound && isAsWanted(existing, wanted)) };
+  return {
+    id,
+    mark,
+    existing,
+    wanted,
+    isUnchanged: Boolean(existing && isBound && isAsWanted(existing, wanted, expanded)),
+  };
 }
 
 /** An update replaces the whole input, and keeps a pause. */

@@ -1,10 +1,14 @@
 import type { Client, ScheduleDescription } from '@temporalio/client';
+import { clusterApiSource } from '../contracts/cluster-api.js';
 import { type Pins, PINS_MEMO, pinsIn } from '../contracts/pins.js';
 import { inParallel } from './async.js';
 
 /** A schedule of one cluster, or of the clusters that Cluster API has. */
 export const isSlipways = (workflowType: string | undefined) =>
   workflowType === 'maintainCluster' || workflowType === 'rollOut';
+
+export const clusterApiOf = ({ action }: ScheduleDescription) =>
+  clusterApiSource.safeParse((action.args?.[0] as { clusterApi?: unknown } | undefined)?.clusterApi).data;
 
 export function findSchedule(client: Client, id: string): Promise<ScheduleDescription | undefined> {
   const orNothing = (error: Error) => (error.name === 'ScheduleNotFoundError' ? undefined : Promise.reject(error));

@@ -42,6 +42,7 @@ const schedule = z
   .strictObject({
     ...timing,
     selector: nodeSelector.optional().describe('Label selector of the clusters. Default: all'),
+    clusterApi: z.boolean().optional().describe("false leaves Cluster API's clusters out"),
     input: partOf('maintainCluster').describe('The input of maintainCluster, without the cluster'),
   })
   .check(oneTiming);
@@ -97,6 +98,13 @@ function findProblems(fleet: Fleet): Problem[] {
     const whole = { ...overlay(shared, part), cluster: { inCluster: true } };
     return below(['input'], problems.length > 0 ? problems : problemsOf(catalogue.maintainCluster.input, whole));
   };
+  // A misspelt selector would delete the schedule on every cluster.
+  const ofSelector = ({ selector, clusterApi = true }: Fleet['schedules'][string]) =>
+    nodeSelector.safeParse(selector).success &&
+    !(fleet.clusterApi && clusterApi) &&
+    listedIn(fleet, selector).length === 0
+      ? [{ path: ['selector'], message: 'matches no cluster' }]
+      : [];
   const seen = new Set<string>();
   const isRepeated = (key: string) => seen.size === seen.add(key).size;
 
@@ -120,7 +128,9 @@ function findProblems(fleet: Fleet): Problem[] {
   return [
     ...(fleet.clusters.length === 0 && !fleet.clusterApi ? [{ path: ['clusters'], message: 'must not be empty' }] : []),
     ...ofSettings(fleet.settings),
-    ...Object.entries(fleet.schedules).flatMap(([key, { input }]) => below(['schedules', key], ofPass(input))),
+    ...Object.entries(fleet.schedules).flatMap(([key, one]) =>
+      below(['schedules', key], [...ofPass(one.input), ...ofSelector(one)]),
+    ),
     ...ofClusters,
   ];
 }
@@ -156,13 +166,18 @@ export function findCluster(
   );
 }
 
-function select({ clusters, clusterApi }: Fleet, selector: Selector | undefined) {
+function listedIn({ clusters }: Fleet, selector: Selector | undefined): Entry[] {
   const requirements = selector ? parseSelector(selector) : [];
+  return clusters.filter(({ labels }) => satisfies(labels, requirements));
+}
+
+function select(fleet: Fleet, selector: Selector | undefined) {
+  const { clusters, clusterApi } = fleet;
   const terms = [clusterApi?.selector, selector].flatMap((one) => (one ? formatSelector(one) : []));
   // A listed cluster that the selector leaves out must not return by way of Cluster API.
   const except = clusterApi && [...new Set([...(clusterApi.except ?? []), ...namesTakenBy(clusters, clusterApi)])];
   return {
-    listed: clusters.filter(({ labels }) => satisfies(labels, requirements)),
+    listed: listedIn(fleet, selector),
     clusterApi: clusterApi && { ...clusterApi, selector: terms.join() || undefined, except },
   };
 }
@@ -188,7 +203,7 @@ export interface WantedSchedule extends Timing {
 
 /** These ids are stored. Only a cluster's name may hold a dot, so no two are alike. */
 export function schedulesOf(fleet: Fleet): WantedSchedule[] {
-  return Object.entries(fleet.schedules).flatMap(([name, { selector, ...shared }]) => {
+  return Object.entries(fleet.schedules).flatMap(([name, { selector, clusterApi: takesFound = true, ...shared }]) => {
     const { listed, clusterApi } = select(fleet, selector);
     const ofListed = listed.flatMap((one): WantedSchedule[] => {
       const own = one.schedules?.[name];
@@ -199,7 +214,7 @@ export function schedulesOf(fleet: Fleet): WantedSchedule[] {
         { ...when, id, cluster: one.name, workflow: 'maintainCluster', input: { ...input, cluster: referenceOf(one) } },
       ];
     });
-    if (!clusterApi) return ofListed;
+    if (!clusterApi || !takesFound) return ofListed;
     const {
       input: { dryRun, ...input },
       ...when

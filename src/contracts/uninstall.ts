@@ -7,7 +7,9 @@ export const uninstallOptions = { timeout: timeout('5m') };
 export const uninstallFindings = z.object({
   left: z
     .array(z.object({ what: z.string(), why: z.string(), command: z.string() }))
-    .describe('What it has left on purpose, each with the command that removes it'),
+    .describe(
+      'What it has left on purpose, each with the command that removes it. Add the flags that choose the cluster',
+    ),
 });
 
 export const uninstallPermissions: Permission[] = [

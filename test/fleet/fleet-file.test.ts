@@ -130,6 +130,7 @@ describe('the file', () => {
     ['gpuRepair:', 'gpuRepair: false', /:9: schedules.repair.input: must enable at least one/],
     ['every: 10m', 'every: 10m\n    cron: "0 3 * * *"', /:9: schedules.repair.cron: give every or cron/],
     ['labels: { env: test }', 'schedules: { repiar: false }', /:15: .*repiar: is not one of the fleet's schedules/],
+    ['every: 10m', 'selector: env=prd', /:8: schedules.repair.selector: matches no cluster/],
     ['name: prod\n', '', /name: is required/],
   ])('names the line where %s became %s', async (from, to, message) => {
     await expect(readFleet(save(FLEET.replace(from, to)))).rejects.toThrow(message);

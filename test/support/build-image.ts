@@ -32,7 +32,8 @@ async function commitBase() {
   const base = buildah('from', 'scratch');
   buildah('add', base, debianRoot(suite), '/');
   for (const folder of ['bin', 'lib']) buildah('copy', base, join(prefix, folder), `/usr/local/${folder}`);
-  const env = ['PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'];
+  // conda-forge's OpenSSL would read its settings from where it was installed.
+  const env = ['PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin', 'OPENSSL_CONF=/dev/null'];
   // The package registry may be behind a private CA.
   if (process.env.NODE_EXTRA_CA_CERTS) {
     buildah('copy', base, process.env.NODE_EXTRA_CA_CERTS, '/opt/extra-ca.crt');

@@ -65,6 +65,9 @@ describe('schedule apply', () => {
 
     expect(await apply(fleet)).toEqual(all.map((id) => `${id} created`));
     expect(await apply(fleet)).toEqual(all.map((id) => `${id} unchanged`));
+    const withCron = (cron) => apply({ ...fleet, schedules: { ...REPAIR, nightly: { ...nightly, cron } } });
+    await withCron('0 3 * * * # nightly');
+    expect(await withCron('0 5 * * * # nightly')).toContain('one.c0.nightly configured');
     await stack.slipway.schedules.pause('one.c0.nightly');
     await stack.client.schedule
       .getHandle('one.c0.repair')
@@ -123,7 +126,7 @@ it("lists how each schedule's last run ended, and pauses, triggers and deletes o
   expect(stdout).toMatch(
     /^f.c0.repair +c0 +gpuRepair +every 24h +paused +needs-attention .*Holiday.*Started \S+ for a/m,
   );
-  expect(stdout).toMatch(/^f.c1.repair +c1 .*Z +failed .*Z .*broken/m);
+  expect(stdout).toMatch(/^f.c1.repair +c1 .*Z +failed .*Z .*rejected/m);
   await until(async () => machine.reboots === 1 && !(await stack.isCordoned('a')));
 
   await cli('schedule resume f.c0.repair');
@@ -133,6 +136,7 @@ it("lists how each schedule's last run ended, and pauses, triggers and deletes o
   expect((await cli('schedule show f.c0.repair')).stdout).toMatch(
     /faultFor: 500ms[^]*maintainCluster +needs-attention/,
   );
+  expect([(await cli('schedule --dry-run delete f.c0.repair')).code, (await ids()).length]).toEqual([2, 2]);
   await cli('schedule delete f.c0.repair');
   expect(await ids()).toEqual(['f.c1.repair']);
   expect(await cli('schedule pause f.c0.repair')).toMatchObject({
@@ -199,6 +203,12 @@ describe('clusters from Cluster API', () => {
       ['first'],
       expect.stringMatching(/paused: moving, paused.*so far: new/),
     ]);
+    const elsewhere = { name: 'f', clusterApi: { namespace: 'other' }, schedules: REPAIR };
+    await expect(apply(elsewhere)).rejects.toMatchObject({ reason: 'OtherFleet' });
+    const cluster = { secret: { namespace: 'default', name: 'first-kubeconfig' } };
+    expect((await stack.run('uninstall', { cluster, dryRun: true })).attention).toEqual([
+      expect.stringContaining('f.repair'),
+    ]);
     await addCluster('second');
     expect(namesOf(await (await trigger('f.repair')).result())).toEqual(['first', 'second']);
     expect(namesOf(await stack.run('rollOut', { workflow: 'waitForApi', clusterApi }))).toEqual([
@@ -206,6 +216,16 @@ describe('clusters from Cluster API', () => {
       'new',
       'second',
     ]);
+  });
+
+  it('fail no pass if the file lists them all', async () => {
+    await addCluster('first');
+    const clusters = [{ name: 'first', secret: { namespace: 'default', name: 'first-kubeconfig' } }];
+    expect(await apply({ name: 'g', clusters, clusterApi, schedules: REPAIR })).toEqual([
+      'g.first.repair created',
+      'g.repair created',
+    ]);
+    expect(namesOf(await (await trigger('g.repair')).result())).toEqual([]);
   });
 
   it('are kept by a retry', async () => {

@@ -158,7 +158,11 @@ it("shows a maintenance's cordons, waits and turns, and no signal between them",
   await page.goto(run.url);
   await sees('gpu-3: Cordon, so that no new job lands there');
   await sees('Waiting: gpu-3 to become free');
-  await page.getByText('Find the nodes and their jobs').first().scrollIntoViewIfNeeded();
+  // The timeline replaces its rows as the run goes on, so this must not wait for a stable one.
+  await page
+    .getByText('Find the nodes and their jobs')
+    .first()
+    .evaluate((row) => row.scrollIntoView({ block: 'nearest' }));
   await shoot('maintenance');
   expect(await page.getByText('slipwayNodeNews').locator('visible=true').count()).toBe(0);
 });

@@ -61,7 +61,9 @@ it('removes its own traces, and leaves the GPUs served and a faulty node closed 
   await stack.run('returnNodes', { nodes: ['b'] });
   const { stdout } = await slipway(['uninstall', '--kubeconfig', stack.kubeconfigOf('uninstall')], { env: stack.env })
     .done;
-  expect(stdout).toMatch(/^Left: DaemonSet kube-system\/nvidia.*\n +slipway remove-device-plugin$/m);
+  expect(stdout).toMatch(
+    /^Left: DaemonSet kube-system\/nvidia.*\n +slipway remove-device-plugin --kubeconfig \S+ --context default$/m,
+  );
   expect([await tracesOn('b'), await records()]).toEqual([[], []]);
 });
 
@@ -91,6 +93,8 @@ it("refuses while a run is open, and then frees kured and names the run's cordon
     { id: 'left', every: '24h' },
   );
   await until(async () => (await stack.slipway.schedules.list()).length === 1);
+  expect((await stack.failureOf('uninstall')).reason).toBe('ActiveSchedules');
+  await stack.slipway.schedules.pause('left');
   expect(await kuredLock()).toContain(maintenance.id);
   const result = await stack.run('uninstall');
   await stack.slipway.schedules.delete('left');

@@ -52,13 +52,17 @@ const find = defineActivity(input, async (attempt, { namespace, selector, except
     kind: await findKind(attempt),
     namespace,
     labelSelector: selector && formatSelector(selector),
-    keep: (object) => !except.includes(nameOf(object)),
   });
-  const byCause = groupBy(objects, (object) => whyLeftOut(object, takesNew) ?? '');
+  const wanted = objects.filter((object) => !except.includes(nameOf(object)));
+  const byCause = groupBy(wanted, (object) => whyLeftOut(object, takesNew) ?? '');
   for (const [cause, left] of byCause)
     if (cause) attempt.gaps.unchecked(`Left out, as Cluster API shows them ${cause}: ${few(left.map(nameOf))}`);
   const names = (byCause.get('') ?? []).map(nameOf);
-  return { names, summary: `Found ${plural(names.length, 'cluster')} in the namespace ${namespace}` };
+  return {
+    names,
+    matched: objects.length,
+    summary: `Found ${plural(names.length, 'cluster')} in the namespace ${namespace}`,
+  };
 });
 
 /** Whoever may use a namespace's kubeconfigs may know its clusters, also where `inCluster` is forbidden. */

@@ -3,7 +3,18 @@ import { target } from '../../contracts/cluster.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { few, plural } from '../../contracts/text.js';
 import { uninstallOptions, uninstallPermissions } from '../../contracts/uninstall.js';
-import { ConfigMaps, type DaemonSet, DaemonSets, type Lease, Leases, nameOf, Nodes, Pods } from '../../kube/objects.js';
+import {
+  ConfigMaps,
+  type DaemonSet,
+  DaemonSets,
+  type Kind,
+  type KubeObject,
+  Leases,
+  nameOf,
+  Nodes,
+  type Pod,
+  Pods,
+} from '../../kube/objects.js';
 import { readClaims } from '../cluster/gpus/stack/claims.js';
 import { NodePools } from '../cluster/karpenter/kinds.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
@@ -18,80 +29,83 @@ import { clearPods, isMidTask } from '../ops/task-pods.js';
 import { TASK_LABEL } from '../ops/writer.js';
 import { subjectOf } from '../runtime/change-log.js';
 import { findInstalled, type Leftover, planRemoval, whyKept } from './plan.js';
-import { findSchedules, requireNoOpenRun } from './users.js';
+import { checkSchedules, requireNoOpenRun } from './users.js';
 
 const OURS_SELECTOR = `${MANAGED_BY}=${OURS[MANAGED_BY]}`;
+const TASK_PODS = { kind: Pods, labelSelector: `${OURS_SELECTOR},${TASK_LABEL}` };
 
-async function removeTaskPods(attempt: Attempt): Promise<void> {
-  const query = { kind: Pods, labelSelector: `${OURS_SELECTOR},${TASK_LABEL}` };
-  const pods = await attempt.kube.list(query);
+function deleteIfUnchanged({ writer }: Attempt, kind: Kind<KubeObject>, object: KubeObject): Promise<unknown> {
+  const change = { action: 'deleted', ...subjectOf(kind, object) } as const;
+  return writer.send(change, (client) => client.delete(kind, object, { ifUnchanged: true }));
+}
+
+async function removeTaskPods(attempt: Attempt, pods: Pod[]): Promise<void> {
   const idle = pods.filter((pod) => !isMidTask(pod) && !pod.metadata.deletionTimestamp);
   await attempt.writer.delete(Pods, idle);
   const known = new Set(pods.map(({ metadata }) => metadata.uid));
   if (!attempt.dryRun && pods.length > 0)
-    await clearPods(attempt, { ...query, keep: ({ metadata }) => known.has(metadata.uid) });
+    await clearPods(attempt, { ...TASK_PODS, keep: ({ metadata }) => known.has(metadata.uid) });
 }
 
-/** Each write is guarded by the version that showed no holder, so a run that has just begun keeps its lock. */
-async function removeLocks({ kube, writer }: Attempt, lease: Lease | undefined, kured: DaemonSet[]): Promise<void> {
-  for (const daemonSet of kured) {
-    const annotations = planNoShares(daemonSet, kube.now());
-    if (annotations) await writer.patch(DaemonSets, daemonSet, { metadata: { annotations } }, "remove Slipway's lock");
-  }
-  if (!lease || !isOurs(lease)) return;
-  const change = { action: 'deleted', ...subjectOf(Leases, lease) } as const;
-  await writer.send(change, (client) => client.delete(Leases, lease, { ifUnchanged: true }));
+async function freeKured({ kube, writer }: Attempt, daemonSet: DaemonSet): Promise<void> {
+  const annotations = planNoShares(daemonSet, kube.now());
+  if (annotations) await writer.patch(DaemonSets, daemonSet, { metadata: { annotations } }, "remove Slipway's lock");
 }
 
-export const uninstall = defineActivity(z.strictObject({ ...target, ...uninstallOptions }), async (attempt) => {
-  const { kube, writer, dryRun } = attempt;
-  await requirePermissions(attempt, uninstallPermissions);
-  const [nodes, kured, lease, records, daemonSets, pools, stacks] = await Promise.all([
-    kube.list({ kind: Nodes }),
-    kube.list(KURED_QUERY),
-    kube.find(Leases, LOCK),
-    kube.list({ kind: ConfigMaps, labelSelector: OURS_SELECTOR }),
-    kube.list({ kind: DaemonSets, labelSelector: OURS_SELECTOR }),
-    kube.list({ kind: NodePools, labelSelector: OURS_SELECTOR, optional: true }),
-    readClaims(kube),
-  ]);
-  await requireNoOpenRun(attempt, nodes, kured);
-  const schedules = await findSchedules(attempt);
+export const uninstall = defineActivity(
+  z.strictObject({ ...target, ...uninstallOptions }),
+  async (attempt, { cluster }) => {
+    const { kube, dryRun } = attempt;
+    await requirePermissions(attempt, uninstallPermissions);
+    const schedules = await checkSchedules(attempt, cluster);
+    const [nodes, pods, kured, lease, records, daemonSets, pools, stacks] = await Promise.all([
+      kube.list({ kind: Nodes }),
+      kube.list(TASK_PODS),
+      kube.list(KURED_QUERY),
+      kube.find(Leases, LOCK),
+      kube.list({ kind: ConfigMaps, labelSelector: OURS_SELECTOR }),
+      kube.list({ kind: DaemonSets, labelSelector: OURS_SELECTOR }),
+      kube.list({ kind: NodePools, labelSelector: OURS_SELECTOR, optional: true }),
+      readClaims(kube),
+    ]);
+    // After the reads, so that all of it is of runs that have ended. What a later run changes fails its guarded write.
+    await requireNoOpenRun(attempt, nodes, kured);
 
-  await removeTaskPods(attempt);
-  const keptNodes = (await editNodes(attempt, nodes, planRemoval)).flatMap((node) => whyKept(node) ?? []);
-  const needed = [stacks.length > 0 && RECORD_NAMES.stackClaims, keptNodes.length > 0 && RECORD_NAMES.faults];
-  const surplus = Object.values(RECORD_NAMES).filter((name) => !needed.includes(name));
-  // ekco's stamp has the same name, and not our label.
-  await writer.delete(
-    ConfigMaps,
-    records.filter((record) => surplus.includes(nameOf(record))),
-  );
-  await removeLocks(attempt, lease, kured);
+    const keptNodes = (await editNodes(attempt, nodes, planRemoval)).flatMap((node) => whyKept(node) ?? []);
+    const needed = [stacks.length > 0 && RECORD_NAMES.stackClaims, keptNodes.length > 0 && RECORD_NAMES.faults];
+    const surplus = Object.values(RECORD_NAMES).filter((name) => !needed.includes(name));
+    // ekco's stamp has the same name, and not our label.
+    for (const record of records)
+      if (surplus.includes(nameOf(record))) await deleteIfUnchanged(attempt, ConfigMaps, record);
+    for (const daemonSet of kured) await freeKured(attempt, daemonSet);
+    await removeTaskPods(attempt, pods);
+    // Last, since a closed run's lock also keeps others from a host task that still runs.
+    if (lease && isOurs(lease)) await deleteIfUnchanged(attempt, Leases, lease);
 
-  const balanced = nodes.filter(({ metadata }) => metadata.annotations?.[HAPROXY_MARK]).map(nameOf);
-  const balancer: Leftover = {
-    what: `HAProxy on ${few(balanced)}`,
-    why: 'Kubelets may reach the API through it. Move them first, then remove /etc/kubernetes/manifests/haproxy.yaml',
-    command: 'slipway set-kubeconfig-server -l kubernetes.io/hostname --new-server ADDRESS',
-  };
-  const installed = findInstalled(
-    stacks.map(({ name }) => name),
-    daemonSets,
-    pools,
-  );
-  const left = [...schedules, ...installed, ...(balanced.length > 0 ? [balancer] : []), ...keptNodes];
-  const rest = left.length > 0 ? `. Left on purpose: ${few(left.map(({ what }) => what))}` : '';
-  return {
-    left: left.slice(0, MOST_LISTED),
-    attention: [
-      ...schedules.map(({ what, command }) => `${what} still works on this cluster. Run "${command}"`),
-      ...(keptNodes.length > 0
-        ? [
-            `Slipway's records stay on ${plural(keptNodes.length, 'node')}. Run uninstall again when they are back in service`,
-          ]
-        : []),
-    ],
-    summary: `Slipway's records ${dryRun ? 'would be' : 'are'} removed${rest}`,
-  };
-});
+    const balanced = nodes.filter(({ metadata }) => metadata.annotations?.[HAPROXY_MARK]).map(nameOf);
+    const balancer: Leftover = {
+      what: `HAProxy on ${few(balanced)}`,
+      why: 'Kubelets may reach the API through it. Move them first, then remove /etc/kubernetes/manifests/haproxy.yaml',
+      command: 'slipway set-kubeconfig-server -l kubernetes.io/hostname --new-server ADDRESS',
+    };
+    const installed = findInstalled(
+      stacks.map(({ name }) => name),
+      daemonSets,
+      pools,
+    );
+    const left = [...schedules, ...installed, ...(balanced.length > 0 ? [balancer] : []), ...keptNodes];
+    const rest = left.length > 0 ? `. Left on purpose: ${few(left.map(({ what }) => what))}` : '';
+    return {
+      left: left.slice(0, MOST_LISTED),
+      attention: [
+        ...schedules.map(({ what, why }) => `${what}: ${why}`),
+        ...(keptNodes.length > 0
+          ? [
+              `Slipway's records stay on ${plural(keptNodes.length, 'node')}. Run uninstall again when they are back in service`,
+            ]
+          : []),
+      ],
+      summary: `Slipway's records ${dryRun ? 'would be' : 'are'} removed${rest}`,
+    };
+  },
+);

@@ -1,5 +1,7 @@
 // Who still works on a cluster.
-import { readSchedules } from '../../common/schedules.js';
+import { clusterApiOf, readSchedules } from '../../common/schedules.js';
+import type { Cluster } from '../../contracts/cluster.js';
+import { namesTakenBy } from '../../contracts/cluster-api.js';
 import { Failure } from '../../contracts/failures.js';
 import { pinsIn } from '../../contracts/pins.js';
 import { few } from '../../contracts/text.js';
@@ -46,13 +48,33 @@ export async function requireNoOpenRun(attempt: Attempt, nodes: Node[], kured: D
   throw new Failure('Conflict', 'OpenRuns', message, { retry: 'briefly' });
 }
 
-export async function findSchedules(attempt: Attempt): Promise<Leftover[]> {
+/**
+ * Refuses while a schedule is at work here, since its next pass relies on the records, such as those that delay a purge.
+ * Returns the schedules that may be at work here later.
+ */
+export async function checkSchedules(attempt: Attempt, { secret }: Cluster): Promise<Leftover[]> {
   const schedules = await askTemporal(attempt, () => readSchedules(attempt.context.client), LIST_TIMEOUT_MS);
-  return schedules
-    .filter(({ action }) => isOfCluster(attempt, action.memo))
-    .map(({ scheduleId }) => ({
+  const bound = schedules.filter(({ action }) => isOfCluster(attempt, action.memo));
+  const active = bound.flatMap(({ scheduleId, state }) => (state.paused ? [] : scheduleId));
+  if (active.length > 0) {
+    const message = `Cannot uninstall while schedules work on this cluster: ${few(active, 10)}. Run "slipway schedule delete" for each`;
+    throw new Failure('Conflict', 'ActiveSchedules', message);
+  }
+  const ofClusterApi = schedules.filter((one) => {
+    const source = clusterApiOf(one);
+    const [name] = source ? namesTakenBy([{ secret }], source) : [];
+    return source && (!secret || (name !== undefined && !source.except?.includes(name)));
+  });
+  return [
+    ...bound.map(({ scheduleId }) => ({
       what: `Schedule ${scheduleId}`,
-      why: 'Its next run writes records again',
+      why: 'It is paused. If it is resumed, it writes records again',
       command: `slipway schedule delete ${scheduleId}`,
-    }));
+    })),
+    ...ofClusterApi.map(({ scheduleId }) => ({
+      what: `Schedule ${scheduleId}`,
+      why: "If it takes this cluster from Cluster API, it writes records again. Add the cluster to the fleet's clusterApi.except",
+      command: 'slipway schedule apply',
+    })),
+  ];
 }

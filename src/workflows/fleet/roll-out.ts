@@ -123,10 +123,11 @@ const FIND = { activity: 'slipwayFindClusters', title: 'Ask Cluster API for its 
 
 async function findClusters(run: Run, { workflow, clusters }: ParsedInput<'rollOut'>, clusterApi: ClusterApiSource) {
   const takesNew = workflow === 'bringUp' || workflow === 'waitForApi';
-  const { names } = await run.step(FIND, { ...clusterApi, takesNew });
+  const { names, matched } = await run.step(FIND, { ...clusterApi, takesNew });
   const taken = new Set(namesTakenBy(clusters, clusterApi));
   const found = names.filter((name) => !taken.has(name));
-  if (clusters.length + found.length > 0) return found;
+  // A fleet may list every cluster that matches, and so give each a schedule of its own.
+  if (clusters.length + found.length > 0 || (matched > 0 && run.origin.pins.isNewWork)) return found;
   const message = `Cluster API has no cluster to work on in the namespace ${clusterApi.namespace}. Check the namespace and the selector`;
   throw toApplicationFailure({ type: 'NotFound', reason: 'NoClusters', message });
 }

@@ -26,13 +26,14 @@ const forwarder = createServer((client) => {
   for (const socket of [client, server]) socket.on('error', () => [client, server].map((one) => one.destroy()));
 });
 
+const call = async (program, ...args) =>
+  launch(await findProgram(program), ['--kubeconfig', stack.plane.kubeconfig, ...args]).done;
+
 async function succeed(program, ...args) {
-  const { code, stdout, stderr } = await launch(await findProgram(program), [
-    '--kubeconfig',
-    stack.plane.kubeconfig,
-    ...args,
-  ]).done;
-  expect(code, stdout + stderr).toBe(0);
+  const { code, stdout, stderr } = await call(program, ...args);
+  const workers = ['describe pods', 'logs deployment/slipway'].map((words) => [...words.split(' '), '-n', 'slipway']);
+  const evidence = code === 0 ? [] : await Promise.all(workers.map((words) => call('kubectl', ...words)));
+  expect(code, [stdout, stderr, ...evidence.map((one) => one.stdout)].join('\n')).toBe(0);
   return stdout;
 }
 
@@ -70,7 +71,17 @@ it('brings a cluster up through the only worker, which then reboots the node tha
     ],
   };
   const file = stack.file('values.json', JSON.stringify(values));
-  await succeed('helm', 'install', 'slipway', CHART, '--namespace=slipway', '--values', file, '--wait', '--timeout=4m');
+  await succeed(
+    'helm',
+    'install',
+    'slipway',
+    CHART,
+    '--namespace=slipway',
+    '--values',
+    file,
+    '--wait',
+    '--timeout=45s',
+  );
 
   const up = await stack.run('bringUp', { cluster: { kubeconfig: '/etc/slipway/own.yaml' }, verify: {} });
   expect(up.summary).toContain('4 GPUs allocatable on 2 nodes');
