@@ -1,4 +1,4 @@
-# Example Prometheus alert rules for Slipway's workers. docs/service.md explains the metrics.
+# Example Prometheus alert rules for Slipway's workers. docs/worker.md explains the metrics.
 groups:
   - name: slipway
     rules:
