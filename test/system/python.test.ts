@@ -34,7 +34,7 @@ it("starts a bring-up with Temporal's Python SDK, reads its progress, and cancel
 });
 
 it("has a schema that accepts the manual's fleet file, and names a wrong setting", async () => {
-  const fleet = parse(blocksOf('docs/fleet.md', 'yaml')[0]);
+  const fleet = parse(blocksOf('docs/fleet.md', 'yaml').find((block) => block.includes('schedule apply')));
   const script =
     'import json, jsonschema, sys; jsonschema.validate(json.load(sys.stdin), json.load(open(sys.argv[1])))';
   const schema = await schemaOf('fleet');
