@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { type Cluster, cluster, runOptions } from './cluster.js';
 import { type ClusterApiSource, clusterApiSource, fromClusterApi } from './cluster-api.js';
+import { changedDefault } from './defaults.js';
 import { faultReport, type FaultReport } from './fault-report.js';
 import type { NodeRow } from './maintenance.js';
 import type { RunFailure } from './progress.js';
@@ -23,6 +24,8 @@ const member = cluster.safeExtend({
   input: workflowInput.optional().describe("This cluster's own input, in place of the roll-out's"),
 });
 
+const members = z.array(member).max(MOST_CLUSTERS, `must be at most ${MOST_CLUSTERS}; split the fleet`);
+
 export type Member = z.output<typeof member>;
 
 export const clusterOf = ({ input, ...rest }: Member): Cluster => rest;
@@ -33,11 +36,7 @@ export function rollOutInput<Name extends string>(workflows: Record<Name, { inpu
     .strictObject({
       workflow: z.enum(Object.keys(workflows) as Name[]).describe('The workflow to run on each cluster'),
       input: workflowInput.default({}).describe("The workflow's input, without the cluster"),
-      clusters: z
-        .array(member)
-        .max(MOST_CLUSTERS, `must be at most ${MOST_CLUSTERS}; split the fleet`)
-        .default([])
-        .describe('The clusters, in order'),
+      clusters: changedDefault(members.default([]), { until: 2, former: members }).describe('The clusters, in order'),
       clusterApi: clusterApiSource
         .optional()
         .describe('Also take the clusters that Cluster API has when the run starts'),
