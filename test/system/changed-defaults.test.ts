@@ -31,8 +31,8 @@ beforeAll(async () => {
     const file = `${dir}/src/contracts/${module}.ts`;
     const code = readFileSync(file, 'utf8');
     expect(code).toMatch(former);
-    const changed = code.replace(former, (found) => `changedDefault(${field}, { until: 2, former: ${found} })`);
-    writeFileSync(file, `import { changedDefault } from './defaults.js';\n${changed}`);
+    const changed = code.replace(former, (found) => `planted(${field}, { until: 2, former: ${found} })`);
+    writeFileSync(file, `import { changedDefault as planted } from './defaults.js';\n${changed}`);
   }
   expect(await launch(process.execPath, ['scripts/build.js'], { cwd: dir }).done).toMatchObject({ code: 0 });
   next = `${dir}/dist/cli/main.js`;
