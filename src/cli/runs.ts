@@ -1,7 +1,7 @@
 import type { ListOptions, Run, RunSummary } from '../client.js';
 import { isLocalQueue } from '../common/task-queues.js';
 import { temporalSettings } from '../connection.js';
-import { formatMs } from '../contracts/duration.js';
+import { formatMs, formatTime } from '../contracts/duration.js';
 import type { FleetSignal } from '../contracts/fleet.js';
 import { formatCounts } from '../contracts/report.js';
 import { clip } from '../contracts/text.js';
@@ -128,7 +128,7 @@ export function formatRuns(runs: RunSummary[]): string {
       id,
       workflow,
       state,
-      startedAt.replace(/\.\d+/, ''),
+      formatTime(Date.parse(startedAt)),
       took,
       cluster,
       dryRun ? 'dry run' : changed,

@@ -1,5 +1,6 @@
 import type { ScheduleChange, ScheduleSummary, Slipway } from '../client.js';
 import { toYaml } from '../common/yaml.js';
+import { formatTime } from '../contracts/duration.js';
 import { clip, few, groupBy } from '../contracts/text.js';
 import { withBackend } from './backend.js';
 import { badInput } from './exit.js';
@@ -55,7 +56,7 @@ export async function apply({ file, dryRun, sealTo, output, ...flags }: Flags): 
   });
 }
 
-const toSecond = (time: string | undefined) => time?.replace(/\.\d+/, '');
+const toSecond = (time: string | undefined) => time && formatTime(Date.parse(time));
 
 function formatSchedules(schedules: ScheduleSummary[]): string {
   const rows = schedules.map(({ id, cluster, tasks, dryRun, when, paused, nextRunAt, lastRun, attention }) => [

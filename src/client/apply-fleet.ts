@@ -1,6 +1,6 @@
 import type { ScheduleDescription } from '@temporalio/client';
 import { inParallel } from '../common/async.js';
-import { clusterApiOf, readSchedules } from '../common/schedules.js';
+import { clusterApiOf, LIST_TIMEOUT_MS, readSchedules } from '../common/schedules.js';
 import { Failure } from '../contracts/failures.js';
 import { type Fleet, fleetFile, schedulesOf } from '../contracts/fleet-file.js';
 import { pinsIn } from '../contracts/pins.js';
@@ -10,8 +10,6 @@ import { validate } from '../contracts/validate.js';
 import { prepare } from './identity.js';
 import { expandCron, planSchedule, type ScheduleOptions, type SchedulePlan, writeSchedule } from './schedule.js';
 import type { Temporal } from './temporal.js';
-
-export const LIST_TIMEOUT_MS = 120_000;
 
 export interface ApplyOptions extends Pick<ScheduleOptions, 'taskQueue' | 'sealTo'> {
   /** Says what would change, and fails where the real call would. */

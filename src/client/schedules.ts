@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ScheduleDescription, ScheduleHandle } from '@temporalio/client';
 import pMap from 'p-map';
-import { readSchedules } from '../common/schedules.js';
+import { LIST_TIMEOUT_MS, readSchedules } from '../common/schedules.js';
 import type { Cluster } from '../contracts/cluster.js';
 import { formatMs } from '../contracts/duration.js';
 import { Failure } from '../contracts/failures.js';
@@ -9,7 +9,7 @@ import type { FleetFile } from '../contracts/fleet-file.js';
 import { BRIEF_MEMO, displayName, type RunBrief } from '../contracts/run-brief.js';
 import { fleetMarkIn } from '../contracts/schedule.js';
 import { dutiesOf, type Duty } from '../contracts/upkeep.js';
-import { applyFleet, type ApplyOptions, LIST_TIMEOUT_MS, type ScheduleChange } from './apply-fleet.js';
+import { applyFleet, type ApplyOptions, type ScheduleChange } from './apply-fleet.js';
 import { type RunSummary, toSummary } from './list.js';
 import { requireSchedule, scheduleUrl } from './schedule.js';
 import { findRun } from './starting.js';

@@ -3,6 +3,9 @@ import { clusterApiSource } from '../contracts/cluster-api.js';
 import { type Pins, PINS_MEMO, pinsIn } from '../contracts/pins.js';
 import { inParallel } from './async.js';
 
+/** For a call that reads every schedule, or every open run. */
+export const LIST_TIMEOUT_MS = 120_000;
+
 /** A schedule of one cluster, or of the clusters that Cluster API has. */
 export const isSlipways = (workflowType: string | undefined) =>
   workflowType === 'maintainCluster' || workflowType === 'rollOut';

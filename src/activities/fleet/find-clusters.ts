@@ -26,7 +26,7 @@ const input = z.strictObject({
 });
 
 /** Pure. */
-export function whyLeftOut({ metadata, spec, status }: ManagedCluster, takesNew = false): string | undefined {
+function whyLeftOut({ metadata, spec, status }: ManagedCluster, takesNew = false): string | undefined {
   if (metadata.deletionTimestamp) return 'being deleted';
   if (spec?.paused || metadata.annotations?.[`${GROUP}/paused`] !== undefined) return 'paused';
   const initialized = status?.conditions?.find(({ type }) => type === 'ControlPlaneInitialized');

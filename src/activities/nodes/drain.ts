@@ -76,7 +76,12 @@ async function takeNodes(attempt: Attempt, given: string[], options: Options, sa
 
   // First the claims: a run that holds one may still need the lock.
   await claims.awaitFree(first.nodes);
-  const { nodes, pods } = await readUnderLock(attempt, DRAIN, surveyChosen);
+  // A dry run waits for nothing, so its first survey still holds.
+  const { nodes, pods } = await readUnderLock(
+    attempt,
+    DRAIN,
+    attempt.dryRun ? () => Promise.resolve(first) : surveyChosen,
+  );
   const free = await claims.awaitFree(nodes);
   saved.chosen ??= names.map((name) => nodeMark({ metadata: { name } }));
   // All first, so that no pod moves to a node whose turn is next.

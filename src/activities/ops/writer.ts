@@ -134,13 +134,12 @@ export class Writer {
   delete<T extends KubeObject>(
     kind: Kind<T>,
     objects: readonly T[],
-    { detail, gracePeriodSeconds }: { detail?: string; gracePeriodSeconds?: number } = {},
+    { detail, ...options }: { detail?: string } & DeleteOptions = {},
   ): Promise<void> {
     const changeOf = (object: T): Change => ({ action: 'deleted', ...subjectOf(kind, object), detail });
     return this.sendEach(objects, {
       changeOf,
-      send: async (client, object) =>
-        (await client.delete(kind, object, { gracePeriodSeconds })) ? changeOf(object) : undefined,
+      send: async (client, object) => ((await client.delete(kind, object, options)) ? changeOf(object) : undefined),
     });
   }
 

@@ -3,18 +3,7 @@ import { target } from '../../contracts/cluster.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { few, plural } from '../../contracts/text.js';
 import { uninstallOptions, uninstallPermissions } from '../../contracts/uninstall.js';
-import {
-  ConfigMaps,
-  type DaemonSet,
-  DaemonSets,
-  type Kind,
-  type KubeObject,
-  Leases,
-  nameOf,
-  Nodes,
-  type Pod,
-  Pods,
-} from '../../kube/objects.js';
+import { ConfigMaps, type DaemonSet, DaemonSets, Leases, nameOf, Nodes, type Pod, Pods } from '../../kube/objects.js';
 import { readClaims } from '../cluster/gpus/stack/claims.js';
 import { NodePools } from '../cluster/karpenter/kinds.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
@@ -27,17 +16,11 @@ import { requirePermissions } from '../ops/permissions.js';
 import { RECORD_NAMES } from '../ops/records.js';
 import { clearPods, isMidTask } from '../ops/task-pods.js';
 import { TASK_LABEL } from '../ops/writer.js';
-import { subjectOf } from '../runtime/change-log.js';
 import { findInstalled, type Leftover, planRemoval, whyKept } from './plan.js';
 import { checkSchedules, requireNoOpenRun } from './users.js';
 
 const OURS_SELECTOR = `${MANAGED_BY}=${OURS[MANAGED_BY]}`;
 const TASK_PODS = { kind: Pods, labelSelector: `${OURS_SELECTOR},${TASK_LABEL}` };
-
-function deleteIfUnchanged({ writer }: Attempt, kind: Kind<KubeObject>, object: KubeObject): Promise<unknown> {
-  const change = { action: 'deleted', ...subjectOf(kind, object) } as const;
-  return writer.send(change, (client) => client.delete(kind, object, { ifUnchanged: true }));
-}
 
 async function removeTaskPods(attempt: Attempt, pods: Pod[]): Promise<void> {
   const idle = pods.filter((pod) => !isMidTask(pod) && !pod.metadata.deletionTimestamp);
@@ -55,7 +38,7 @@ async function freeKured({ kube, writer }: Attempt, daemonSet: DaemonSet): Promi
 export const uninstall = defineActivity(
   z.strictObject({ ...target, ...uninstallOptions }),
   async (attempt, { cluster }) => {
-    const { kube, dryRun } = attempt;
+    const { kube, writer, dryRun } = attempt;
     await requirePermissions(attempt, uninstallPermissions);
     const schedules = await checkSchedules(attempt, cluster);
     const [nodes, pods, kured, lease, records, daemonSets, pools, stacks] = await Promise.all([
@@ -68,19 +51,19 @@ export const uninstall = defineActivity(
       kube.list({ kind: NodePools, labelSelector: OURS_SELECTOR, optional: true }),
       readClaims(kube),
     ]);
-    // After the reads, so that all of it is of runs that have ended. What a later run changes fails its guarded write.
+    // After the reads, so that all of it is of runs that have ended. A Node that changes since is judged again.
     await requireNoOpenRun(attempt, nodes, kured);
 
     const keptNodes = (await editNodes(attempt, nodes, planRemoval)).flatMap((node) => whyKept(node) ?? []);
     const needed = [stacks.length > 0 && RECORD_NAMES.stackClaims, keptNodes.length > 0 && RECORD_NAMES.faults];
     const surplus = Object.values(RECORD_NAMES).filter((name) => !needed.includes(name));
     // ekco's stamp has the same name, and not our label.
-    for (const record of records)
-      if (surplus.includes(nameOf(record))) await deleteIfUnchanged(attempt, ConfigMaps, record);
+    const ownRecords = records.filter((record) => surplus.includes(nameOf(record)));
+    await writer.delete(ConfigMaps, ownRecords, { ifUnchanged: true });
     for (const daemonSet of kured) await freeKured(attempt, daemonSet);
     await removeTaskPods(attempt, pods);
     // Last, since a closed run's lock also keeps others from a host task that still runs.
-    if (lease && isOurs(lease)) await deleteIfUnchanged(attempt, Leases, lease);
+    if (lease && isOurs(lease)) await writer.delete(Leases, [lease], { ifUnchanged: true });
 
     const balanced = nodes.filter(({ metadata }) => metadata.annotations?.[HAPROXY_MARK]).map(nameOf);
     const balancer: Leftover = {

@@ -1,5 +1,5 @@
 // Who still works on a cluster.
-import { clusterApiOf, readSchedules } from '../../common/schedules.js';
+import { clusterApiOf, LIST_TIMEOUT_MS, readSchedules } from '../../common/schedules.js';
 import type { Cluster } from '../../contracts/cluster.js';
 import { namesTakenBy } from '../../contracts/cluster-api.js';
 import { Failure } from '../../contracts/failures.js';
@@ -13,8 +13,6 @@ import type { Attempt } from '../ops/activity.js';
 import { readLockHolder } from '../ops/lock.js';
 import { askTemporal, describeRun } from '../runtime/ask-temporal.js';
 import type { Leftover } from './plan.js';
-
-const LIST_TIMEOUT_MS = 120_000;
 
 const isOfCluster = ({ pinning: { pins } }: Attempt, memo: Record<string, unknown> | undefined) =>
   pins.clusterUid !== undefined && pinsIn(memo).clusterUid === pins.clusterUid;
