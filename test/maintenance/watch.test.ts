@@ -32,6 +32,7 @@ function decide(
   {
     queue = '',
     waiting = '',
+    begun = '',
     ofWaiting,
     maxWaiting = 1,
     maxUnavailable = 1,
@@ -46,7 +47,13 @@ function decide(
       [...queue].map((name) => ({ name, isBusy: true })),
       { maxUnavailable, maxWaiting },
     ),
-    waiting: [...waiting].map((name) => ({ name, wait: JOBS, until: Infinity, ...ofWaiting })),
+    waiting: [...waiting].map((name) => ({
+      name,
+      wait: JOBS,
+      until: Infinity,
+      turnsTaken: Number(begun.includes(name)),
+      ...ofWaiting,
+    })),
     evicts,
   };
   const input = {
@@ -168,14 +175,17 @@ it('gives one node of a service its turn, however many turns are free', () => {
   ]);
 });
 
+it.each(['ab', 'ba'])('finishes a half-drained node before the next one loses a replica (order %s)', (waiting) => {
+  const { standings } = decide([replica('a'), replica('b')], { waiting, begun: 'a', maxUnavailable: 2 });
+  expect(standings.filter(({ wait }) => !wait)).toMatchObject([{ name: 'a' }]);
+});
+
 it.each([
   [9, false],
   [11, true],
 ])('after %i minutes without a place for an evicted replica, gives up on its node: %s', (age, isOverdue) => {
   const pods = [replica('a'), pending(replica('b', { age }))];
-  expect(decide(pods, { waiting: 'a', ofWaiting: { turnsTaken: 1 } }).standings).toMatchObject([
-    { isOverdue, starves: false },
-  ]);
+  expect(decide(pods, { waiting: 'a', begun: 'a' }).standings).toMatchObject([{ isOverdue, starves: false }]);
 });
 
 const LOADING = { age: 1, status: { conditions: [] } };

@@ -74,7 +74,11 @@ export class Outlook {
     // One that is done by now is open again.
     for (const name of inTurn)
       if (this.nodes.get(name)?.spec?.unschedulable) this.leaving.add(workloads.replicasOn(name));
-    for (const node of this.waiting.values())
+    // Two half-drained nodes would both stay cordoned, and leave no room for each other's replicas.
+    const begunFirst = [...this.waiting].toSorted(
+      ([a], [b]) => Number(b.hasHadTurn ?? false) - Number(a.hasHadTurn ?? false),
+    );
+    for (const [, node] of begunFirst)
       if (isAboutToLeave(node) && this.leaving.tryAdd(node.replicas)) this.next.add(node);
   }
 
