@@ -46,3 +46,23 @@ function freeze(worker) {
 
 /** The ways to lose a worker that is not dead. Each takes it away, and returns the function that brings it back. */
 export const ABSENCES = { 'cut off from Temporal': cutOff, frozen: freeze };
+
+/** Distant workers that stay frozen until a test needs another one. A start costs more than most cases of a sweep. */
+export class SpareWorkers {
+  #frozen = new Map();
+
+  constructor(stack) {
+    this.stack = stack;
+  }
+
+  async take(env = {}) {
+    const kind = JSON.stringify(env);
+    const { worker, wake } = this.#frozen.get(kind)?.pop() ?? {};
+    wake?.();
+    return worker ?? Object.assign(await startDistantWorker(this.stack, env), { kind });
+  }
+
+  keep(worker) {
+    this.#frozen.set(worker.kind, [...(this.#frozen.get(worker.kind) ?? []), { worker, wake: freeze(worker) }]);
+  }
+}

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { ConfigMaps, DaemonSets } from '../../../src/kube/objects.js';
-import { startDistantWorker } from '../faulty-workers.js';
+import { SpareWorkers } from '../faulty-workers.js';
 import { until } from '../processes.js';
 import { isWrite } from '../proxy.js';
 import { ReplicaSets } from '../workloads.js';
@@ -41,8 +41,8 @@ async function arrange(stack, scenario) {
   return input;
 }
 
-const lookAt = async (stack, scenario) => ({
-  ...(await stateOf(stack, scenario)),
+const lookAt = async (stack, scenario, rival) => ({
+  ...(await stateOf(stack, scenario, rival)),
   facts: await Promise.resolve()
     .then(() => scenario.facts?.(stack))
     .catch(() => 'unreadable'),
@@ -124,11 +124,11 @@ async function play(stack, scenario, interfere, point) {
   const gate = new Gate(stack, point);
   const { run, parent } = await begin(stack, scenario, input, interfere);
   const states = [];
-  const look = async () => states.push(await lookAt(stack, scenario));
+  const look = async () => states.push(await lookAt(stack, scenario, scene.rival?.run));
   const outcome = outcomeOf(stack, scenario, run).then(
     async (ended) => (await look(), { ...ended, states: [...states] }),
   );
-  const startWorker = async (env) => (stack.worker = await startDistantWorker(stack, env));
+  const startWorker = async (env) => (stack.worker = await stack.spares.take(env));
   const scene = {
     stack,
     scenario,
@@ -224,9 +224,10 @@ export function interferenceSweep(stack, scenarios, options = {}) {
   describeSweep('the interference sweep', scenarios, {
     every: options.every,
     async prepare(scenario) {
+      stack.spares ??= new SpareWorkers(stack);
       if (!stack.worker.setCut) {
         await stack.worker.kill();
-        stack.worker = await startDistantWorker(stack);
+        stack.worker = await stack.spares.take();
       }
       return findPoints(stack, scenario, options);
     },

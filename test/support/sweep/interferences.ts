@@ -96,7 +96,7 @@ function whileAway(takeAway, end) {
     bringBack();
     await gate.open();
     await sleep(CHANCE_MS);
-    await lost.kill();
+    stack.spares.keep(lost);
   };
 }
 
@@ -117,7 +117,7 @@ export const OF_WORKERS = {
     await gate.open();
     await scene.startWorker(withSkew(TEN_MINUTES));
     await scene.outcome;
-    await stack.worker.kill();
+    stack.spares.keep(stack.worker);
     await scene.startWorker();
   },
 };

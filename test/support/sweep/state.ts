@@ -5,6 +5,7 @@ import {
   ServiceAccounts,
   Services,
 } from '../../../src/activities/cluster/gpus/stack/components.js';
+import { taskPodSelector } from '../../../src/activities/ops/task-pods.js';
 import * as k from '../../../src/kube/objects.js';
 
 const KINDS = [
@@ -48,9 +49,13 @@ function keyOf({ kind }, { metadata, spec }) {
   return `${kind} ${metadata.namespace ?? ''}/${name}`;
 }
 
-/** All that a run may have changed in the cluster, by object. */
-export async function stateOf(stack, { kinds = [], ignore = /^$/ }) {
-  const queries = [...[...new Set([...KINDS, ...kinds])].map((kind) => ({ kind, optional: true })), LOCK];
+/** All that a run may have changed in the cluster, by object. The task pods of a `rival` run are not its leftovers. */
+export async function stateOf(stack, { kinds = [], ignore = /^$/ }, rival = undefined) {
+  const labelSelector = rival && taskPodSelector(rival.id).replace(' in ', ' notin ');
+  const queries = [
+    ...[...new Set([...KINDS, ...kinds])].map((kind) => ({ kind, labelSelector, optional: true })),
+    LOCK,
+  ];
   const entries = await Promise.all(
     queries.map(async (query) =>
       (await stack.kube.list(query)).map((object) => [keyOf(query.kind, object), gistOf(query.kind, object)]),
