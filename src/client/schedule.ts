@@ -230,7 +230,12 @@ export function writeSchedule(temporal: Temporal, { id, mark, existing, wanted, 
       }
       await schedule.getHandle(id).update((previous) => {
         requireOwn(previous, String(wanted.action.workflowType), mark);
-        return { ...wanted, state: previous.state };
+        // A rebind or a first pass may have bound it since the plan.
+        const { clusterUid, server } = pinsIn(previous.action.memo);
+        const isRebound = clusterUid !== pinsIn(existing?.action.memo).clusterUid;
+        const pins = { ...pinsIn(wanted.action.memo), ...(isRebound && { clusterUid, server }) };
+        const action = { ...wanted.action, memo: { ...wanted.action.memo, [PINS_MEMO]: pins } };
+        return { ...wanted, action, state: previous.state };
       });
     }, WRITE_TIMEOUT_MS)
     .catch((error: unknown) => Promise.reject((wanted.spec.cronExpressions ? asBadCron(error) : error) as Error));

@@ -2,10 +2,12 @@
 import { copyFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, it } from 'vitest';
+import { updateSchedulePins } from '../../src/common/schedules.js';
+import { pinsIn } from '../../src/contracts/pins.js';
 import { Budgets, Leases } from '../../src/kube/objects.js';
 import { addJob, finishJob, REBOOT, rebootsOf } from '../support/maintenance.js';
 import { launch, slipway, until } from '../support/processes.js';
-import { answer } from '../support/proxy.js';
+import { answer, before } from '../support/proxy.js';
 import { buildRelease } from '../support/release.js';
 import { blocked, failureOf, Stack } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
@@ -253,6 +255,16 @@ describe('a schedule', () => {
     expect((await slipway(['rebind', 'older'], { env: stack.env }).done).stderr).toContain(await uidOf(prod));
     await (await pass('older')).result();
     expect(await prod.node('dead')).toBeUndefined();
+  });
+
+  it('keeps a binding that it gets during an update', async () => {
+    const cluster = { kubeconfig: stack.kubeconfigOf('admin') };
+    const { id } = await schedule(cluster);
+    const rebind = () => updateSchedulePins(stack.client, id, () => ({ clusterUid: 'rebuilt' }));
+    stack.proxy.inject(() => true, before(rebind), 1);
+    await schedule(cluster, { cron: '0 1 29 2 *' });
+    const { action, spec } = await stack.client.schedule.getHandle(id).describe();
+    expect([pinsIn(action.memo).clusterUid, spec.calendars[0].hour[0].start]).toEqual(['rebuilt', 1]);
   });
 
   it('is one of two, for two contexts behind one address', async () => {

@@ -1,7 +1,8 @@
 import { expect, it } from 'vitest';
-import { ConfigMaps, DaemonSets, nameOf, Nodes, Pods } from '../../src/kube/objects.js';
+import { ConfigMaps, DaemonSets, Leases, nameOf, Nodes, Pods } from '../../src/kube/objects.js';
 import { addJob, REBOOT } from '../support/maintenance.js';
 import { slipway, until } from '../support/processes.js';
+import { before } from '../support/proxy.js';
 import { addGpuNodes, raiseXid } from '../support/repair.js';
 import { blocked } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
@@ -65,6 +66,17 @@ it('removes its own traces, and leaves the GPUs served and a faulty node closed 
     /^Left: DaemonSet kube-system\/nvidia.*\n +slipway remove-device-plugin --kubeconfig \S+ --context default$/m,
   );
   expect([await tracesOn('b'), await records()]).toEqual([[], []]);
+});
+
+it.each([
+  [ConfigMaps, 'slipway-faults'],
+  [Leases, 'slipway'],
+])('reports no success while a record that changed under it stays (%#)', async (kind, name) => {
+  const { metadata } = await stack.kube.create(kind, { metadata: { namespace: 'kube-system', name, labels: OURS } });
+  const change = () => stack.kube.patch(kind, metadata, { metadata: { annotations: { changed: 'yes' } } });
+  const changing = stack.proxy.inject(({ method }) => method === 'DELETE', before(change), 1);
+  await stack.run('uninstall');
+  expect([changing.hits, await stack.kube.find(kind, metadata)]).toEqual([1, undefined]);
 });
 
 it("refuses while a run is open, and then frees kured and names the run's cordon and the schedule", async () => {

@@ -1,9 +1,22 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
+import { Failure } from '../../contracts/failures.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { few, plural } from '../../contracts/text.js';
 import { uninstallOptions, uninstallPermissions } from '../../contracts/uninstall.js';
-import { ConfigMaps, type DaemonSet, DaemonSets, Leases, nameOf, Nodes, type Pod, Pods } from '../../kube/objects.js';
+import {
+  ConfigMaps,
+  type DaemonSet,
+  DaemonSets,
+  fullName,
+  type Kind,
+  type KubeObject,
+  Leases,
+  nameOf,
+  Nodes,
+  type Pod,
+  Pods,
+} from '../../kube/objects.js';
 import { readClaims } from '../cluster/gpus/stack/claims.js';
 import { NodePools } from '../cluster/karpenter/kinds.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
@@ -28,6 +41,16 @@ async function removeTaskPods(attempt: Attempt, pods: Pod[]): Promise<void> {
   const known = new Set(pods.map(({ metadata }) => metadata.uid));
   if (!attempt.dryRun && pods.length > 0)
     await clearPods(attempt, { ...TASK_PODS, keep: ({ metadata }) => known.has(metadata.uid) });
+}
+
+/** A change may mean that a run has begun since the check. The retry checks again. */
+async function deleteUnlessChanged<T extends KubeObject>(attempt: Attempt, kind: Kind<T>, objects: T[]): Promise<void> {
+  await attempt.writer.delete(kind, objects, { ifUnchanged: true });
+  for (const { metadata } of attempt.dryRun ? [] : objects)
+    if (await attempt.kube.find(kind, metadata)) {
+      const message = `Cannot uninstall: someone has just changed the ${kind.kind} ${fullName(metadata)}. Let other runs end`;
+      throw new Failure('Conflict', 'OpenRuns', message, { retry: 'briefly' });
+    }
 }
 
 async function freeKured({ kube, writer }: Attempt, daemonSet: DaemonSet): Promise<void> {
@@ -59,11 +82,11 @@ export const uninstall = defineActivity(
     const surplus = Object.values(RECORD_NAMES).filter((name) => !needed.includes(name));
     // ekco's stamp has the same name, and not our label.
     const ownRecords = records.filter((record) => surplus.includes(nameOf(record)));
-    await writer.delete(ConfigMaps, ownRecords, { ifUnchanged: true });
+    await deleteUnlessChanged(attempt, ConfigMaps, ownRecords);
     for (const daemonSet of kured) await freeKured(attempt, daemonSet);
     await removeTaskPods(attempt, pods);
     // Last, since a closed run's lock also keeps others from a host task that still runs.
-    if (lease && isOurs(lease)) await writer.delete(Leases, [lease], { ifUnchanged: true });
+    if (lease && isOurs(lease)) await deleteUnlessChanged(attempt, Leases, [lease]);
 
     const balanced = nodes.filter(({ metadata }) => metadata.annotations?.[HAPROXY_MARK]).map(nameOf);
     const balancer: Leftover = {
