@@ -69,8 +69,11 @@ async function deployDevicePlugin(run: Run, options: Options) {
   return {};
 }
 
-async function untaint(run: Run, { untaint: section, newNodes }: Options, verifiedNodes: string[] | undefined) {
-  if (section) return run.step(UNTAINT, { ...section, verifiedNodes, skipMissing: newNodes && true });
+async function untaint(run: Run, options: Options, verifiedNodes: string[] | undefined) {
+  const { untaint: section, newNodes, devicePlugin, gpuStack } = options;
+  const plugin = gpuStack ? gpuStack.devicePlugin : devicePlugin;
+  const gpusPerNode = (plugin && plugin.gpusPerNode) || undefined;
+  if (section) return run.step(UNTAINT, { ...section, verifiedNodes, gpusPerNode, skipMissing: newNodes && true });
   if (section === undefined) return run.step(UNTAINT, { onlyWithoutWorkers: true });
   run.skip(UNTAINT, 'Turned off by untaint: false');
   return undefined;
@@ -106,7 +109,7 @@ async function verifyAndUntaint(run: Run, options: Options) {
 async function openGoodNodes(run: Run, options: Options, failure: RunFailure | undefined): Promise<void> {
   const { untaint: section, devicePlugin, gpuStack } = options;
   const isOfNodes = failure?.type === 'Unhealthy' || failure?.type === 'TimedOut';
-  const hasMinNodes = (gpuStack ?? (devicePlugin || {})).minNodes !== undefined;
+  const hasMinNodes = typeof (gpuStack ?? (devicePlugin || {})).minNodes === 'number';
   if (!isOfNodes || hasMinNodes || !section || !section.onlyGpuReady) return;
   const open = () => verifyAndUntaint(run, { ...options, untaint: { ...section, timeout: OPENING_TIME } });
   await new IndependentParts().attempt(() => run.withoutPause(open));

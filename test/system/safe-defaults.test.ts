@@ -69,11 +69,14 @@ describe('bringUp', () => {
     await stack.run('bringUp');
   });
 
-  it('opens the good nodes before a bad one fails the run', async () => {
+  it.each([
+    ['no driver', { noDriver: true }, {}],
+    ['too few GPUs', { gpus: 3 }, { gpusPerNode: 4, timeSlicing: { replicas: 2 } }],
+  ])('opens the good nodes before one with %s fails the run', async (_, bad, plugin) => {
     const taints = ['starting:NoSchedule'];
-    await Promise.all([gpuNode('good', { taints }), gpuNode('bad', { taints, noDriver: true })]);
+    await Promise.all([gpuNode('good', { taints }), gpuNode('bad', { taints, ...bad })]);
     await stack.failureOf('bringUp', {
-      devicePlugin: { timeout: '6s' },
+      devicePlugin: { timeout: '6s', ...plugin },
       untaint: { taints: ['starting'], onlyGpuReady: true },
     });
     expect([await stack.taintsOf('good'), await stack.taintsOf('bad')]).toEqual([[], taints]);
@@ -128,6 +131,15 @@ describe('verifyGpu', () => {
   it('tests every free GPU', async () => {
     await addGpuNodes(stack, 'a', { badGpu: 3 });
     expect((await stack.failureOf('verifyGpu')).message).toContain('1 of 4 GPUs');
+  });
+
+  it('fails under strict for a node on which a job holds some of the GPUs', async () => {
+    await addGpuNodes(stack, 'a');
+    await holdGpus('a', 3);
+    expect(await stack.failureOf('verifyGpu', { strict: true })).toMatchObject({
+      reason: 'NotChecked',
+      message: expect.stringContaining('Only the free GPUs were tested on a'),
+    });
   });
 
   it('fails for a busy node under strict, and for no tested node always, but not in a bringUp', async () => {

@@ -46,8 +46,10 @@ export function planRound(scores: Scores, round: number, seed: string): Team[] {
   const isSuspect = (member: Member) => !isCleared(member);
   const shareRack = (one: Member, other: Member) => rackOf(one) === rackOf(other);
   const any = () => true;
-  pair(isSuspect, (one, other) => isCleared(other) && shareRack(one, other));
-  pair(isSuspect, (_, other) => isCleared(other));
+  if ([...free].some(isCleared)) {
+    pair(isSuspect, (one, other) => isCleared(other) && shareRack(one, other));
+    pair(isSuspect, (_, other) => isCleared(other));
+  }
   pair(isSuspect, (one, other) => isSuspect(other) && shareRack(one, other));
   if (round > 1) {
     pair(any, (one, other) => !shareRack(one, other));

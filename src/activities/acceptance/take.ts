@@ -6,7 +6,6 @@ import { nodeChoice } from '../../contracts/selectors.js';
 import { few, groupBy, plural } from '../../contracts/text.js';
 import { fullName, isCordoned, isNodeReady, nameOf, type Node, Nodes, Pods } from '../../kube/objects.js';
 import { findHolders } from '../cluster/gpus/holders.js';
-import { VENDORS } from '../cluster/gpus/vendors/index.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { findNeighbourWork } from '../cluster/nodes/neighbours.js';
@@ -34,11 +33,8 @@ type Input = z.infer<typeof input>;
 /** The GPU pods on each node. */
 async function findJobs(attempt: Attempt): Promise<Map<string, string>> {
   const keep = ({ metadata }: { metadata: { labels?: object } }) => !(TASK_LABEL in (metadata.labels ?? {}));
-  const holders = await Promise.all(VENDORS.map((vendor) => findHolders(attempt, { keep }, vendor)));
-  const byNode = groupBy(
-    holders.flatMap(({ pods }) => pods),
-    ({ spec }) => spec?.nodeName ?? '',
-  );
+  const holders = await findHolders(attempt, { keep });
+  const byNode = groupBy(holders.pods, ({ spec }) => spec?.nodeName ?? '');
   return new Map([...byNode].map(([node, pods]) => [node, few(pods.map(({ metadata }) => fullName(metadata)))]));
 }
 

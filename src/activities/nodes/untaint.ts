@@ -4,14 +4,17 @@ import { explicitTaintsForGpuReady, untaintOptions } from '../../contracts/nodes
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { CONTROL_PLANE_TAINTS, type TaintPattern, toPattern } from '../../contracts/taints.js';
 import { few, plural } from '../../contracts/text.js';
-import { nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { nameOf, type Node, Nodes, Pods } from '../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
+import { promisedShares } from '../cluster/gpus/health/counts.js';
+import { isPluginPod } from '../cluster/gpus/health/inspect.js';
 import { Stragglers } from '../cluster/gpus/stragglers.js';
 import { describeChoice, missingNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
 import { returnToService } from '../cluster/nodes/gate.js';
 import { isWorker } from '../cluster/nodes/roles.js';
 import { hasTaint, hasTaintChanges, surveyTaints, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
+import { podsByNode } from '../cluster/workloads/daemon-sets.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { subjectOf } from '../runtime/change-log.js';
@@ -25,6 +28,8 @@ const input = z
     onlyWithoutWorkers: z.boolean().optional(),
     /** For a scheduled pass, whose nodes may have left since it saw them. */
     skipMissing: z.boolean().optional(),
+    /** From `bringUp`'s deploy. A node with fewer GPUs keeps its taint. */
+    gpusPerNode: z.int().optional(),
     /** From `verifyGpu`: only these nodes count as passed. */
     verifiedNodes: z.array(z.string()).optional(),
   })
@@ -39,11 +44,18 @@ async function untaintGpuReady(attempt: Attempt, choice: Input, remove: TaintPat
   const edited = new Map<string, Node>();
   const stragglers = new Stragglers(attempt.deadline);
 
-  return waitUntil(attempt, { nodes: nodeQuery(choice), resourceSlices: SLICES_QUERY }, async ({ nodes, ...seen }) => {
+  const { gpusPerNode = 1 } = choice;
+  // A plugin's pod says how many shares make one GPU.
+  const plugins = gpusPerNode > 1 ? { kind: Pods, keep: isPluginPod } : undefined;
+  const queries = { nodes: nodeQuery(choice), resourceSlices: SLICES_QUERY, plugins };
+
+  return waitUntil(attempt, queries, async ({ nodes, ...seen }) => {
+    const pods = podsByNode(seen.plugins);
     const census = await taker.take(seen);
     const { pollMs } = census;
     const gpusOf = (node: Node) => ({
       usable: census.gpusOf(node),
+      promised: plugins && promisedShares(node, pods.get(nameOf(node)), census, gpusPerNode),
       lacksTest: verified && !verified.has(nodeMark(node)),
     });
     const fresh = nodes.filter((node) => !edited.has(nameOf(node)));
@@ -69,7 +81,9 @@ async function untaintGpuReady(attempt: Attempt, choice: Input, remove: TaintPat
     }
     for (const node of held) {
       const lacksTest = refused.get(nameOf(node))?.code === 'GpuTest';
-      const detail = lacksTest ? 'it has not passed verifyGpu' : 'it has no allocatable GPUs';
+      const detail = lacksTest
+        ? 'it has not passed verifyGpu'
+        : `it has ${census.gpusOf(node) > 0 ? 'too few' : 'no'} allocatable GPUs`;
       attempt.report.skipped(subjectOf(Nodes, node), detail);
     }
     const unopened = held.filter(census.vendorOf).map(nameOf);

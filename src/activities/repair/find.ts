@@ -82,7 +82,7 @@ function identityOf({ health: { node, pod } }: NodePlan): string {
 
 async function look(attempt: Attempt, options: Input) {
   const [health, signs, faults = []] = await Promise.all([
-    surveyHealth(attempt, options, LOG_ROUNDS),
+    surveyHealth(attempt, options, { logRounds: LOG_ROUNDS }),
     readSigns(attempt.kube),
     unlessRefused(attempt, () => readFaults(attempt)),
   ]);

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
 import { fullName, isNodeReady, Nodes, type Pod, Pods, uidOf } from '../../kube/objects.js';
 import { LOG_TRIES, type NodeHealth, surveyHealth } from '../cluster/gpus/health/survey.js';
-import { countHeldGpus } from '../cluster/gpus/holders.js';
+import { findHolders } from '../cluster/gpus/holders.js';
 import {
   amendRecord,
   ownRecordOf,
@@ -19,7 +19,7 @@ import { waitUntil } from '../runtime/wait.js';
 import { needOf, recentAttempts } from './plan.js';
 
 async function examine(attempt: Attempt, { node, faultRules }: StepInput) {
-  const [health] = await surveyHealth(attempt, { ...faultRules, nodes: [node] }, LOG_TRIES);
+  const [health] = await surveyHealth(attempt, { ...faultRules, nodes: [node] }, { logRounds: LOG_TRIES });
   const need = health && needOf(health);
   return { health, action: need?.action ?? 'none', evidence: need?.evidence ?? 'The node shows no fault now' };
 }
@@ -37,7 +37,7 @@ export const checkFault = defineActivity(stepInput, async (attempt, options) => 
     };
   const { health, action, evidence } = await examine(attempt, options);
   const gpus = health?.wantedShares ?? 0;
-  const held = await countHeldGpus(attempt, { fieldSelector: `spec.nodeName=${options.node}` });
+  const { gpus: held } = await findHolders(attempt, { fieldSelector: `spec.nodeName=${options.node}` });
   // A node that is down, or whose plugin is, shows no fault of a GPU. It has not recovered either.
   const isInDoubt = action === 'none' && (!isNodeReady(node) || (health?.shares ?? 0) < gpus);
   return { action: isInDoubt ? 'proof' : action, gpus, canTest: held < gpus, isUnused: held === 0, summary: evidence };

@@ -54,7 +54,7 @@ export const clusterStatus = defineActivity(z.strictObject({ ...target, ...statu
     await Promise.all([
       attempt.kube.text({ path: '/version', action: 'read /version' }),
       listing.then((nodes) => readNodes(attempt, nodes)),
-      summariseGpus(attempt),
+      summariseGpus(attempt, listing),
       readStacks(attempt.kube),
       Promise.all([apiRows, ownCertificateRows].map((read) => read(attempt, input.renewBefore))).then((rows) =>
         rows.flat(),

@@ -27,6 +27,12 @@ export const SLICES_QUERY = {
   optional: true,
 };
 
+/** A look at one node need not list the slices of thousands. */
+export const slicesOn = (names: readonly string[]) => ({
+  ...SLICES_QUERY,
+  fieldSelector: names.length === 1 ? `spec.nodeName=${names[0]}` : undefined,
+});
+
 export class Census {
   constructor(
     readonly draOn: DraIndex,

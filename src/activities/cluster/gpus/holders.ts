@@ -27,23 +27,23 @@ export function gpusInLimits({ spec }: Pod, counts = isGpuResource): number {
 }
 
 /** Admin access takes no GPU from anyone. */
-function gpusInClaim({ status }: ResourceClaim, { dra }: Vendor): number {
+function gpusInClaim({ status }: ResourceClaim, vendors: readonly Vendor[]): number {
   return (status?.allocation?.devices?.results ?? []).filter(
-    ({ driver, adminAccess }) => driver === dra.driver && !adminAccess,
+    ({ driver, adminAccess }) => vendors.some(({ dra }) => dra.driver === driver) && !adminAccess,
   ).length;
 }
 
 const hasClaims = ({ spec, status }: Pod) =>
   Boolean(spec?.resourceClaims?.length ?? status?.extendedResourceClaimStatus);
 
-/** The pods of this query that hold a vendor's GPUs. `counts` narrows the resources in their limits. */
+/** The pods of this query that hold these vendors' GPUs. `counts` narrows the resources in their limits. */
 export async function findHolders(
   { kube }: Attempt,
   { fieldSelector, keep = () => true }: Pick<Query<Pod>, 'fieldSelector' | 'keep'>,
-  vendor: Vendor,
-  counts = vendor.isResource,
+  vendors: readonly Vendor[] = VENDORS,
+  counts = (name: string) => vendors.some(({ isResource }) => isResource(name)),
 ): Promise<Holders> {
-  const holdsDirectly = (pod: Pod) => gpusInLimits(pod, counts) > 0 || (vendor === NVIDIA && sharesGpu(pod));
+  const holdsDirectly = (pod: Pod) => gpusInLimits(pod, counts) > 0 || (vendors.includes(NVIDIA) && sharesGpu(pod));
   const mayHold = (pod: Pod) => !isFinished(pod) && (holdsDirectly(pod) || hasClaims(pod)) && keep(pod);
   const candidates = await kube.list({ kind: Pods, fieldSelector, keep: mayHold });
   const claimants = candidates.filter(hasClaims);
@@ -53,7 +53,7 @@ export async function findHolders(
 
   let claims: ResourceClaim[] = [];
   if (claimants.length > 0) {
-    const isHeld = (claim: ResourceClaim) => gpusInClaim(claim, vendor) > 0 && usersOf(claim).length > 0;
+    const isHeld = (claim: ResourceClaim) => gpusInClaim(claim, vendors) > 0 && usersOf(claim).length > 0;
     claims = await kube.list({ kind: ResourceClaims, keep: isHeld, optional: true });
   }
   const byClaim = new Set(claims.flatMap(usersOf));
@@ -61,12 +61,6 @@ export async function findHolders(
   const byLimit = candidates.filter((pod) => !byClaim.has(uidOf(pod))).map((pod) => gpusInLimits(pod, counts));
   return {
     pods: candidates.filter((pod) => byClaim.has(uidOf(pod)) || holdsDirectly(pod)),
-    gpus: sum(claims.map((claim) => gpusInClaim(claim, vendor))) + sum(byLimit),
+    gpus: sum(claims.map((claim) => gpusInClaim(claim, vendors))) + sum(byLimit),
   };
-}
-
-/** How many GPUs of any vendor the pods of this query hold. */
-export async function countHeldGpus(attempt: Attempt, query: Pick<Query<Pod>, 'fieldSelector'>): Promise<number> {
-  const holders = await Promise.all(VENDORS.map((vendor) => findHolders(attempt, query, vendor)));
-  return sum(holders.map(({ gpus }) => gpus));
 }

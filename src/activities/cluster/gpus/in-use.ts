@@ -28,7 +28,7 @@ export async function refuseWhileInUse(
 ): Promise<void> {
   const nodes = new Set((await attempt.kube.list({ kind: Nodes, keep: isAffected })).map(nameOf));
   if (nodes.size === 0) return;
-  const { pods } = await findHolders(attempt, { keep: (pod) => nodes.has(pod.spec?.nodeName ?? '') }, vendor);
+  const { pods } = await findHolders(attempt, { keep: (pod) => nodes.has(pod.spec?.nodeName ?? '') }, [vendor]);
   const workloads = await new WorkloadReader(attempt, {}).of(pods);
   // A replica that could be replaced needs its GPU too.
   const users = pods.filter((pod) => !workloads.judge(pod).isOver);

@@ -25,8 +25,12 @@ export function missingNodes(choice: NodeChoice, found: readonly Node[]): string
 }
 
 /** The chosen nodes. An unknown name fails, and so does a choice that matches nothing. */
-export async function chooseNodes(kube: KubeReader, choice: NodeChoice): Promise<Node[]> {
-  const nodes = await kube.list(nodeQuery(choice));
+export async function chooseNodes(
+  kube: KubeReader,
+  choice: NodeChoice,
+  listing = kube.list(nodeQuery(choice)),
+): Promise<Node[]> {
+  const nodes = await listing;
   const missing = missingNodes(choice, nodes);
   if (nodes.length > 0 && missing.length === 0) return nodes;
   const lacking = describeChoice(missing.length > 0 ? { nodes: missing } : choice).replace(/^a /, 'no ');

@@ -75,7 +75,7 @@ export function whyNotInService(
   const name = nameOf(node);
   const other = CHECKS[grounds].includes('OtherTool') ? findNeighbourWork(node, signs) : undefined;
   const record = state.isCordoned && state.maintenance?.state !== 'done' ? state.maintenance : undefined;
-  const wanted = grounds === 'gpusReady' ? 1 : Math.max(record?.gpus ?? 0, gpus.promised ?? 0);
+  const wanted = Math.max(grounds === 'gpusReady' ? 1 : (record?.gpus ?? 0), gpus.promised ?? 0);
   const details = {
     // A timeout, a cancel and a pause are no evidence of health.
     Unverified: whyUnverified(state) ?? (record?.isRepair && `The repair ended before it had cured ${name}`),

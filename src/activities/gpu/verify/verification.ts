@@ -41,6 +41,8 @@ const test = z.object({
   detail: z.string().optional(),
   blamesGpu: z.boolean().optional(),
   dcgm: z.array(dcgmResult).optional(),
+  /** Other pods held some of its GPUs when the test began. */
+  isPartial: z.boolean().optional(),
   /** The number of the node's current pod. */
   pods: z.number(),
 });
@@ -83,6 +85,7 @@ export class Verification {
     this.tests[nodeMark(node)] = {
       outcome,
       blamesGpu,
+      isPartial: this.tests[nodeMark(node)]?.isPartial,
       detail: earlier < MOST_DETAILS ? detail : undefined,
       dcgm: earlier < MOST_DCGM_REPORTS ? dcgm : undefined,
       pods: 0,
@@ -173,6 +176,8 @@ export class Verification {
       // DCGM can fail a GPU that is only in use, and its load would slow the job.
       if (spec.initContainers && usage?.holders.length)
         return this.settle(node, { outcome: 'busy', detail: `DCGM does not run beside ${few(usage.holders)}` });
+      const test = this.tests[nodeMark(node)];
+      if (test && usage?.holders.length) test.isPartial = true;
       const free = usage?.free.slice(0, mostGpusOf(target)) ?? [];
       await this.tasks.start(name, withGpus(spec, target, free.length > 0 ? free : [target.resource ?? ''], name), {
         keepsLog,
@@ -239,7 +244,7 @@ export class Verification {
     const holders = new Set<string>();
     for (const name of names) {
       const isOfName = (other: string) => other === name;
-      const { pods, gpus } = await findHolders(this.attempt, query, vendor, isOfName);
+      const { pods, gpus } = await findHolders(this.attempt, query, [vendor], isOfName);
       const length = (deviceClass ? count : gpusOf(node, isOfName)) - gpus;
       free.push(...Array.from({ length }, () => name));
       for (const { metadata } of pods) holders.add(fullName(metadata));

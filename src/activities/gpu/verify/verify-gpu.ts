@@ -153,6 +153,11 @@ function present(attempt: Attempt, nodes: Node[], tests: Tests) {
   for (const { name, detail } of busy) attempt.report.skipped({ kind: 'Node', name }, detail);
   if (busy.length > 0)
     attempt.gaps.unchecked(`Not tested, because all their GPUs are in use: ${few(busy.map(({ name }) => name))}`);
+  const partial = nodes.filter(
+    (node) => tests[nodeMark(node)]?.outcome === 'passed' && tests[nodeMark(node)]?.isPartial,
+  );
+  if (partial.length > 0)
+    attempt.gaps.unchecked(`Only the free GPUs were tested on ${few(partial.map(nameOf))}. The others are in use`);
 
   const tested = passed.length + failures.length;
   const isUntested = tested === 0;

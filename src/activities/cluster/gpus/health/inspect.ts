@@ -18,7 +18,7 @@ export interface FaultRules {
 export const isPluginPod = (pod: Pod) =>
   controllerOf(pod)?.kind === 'DaemonSet' && !isFinished(pod) && pluginContainer(pod.spec) !== undefined;
 
-/** `pods` has the node's plugin, if that has a pod. */
+/** `pods` has the node's plugin, if that has a pod. It is searched, so give only the node's own pods. */
 export function inspectNode(
   node: Node,
   pods: readonly Pod[],

@@ -76,13 +76,24 @@ function suspects(nodes: Node[], pods: Pod[], { gpusOf }: Census): Pod[] {
   return turns.sort((a, b) => a.turn - b.turn).map(({ pod }) => pod);
 }
 
-/** Diagnoses the chosen nodes, or all that seem to have GPUs. Logs are read in rounds, of which one takes 25. */
-export async function surveyHealth(attempt: Attempt, rules: HealthRules, logRounds = 1): Promise<NodeHealth[]> {
+interface SurveyOptions {
+  /** One round reads 25 logs. */
+  logRounds?: number;
+  /** The chosen nodes, if the caller lists them anyway. */
+  nodes?: Promise<Node[]>;
+}
+
+/** Diagnoses the chosen nodes, or all that seem to have GPUs. */
+export async function surveyHealth(
+  attempt: Attempt,
+  rules: HealthRules,
+  { logRounds = 1, nodes: listed }: SurveyOptions = {},
+): Promise<NodeHealth[]> {
   const { kube } = attempt;
   const { gpusPerNode, xidActions } = rules;
   const listing = kube.list({ kind: DaemonSets });
   const [chosen, daemonSets, runtimeClasses, census] = await Promise.all([
-    chooseNodes(kube, rules),
+    chooseNodes(kube, rules, listed),
     listing,
     kube.list({ kind: RuntimeClasses }),
     takeCensus(attempt, listing),
