@@ -113,7 +113,7 @@ const jobs = z
       .max(MOST_AT_ONCE)
       .optional()
       .describe(
-        'How many busy nodes to cordon before their turn. Default: twice maxUnavailable, up to 30% of the nodes. Near finishBy, 30%',
+        'How many busy nodes to cordon before their turn. Default: twice maxUnavailable, up to 30% of the nodes. Near finishBy, 30%. In a repair, all',
       ),
   })
   .prefault({})

@@ -56,3 +56,7 @@ export function groupBy<T>(items: Iterable<T>, keyOf: (item: T) => string): Map<
 export function escapeMarkdown(text: string): string {
   return text.replace(/\s+/g, ' ').replace(/[\\`*_{}[\]()<>#+!|~&:@.]/g, '\\$&');
 }
+
+export function pick<T, Key extends keyof T>(from: T, keys: readonly Key[]): Pick<T, Key> {
+  return Object.fromEntries(keys.map((key) => [key, from[key]])) as Pick<T, Key>;
+}

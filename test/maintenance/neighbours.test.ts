@@ -132,6 +132,20 @@ describe('a node is busy', () => {
     await run.result();
   });
 
+  it('and then checks again whether the node needs its reboot', async () => {
+    const machine = await stack.addNode('a', { requiresReboot: true });
+    const job = await n.addEndedUpgradeJob(stack, 'a');
+    const run = await begin('a', { action: { reboot: { onlyIfRequired: true } } });
+    await blocked(run, 'OtherTool', 'system-upgrade-controller');
+    await expect.poll(() => stack.proxy.writes()).toContainEqual(expect.stringMatching(/^DELETE .*check-reboot/));
+    machine.requiresReboot = false;
+    await job.expire();
+    expect([(await run.result()).nodes, await stack.isCordoned('a')]).toMatchObject([
+      [{ outcome: 'notNeeded' }],
+      false,
+    ]);
+  });
+
   it('until the Medik8s Lease of another tool runs out', async () => {
     const machine = await stack.addNode('a');
     await stack.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'medik8s-leases' } });

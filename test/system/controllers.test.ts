@@ -32,6 +32,17 @@ describe('gpuOperatorDriver', () => {
     return { machines, operator: await playGpuOperator(stack) };
   }
 
+  it('also holds a node that gets no turn, so that the Operator evicts no job there', async () => {
+    const { operator } = await arrange('ab');
+    await addJob(stack, 'train', 'b');
+    await setMetadata(stack, 'b', { labels: { 'dgxc.nvidia.com/nvsentinel-state': 'drain-failed' } });
+    const run = await begin('ab');
+    await blocked(run, 'Person', 'driver.version');
+    await operator.setVersion('590.1');
+    expect((await failureOf(run)).message).toContain('b skipped');
+    expect([operator.upgraded, operator.evicted, await labelOf('b', SKIP)]).toEqual([['a'], [], 'true']);
+  });
+
   it('holds all nodes before it asks for a version, waits for jobs, and keeps the hold after a cancel', async () => {
     const { operator } = await arrange('abc');
     await addJob(stack, 'train', 'c');

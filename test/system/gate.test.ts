@@ -54,6 +54,20 @@ describe('a faulty node stays cordoned', () => {
     ]);
   });
 
+  it('when a maintenance takes it over from a terminated repair, and is cancelled', async () => {
+    await addGpuNodes(stack, 'a');
+    await addJob(stack, 'train', 'a');
+    await raiseXid(stack, 'a', 79);
+    const first = await begin();
+    await expect.poll(() => cordoned('a')).toBe('a');
+    await stack.terminate(first);
+    const run = await stack.begin('maintainNodes', { nodes: ['a'], action: REBOOT });
+    await expect.poll(() => recordOf(stack, 'a')).toMatchObject({ workflowId: run.id });
+    await run.cancel();
+    await failureOf(run);
+    expect(await cordoned('a')).toBe('a');
+  });
+
   it('when a monitor reports its fault again after the reboot', async () => {
     const machines = await addGpuNodes(stack, 'a');
     await reportCondition(stack, 'a', xidOfMonitor(64));
@@ -82,6 +96,17 @@ describe('a maintenance', () => {
     await patch('a', { metadata: { labels: { 'nvidia.com/gpu.count': '4' } } });
     const { message } = await stack.failureOf('maintainNodes', { nodes: ['a'], action: REBOOT, timeout: '8s' });
     expect([message, await cordoned('a')]).toEqual([expect.stringContaining('4 GPUs again (it has 3)'), 'a']);
+  });
+
+  it('does not take a node that a repair has handed over for one that is back in service', async () => {
+    const machines = await addGpuNodes(stack, 'a', { badGpu: 1 });
+    const run = await stack.begin('maintainNodes', { nodes: ['a'], action: REBOOT });
+    await failureOf(run);
+    await raiseXid(stack, 'a', 79);
+    expect(outcomesOf((await repair({ nodes: ['a'], ...TO_PERSON })).nodes)).toEqual(['a handedOver']);
+    const again = await run.retry();
+    await blocked(again, 'Gpus');
+    expect([rebootsOf(machines), await cordoned('a')]).toEqual([[1], 'a']);
   });
 
   it('cordons a node again that is reinstalled during the manual work, and tests it', async () => {

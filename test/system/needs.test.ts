@@ -66,6 +66,15 @@ it('tells of a node that never boots while another waits for its job, and shows 
   await expect.poll(told).toEqual(['a HandedOver', expect.not.stringMatching(/^a |NeedsAttention/)]);
 });
 
+it('tells of a faulty node whose job has outlasted the repair', async () => {
+  await addGpuNodes(stack, 'a');
+  await addJob(stack, 'notebook', 'a');
+  await raiseXid(stack, 'a', 79);
+  await stack.run('repairGpu', { faultFor: '200ms', jobs: { timeout: '1s' } });
+  await hears('a JobsStillRun');
+  expect(hook.accepted()[0].text).toMatch(/a was not repaired.*default\/notebook/);
+});
+
 it('tells of a failed node while the maintenance continues', async () => {
   const [a] = await addGpuNodes(stack, 'ab');
   a.badGpu = 1;

@@ -1,12 +1,11 @@
 import { Failure } from '../../contracts/failures.js';
 import type { WaitReason } from '../../contracts/wait-reasons.js';
 import type { Node, Pod } from '../../kube/objects.js';
-import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
+import { CensusTaker, slicesOn } from '../cluster/gpus/census.js';
 import { type FaultRules, inspectNode, isPluginPod } from '../cluster/gpus/health/inspect.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { nodeGone } from '../cluster/nodes/deletion.js';
 import { type Obstacle, whyNotInService } from '../cluster/nodes/gate.js';
-import type {} from '../cluster/nodes/maintenance-step.js';
 import { describeEndlessWait } from '../cluster/nodes/neighbours.js';
 import { SIGN_QUERIES, toSigns } from '../cluster/nodes/signs.js';
 import { stateOf } from '../cluster/nodes/state.js';
@@ -39,7 +38,7 @@ export function gateQueries(names: string[]) {
   return {
     nodes: nodeQuery({ nodes: names }),
     pods: { ...pods, keep: (pod: Pod) => Boolean(pods.keep?.(pod)) && isPluginPod(pod) },
-    resourceSlices: SLICES_QUERY,
+    resourceSlices: slicesOn(names),
     ...SIGN_QUERIES,
   };
 }

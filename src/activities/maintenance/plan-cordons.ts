@@ -30,6 +30,7 @@ function idleShareOf({ name, jobs, gpus }: BusyNode): number {
 
 /** The first `count` sets of busy nodes to cordon, the cheapest first. The nodes of one job are one set. */
 function chooseToWait(queue: readonly BusyNode[], count: number): string[][] {
+  if (count <= 0) return [];
   const ranked = queue
     .filter((node) => !isAboutToLeave(node))
     .map((node) => {

@@ -5,7 +5,7 @@ import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { objectName } from '../../contracts/names.js';
 import { returnOptions } from '../../contracts/return-nodes.js';
-import { few, plural } from '../../contracts/text.js';
+import { few, groupBy, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf, type Node, uidOf } from '../../kube/objects.js';
 import { CensusTaker, takeCensus } from '../cluster/gpus/census.js';
 import { amendFaults, isOpen, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
@@ -17,6 +17,7 @@ import { describeRefusal, returnToService, whyNotInService } from '../cluster/no
 import { replaceRecord } from '../cluster/nodes/series.js';
 import { toSigns } from '../cluster/nodes/signs.js';
 import { rejectionOf, type StateChange, stateOf } from '../cluster/nodes/state.js';
+import { nodeOf } from '../cluster/workloads/jobs.js';
 import { Attempt, defineActivity } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { waitUntil } from '../runtime/wait.js';
@@ -50,8 +51,15 @@ export const checkReturn = defineActivity(
     return waitUntil(attempt, gateQueries(names), async ({ nodes, pods, ...seen }) => {
       const census = await taker.take(seen);
       const signs = toSigns(seen, attempt.kube.now());
+      const byNode = groupBy(pods, nodeOf);
       const obstacleOf = (node: Node) =>
-        whyNotInService(stateOf(node), node, inspectNode(node, pods, census, demandsOn(node)), 'returned', signs);
+        whyNotInService(
+          stateOf(node),
+          node,
+          inspectNode(node, byNode.get(nameOf(node)) ?? [], census, demandsOn(node)),
+          'returned',
+          signs,
+        );
       const obstacles = nodes.flatMap((node) => obstacleOf(node) ?? []);
       const recheckMs = attempt.deadline.remainingMs - MARGIN_MS;
       const lasting = obstacles.find(({ advice }) => !advice);
@@ -97,6 +105,7 @@ export const returnNodes = defineActivity(input, async (attempt, options) => {
   const claims = new NodeClaims(attempt);
   const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, { nodes: options.nodes }));
   const [pods, census] = await Promise.all([attempt.kube.list(gateQueries(options.nodes).pods), takeCensus(attempt)]);
+  const byNode = groupBy(pods, nodeOf);
   const demandsOn = await readDemands(attempt, options);
   function whySlow(node: Node): string | undefined {
     const rejection = rejectionOf(node);
@@ -104,7 +113,7 @@ export const returnNodes = defineActivity(input, async (attempt, options) => {
     return attempt.dryRun ? undefined : rejection;
   }
   function gpusOf(node: Node) {
-    const facts = inspectNode(node, pods, census, demandsOn(node));
+    const facts = inspectNode(node, byNode.get(nameOf(node)) ?? [], census, demandsOn(node));
     return {
       ...facts,
       fault: facts.fault ?? whySlow(node),

@@ -8,7 +8,7 @@ import { few, plural } from '../../contracts/text.js';
 import { isCordoned, isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
 import { readCephDaemons, whyBudgetsRefuse } from '../cluster/ceph/stopping.js';
 import { isServer } from '../cluster/control-plane/stopping.js';
-import { takeCensus } from '../cluster/gpus/census.js';
+import { CensusTaker, slicesOn } from '../cluster/gpus/census.js';
 import { findStop, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
 import { inspectNode } from '../cluster/gpus/health/inspect.js';
 import { mayNotStop, whyNeeded } from '../cluster/nodes/action-guards.js';
@@ -48,7 +48,8 @@ export const queriesFor = (name: string) => ({
 
 /** How many GPUs a node must have after its action. It may lack some already. */
 export async function gpusOn(attempt: Attempt, node: Node, pods?: Pod[]): Promise<number> {
-  const census = await takeCensus(attempt);
+  const resourceSlices = await attempt.kube.list(slicesOn([nameOf(node)]));
+  const census = await new CensusTaker(attempt).take({ resourceSlices });
   const { usable, promised = 0 } = inspectNode(node, pods ?? [], census);
   // Only the plugin's pod tells shares from GPUs, and hidden GPUs from lost ones.
   return pods || promised === usable

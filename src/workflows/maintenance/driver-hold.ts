@@ -6,8 +6,9 @@ const HOLD = { activity: 'slipwayHoldDriverUpgrade', title: "Hold the GPU Operat
 const AWAIT_VERSION = { activity: 'slipwayAwaitDriverVersion', title: 'Wait for a new driver version' } as const;
 const END_HOLD = { activity: 'slipwayEndDriverHold', title: 'Release the nodes that needed no upgrade' } as const;
 
-export async function holdDriverUpgrade(run: Run, nodes: string[], timeout: string): Promise<void> {
-  const { ask } = await run.step(HOLD, { nodes });
+/** `spared` are the chosen nodes that get no turn. The Operator would evict their jobs too. */
+export async function holdDriverUpgrade(run: Run, nodes: string[], spared: string[], timeout: string): Promise<void> {
+  const { ask } = await run.step(HOLD, { nodes: [...nodes, ...spared] });
   if (ask) run.notices.post({ event: 'waiting-for-person', reason: 'DriverVersion', message: ask });
   await run.step(AWAIT_VERSION, { nodes, timeout });
 }

@@ -1,6 +1,7 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
 import { resolveFinishBy } from '../../contracts/outcome.js';
+import { pick } from '../../contracts/text.js';
 import { defineEntry } from '../engine/define.js';
 import { describeDeferred } from '../engine/origin.js';
 import { Run, toApplicationFailure } from '../engine/run.js';
@@ -16,22 +17,24 @@ import { addRow, emptyTally, summarise, type Tally, toFailure } from './tally.js
 const SURVEY = { activity: 'slipwaySurveyNodes', title: 'Find the nodes and their jobs' } as const;
 
 async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: unknown) {
-  const { nodes, nodeSelector, skipMissing, action, expect, maxUnavailable, jobs, drain, hostTask } = input;
+  const { action, jobs } = input;
   let tally = carried as Tally | undefined;
   if (!tally) {
     const finishAt = input.finishBy ? resolveFinishBy(input.finishBy, workflowInfo().startTime.getTime()) : undefined;
     const surveyed = {
-      nodes,
-      nodeSelector,
-      skipMissing,
+      ...pick(input, [
+        'nodes',
+        'nodeSelector',
+        'skipMissing',
+        'expect',
+        'maxUnavailable',
+        'drain',
+        'hostTask',
+        'series',
+      ]),
       action,
-      expect,
-      maxUnavailable,
-      finishAt,
       jobs,
-      drain,
-      hostTask,
-      series: input.series,
+      finishAt,
       work: workOf(input),
       dcgmLevel: input.verify ? input.verify.dcgmLevel : undefined,
     };
@@ -41,7 +44,8 @@ async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: 
     );
     if (plan) return { summary, nodes: [...finished, ...plan] };
     const names = queue.map(({ name }) => name);
-    if (action.gpuOperatorDriver && names.length > 0) await holdDriverUpgrade(run, names, jobs.timeout);
+    const spared = finished.flatMap(({ name, outcome }) => (outcome === 'done' ? [] : name));
+    if (action.gpuOperatorDriver && names.length > 0) await holdDriverUpgrade(run, names, spared, jobs.timeout);
     if (hasKured && queue.length > 0) await run.step(LOCK_KURED, { timeout: jobs.timeout });
     const maxWaiting = run.hasFormerDefaults ? (jobs.maxWaiting ?? limits.maxUnavailable) : limits.maxWaiting;
     tally = {

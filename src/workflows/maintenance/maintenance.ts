@@ -21,7 +21,7 @@ import {
 } from '../../contracts/maintenance.js';
 import { stepIdOf } from '../../contracts/progress.js';
 import { emptyReport, MOST_ATTENTION } from '../../contracts/report.js';
-import { clip } from '../../contracts/text.js';
+import { clip, pick } from '../../contracts/text.js';
 import { ChildSet, type Supervisor } from '../engine/child-set.js';
 import { childId, type ChildLaunch, ChildRun, MOST_STARTS_AT_ONCE, shortHash } from '../engine/child.js';
 import { Run } from '../engine/run.js';
@@ -32,7 +32,7 @@ import { NodeWatch } from './node-watch.js';
 import { planMoves, type QueuedNode, type WaitingNode } from './plan.js';
 import { progressOfNode, type Setting, toProgress, toQueueStep, toSteps } from './progress.js';
 import { giveUp } from './release.js';
-import { type NodeInput, TAKE } from './steps.js';
+import { type NodeInput, SETTINGS, TAKE } from './steps.js';
 import {
   type Active,
   addReport,
@@ -163,6 +163,8 @@ export class Maintenance implements Supervisor {
     if (ahead.length > 0) return () => this.admit(ahead);
     const toCordon = waiting.toCordon.slice(0, Math.max(0, MOST_STARTS_AT_ONCE - waiting.stepsUnderWay));
     if (toCordon.length > 0) return () => toCordon.forEach((node) => waiting.cordon(node));
+    // Each further cordon would start the watch of the whole cluster again.
+    if (waiting.toCordon.length > 0) return undefined;
     const times = { mayStart: this.window.isOpen && !tally.isPaused, isWindowClosed: opensAt !== undefined };
     return watch.isDue(times) ? () => void watch.look(times).then(() => this.noteChange()) : undefined;
   }
@@ -322,37 +324,14 @@ export class Maintenance implements Supervisor {
   }
 
   private inputOf({ name: node, isCritical }: WaitingNode): NodeInput {
-    const {
-      action,
-      expect,
-      jobs,
-      drain,
-      verify,
-      hostTask,
-      timeout,
-      pauseOnFailure,
-      faultRules,
-      obeysBrake,
-      sparesCritical,
-    } = this.input;
     return {
+      ...pick(this.input, [...SETTINGS, 'verify', 'pauseOnFailure']),
       cluster: this.run.options.cluster,
-      pauseOnFailure,
       node,
       series: this.series,
       work: this.run.origin.pins.work || undefined,
-      action,
-      expect,
-      jobs,
-      drain,
-      verify,
-      hostTask,
-      timeout,
       maxUnavailable: this.tally.maxUnavailable,
       isCritical,
-      faultRules,
-      obeysBrake,
-      sparesCritical,
       parentRunId: this.run.origin.runId,
     };
   }

@@ -2,6 +2,7 @@
 import type { z } from 'zod';
 import { nodeRun } from '../../contracts/catalogue.js';
 import { type NodeNeed, showsItsEffect } from '../../contracts/maintenance.js';
+import { pick } from '../../contracts/text.js';
 import type { ActivityName, OptionsOf, ResultOf, StepSpec } from '../engine/run.js';
 
 export const CHECK_NEED = { activity: 'slipwayCheckNeed', title: 'Check whether the node needs the action' } as const;
@@ -14,37 +15,21 @@ export type NodeInput = z.output<typeof nodeRun.input>;
 /** What every step of a node gets. */
 export type StepOptions = OptionsOf<'slipwayReboot'> & Pick<NodeInput, 'action' | 'hostTask' | 'timeout'>;
 
+/** What goes unchanged from a maintenance's input to each step. */
+export const SETTINGS = [
+  'action',
+  'expect',
+  'jobs',
+  'drain',
+  'hostTask',
+  'timeout',
+  'faultRules',
+  'obeysBrake',
+  'sparesCritical',
+] as const;
+
 export function toStepOptions(input: NodeInput): StepOptions {
-  const {
-    node,
-    series,
-    work,
-    action,
-    expect,
-    jobs,
-    drain,
-    hostTask,
-    timeout,
-    isCritical,
-    faultRules,
-    obeysBrake,
-    sparesCritical,
-  } = input;
-  return {
-    node,
-    series,
-    work,
-    action,
-    expect,
-    jobs,
-    drain,
-    hostTask,
-    timeout,
-    isCritical,
-    faultRules,
-    obeysBrake,
-    sparesCritical,
-  };
+  return pick(input, [...SETTINGS, 'node', 'series', 'work', 'isCritical']);
 }
 
 type TakeStep = <Name extends ActivityName>(spec: StepSpec<Name>, options: OptionsOf<Name>) => Promise<ResultOf<Name>>;

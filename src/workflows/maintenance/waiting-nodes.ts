@@ -3,6 +3,7 @@ import { formatMs, toMs } from '../../contracts/duration.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { type NodeEnding, RETRY_NODE_SIGNAL, type Standing } from '../../contracts/maintenance.js';
 import type { RunFailure } from '../../contracts/progress.js';
+import { pick } from '../../contracts/text.js';
 import { Run } from '../engine/run.js';
 import { toSummary } from '../engine/step-record.js';
 import { planWait, type QueuedNode, timeUpAt, type WaitingNode } from './plan.js';
@@ -59,19 +60,10 @@ export class WaitingNodes {
   }
 
   /** For a node that has given its turn back. Its time to wait does not start again. */
-  readmit({ name, isCritical, startedAt, until, found, jobs, wasHeld, owner, turnsTaken = 0 }: Waiting): void {
+  readmit(node: Waiting): void {
     this.run.owesCleanUp = true;
-    this.tally.waiting.push({
-      name,
-      isCritical,
-      startedAt,
-      until,
-      found,
-      jobs,
-      wasHeld,
-      owner,
-      turnsTaken: turnsTaken + 1,
-    });
+    const kept = pick(node, ['name', 'isCritical', 'startedAt', 'until', 'found', 'jobs', 'wasHeld', 'owner']);
+    this.tally.waiting.push({ ...kept, turnsTaken: (node.turnsTaken ?? 0) + 1 });
   }
 
   /** Lifts a node's cordon, and puts it back into the queue. */
@@ -94,7 +86,9 @@ export class WaitingNodes {
     this.work(node, async () => {
       // Set first, since a step that dies tells nothing of what it has left.
       run.owesCleanUp = true;
-      node.found ??= await checkNeed(input, (spec, options) => run.inBackground({ ...spec, target }, options));
+      // Whoever had the node until now may have done the work.
+      if (!node.found || !node.wasHeld)
+        node.found = await checkNeed(input, (spec, options) => run.inBackground({ ...spec, target }, options));
       if (node.found.need === 'none') return this.remove(node, { outcome: 'notNeeded' });
       const result = await run.inBackground(
         { ...CORDON, target },
@@ -138,7 +132,7 @@ export class WaitingNodes {
   }
 
   private async take(node: Waiting, standing: Standing): Promise<void> {
-    const { jobs } = this.inputOf(node);
+    const { jobs, faultRules } = this.inputOf(node);
     const waitedMs = Date.now() - Date.parse(node.startedAt);
     const isByTimeout = !this.tally.finishAt && Date.now() >= node.until;
     const move = planWait(standing, jobs, isByTimeout ? jobs.timeout : formatMs(waitedMs));
@@ -148,6 +142,11 @@ export class WaitingNodes {
     node.wait = move.do === 'wait' ? move.wait : undefined;
     if (move.do === 'awaitTurn') Object.assign(node, { isReady: true, evicts: standing.evicts });
     if (move.do === 'wait' && move.liftsCordon) await giveUp(this.run, this.tally, { node: node.name });
+    // A repair leaves the node cordoned, and its run succeeds.
+    if (move.do === 'end' && standing.isOverdue && faultRules)
+      this.run.notices.hear([
+        { node: node.name, cause: 'JobsStillRun', message: `${node.name} was not repaired: ${move.ending.detail}` },
+      ]);
     if (move.do === 'end') await this.release(node, unlessLost(move.ending, node));
     if (move.do === 'fail') await this.failUnlessRetried(node, move.failure);
   }

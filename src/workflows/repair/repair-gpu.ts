@@ -3,7 +3,7 @@ import type { ParsedInput } from '../../contracts/catalogue.js';
 import { FORMAT_VERSION } from '../../contracts/defaults.js';
 import { needsShell, resolveShare } from '../../contracts/maintenance.js';
 import { OWN_NOTICES_MEMO } from '../../contracts/progress.js';
-import { few } from '../../contracts/text.js';
+import { few, pick } from '../../contracts/text.js';
 import { childId, childOptions } from '../engine/child.js';
 import { defineEntry } from '../engine/define.js';
 import { type OptionsOf, Run } from '../engine/run.js';
@@ -21,17 +21,9 @@ type Settings = Exclude<ParsedInput<'maintainCluster'>['gpuRepair'], false | und
 const actionOf = ({ reboot = {} }: Settings) => (reboot.run || reboot.manual ? reboot : { reboot: {} });
 
 function toSearch(settings: Settings): OptionsOf<'slipwayFindGpuFaults'> {
-  const { nodes, nodeSelector, gpusPerNode, xidActions, faultFor, maxFaulty, maxAttempts, allowCriticalNodes } =
-    settings;
   return {
-    nodes,
-    nodeSelector,
-    gpusPerNode,
-    xidActions,
-    faultFor,
-    maxFaulty,
-    maxAttempts,
-    allowCriticalNodes,
+    ...pick(settings, ['nodes', 'nodeSelector', 'gpusPerNode', 'xidActions', 'faultFor', 'maxFaulty', 'maxAttempts']),
+    allowCriticalNodes: settings.allowCriticalNodes,
     needsShell: needsShell(actionOf(settings)),
   };
 }

@@ -79,7 +79,8 @@ export async function claimNode(
       at: (earlier?.run === run && earlier.at) || timeIn(attempt),
       state,
       run,
-      isRepair: repair && true,
+      // A maintenance that takes a repair's cordon over must not forget the fault.
+      isRepair: repair ? true : earlier?.isRepair,
       isHandsOn: (isHandsOn(action) && !repair?.keepsPods) || undefined,
       ...(evicts && { evicted: { ...evicts, ...kept.evicted } }),
       gpus: Math.max(gpus, earlier?.gpus ?? 0, repair?.gpus ?? 0),

@@ -1,7 +1,14 @@
 // Within one series, no node gets its action twice. The Nodes hold the proof, since a history can be reset or deleted. Pure.
 import { toMs } from '../../../contracts/duration.js';
 import type { Node } from '../../../kube/objects.js';
-import { type MaintenanceRecord, type StateChange, stateOf, unfinishedRecordOf, type Visit } from './state.js';
+import {
+  currentRepairRecord,
+  type MaintenanceRecord,
+  type StateChange,
+  stateOf,
+  unfinishedRecordOf,
+  type Visit,
+} from './state.js';
 
 /** A repeated command continues a series for this long after the series has last finished a node. */
 const CONTINUES_MS = toMs('3d');
@@ -37,7 +44,7 @@ export function replaceRecord(node: Node, maintenance: MaintenanceRecord | null)
 export function describeFinished(node: Node, series: string): string | undefined {
   const { isDone, hasActed, at } = visitOf(node, series) ?? {};
   if (isDone) return `by an earlier run${at ? `, at ${at}` : ''}`;
-  const isAccepted = hasActed && !unfinishedRecordOf(node);
+  const isAccepted = hasActed && !unfinishedRecordOf(node) && !currentRepairRecord(node).handedOver;
   return isAccepted ? `an earlier run acted on it at ${at}, and someone has returned it to service` : undefined;
 }
 

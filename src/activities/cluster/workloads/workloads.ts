@@ -51,6 +51,8 @@ export class Workloads {
   private readonly jobs = new Map<string, Job>();
   /** By job: a pod for which the scheduler has found no node. */
   private readonly pending = new Map<string, Pod>();
+  /** Replicas of a short service, on a node that also has one that does not serve. */
+  private readonly besideBroken = new Set<Pod>();
 
   /** `pods` must have every replica of the services among them. `now` is on the API server's clock. */
   constructor(
@@ -115,6 +117,7 @@ export class Workloads {
 
   /** Whether another replica of its service goes first from the same node. */
   goesLater(pod: Pod): boolean {
+    if (this.besideBroken.has(pod)) return true;
     const own = this.leavingReplicaIn(pod);
     return (
       own !== undefined &&
@@ -154,6 +157,11 @@ export class Workloads {
     return this.judge(pod).fate === 'evict' ? this.servingReplicaIn(pod) : undefined;
   }
 
+  private isBrokenReplicaOf(service: string, pod: Pod): boolean {
+    const mayGo = this.judgements.get(pod)?.fate === 'evict' && !pod.metadata.deletionTimestamp;
+    return mayGo && this.replicaIn(pod)?.service === service && !this.servingReplicaIn(pod);
+  }
+
   private add(pod: Pod): void {
     const judgement = this.judge(pod);
     if (judgement.fate === 'wait') {
@@ -168,6 +176,11 @@ export class Workloads {
     const name = this.servingReplicaIn(pod)?.service;
     const service = name && this.services.get(name);
     if (!service || service.ready.size >= service.wanted) return;
+    // The node itself may be what keeps the service short, so the drain must get to evict that replica.
+    if (!this.isDoomed(pod) && this.podsOn(nodeOf(pod)).some((one) => this.isBrokenReplicaOf(name, one))) {
+      this.besideBroken.add(pod);
+      return;
+    }
     // A key for each node, since a service's nodes do not wait together.
     const key = digest([name, nodeOf(pod)], KEY_LENGTH);
     const missing = service.pods.find(isUnschedulable);
