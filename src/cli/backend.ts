@@ -6,6 +6,7 @@ import { onlyWorkOf, Signer } from '../embedded/signing.js';
 import { stateDir } from '../programs/dirs.js';
 import { doing } from './output.js';
 import { movedKubeconfigs, policyFor } from './own-files.js';
+import { preloadLibraries } from './preload.js';
 
 /** The Temporal server that a command talks to, and the worker that it may run itself. */
 export interface Backend {
@@ -34,7 +35,13 @@ async function signedWork(signer: Signer, run: Run, launch: { workflow: string; 
   };
 }
 
-export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Promise<T> {
+async function loadLocalWorker() {
+  await preloadLibraries();
+  return import('./local-worker.js');
+}
+
+/** With `willServe`, the worker's code loads while the embedded server starts. */
+export async function withBackend<T>(use: (backend: Backend) => Promise<T>, { willServe = false } = {}): Promise<T> {
   const configured = temporalSettings();
   doing(
     configured.isConfigured
@@ -44,6 +51,7 @@ export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Pro
   const [embedded, { Slipway }] = await Promise.all([
     configured.isConfigured ? undefined : joinEmbedded(),
     import('../client.js'),
+    willServe && loadLocalWorker(),
   ]);
   const settings = embedded ? localSettings(embedded) : configured;
   let stopWorker: (() => Promise<void>) | undefined;
@@ -59,7 +67,7 @@ export async function withBackend<T>(use: (backend: Backend) => Promise<T>): Pro
       // A run of an earlier release knows its context only itself, and its files may have another current one by now.
       const policy = { ...policyFor(input, { anyContext: signer && true }), movedKubeconfigs: moved };
       const signed = signer && (await signedWork(signer, run, launch));
-      const { startLocalWorker } = await import('./local-worker.js');
+      const { startLocalWorker } = await loadLocalWorker();
       stopWorker = startLocalWorker(
         slipway.temporalClient,
         { ...settings, taskQueue: taskQueue ?? launch.taskQueue },

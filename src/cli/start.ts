@@ -72,7 +72,7 @@ export async function start(asked: WorkflowName, flags: StartFlags): Promise<voi
   const cluster = input.cluster as Cluster | undefined;
   const context = servesItself && cluster ? await contextOf(cluster) : undefined;
 
-  await withBackend(async (backend) => {
+  async function startAndFollow(backend: Backend): Promise<void> {
     const id = flags.id ?? (await backend.slipway.idOfPrepared(prepared));
     const taskQueue = servesItself ? localQueue(id) : undefined;
     if (!taskQueue) await awaitWorker(backend, flags);
@@ -94,5 +94,6 @@ export async function start(asked: WorkflowName, flags: StartFlags): Promise<voi
       });
     else if (flags.output) printData(flags.output, { id, url: run.url, joined: run.joined });
     else print(id);
-  });
+  }
+  await withBackend(startAndFollow, { willServe: servesItself });
 }

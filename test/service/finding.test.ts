@@ -180,6 +180,16 @@ describe('Events', () => {
   });
 
   it.each([
+    [50, 50],
+    [51, 0],
+  ])('of a change to %i nodes at once are %i', async (count, events) => {
+    const nodes = Array.from({ length: count }, (_, index) => `n${index}`);
+    await Promise.all(nodes.map((name) => stack.kubelet.addNode({ name, machine: { gpus: 0 } })));
+    const { counts } = await stack.run('label', { nodes, set: { pool: 'gpu' } });
+    expect([counts.configured, stack.proxy.requests.filter(isChangeEvent).length]).toEqual([count, events]);
+  });
+
+  it.each([
     [403, [expect.stringContaining('Cannot record the changes as Events')]],
     [500, []],
   ])('never fail a run when the server responds %i', async (status, warnings) => {

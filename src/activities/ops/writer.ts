@@ -14,6 +14,8 @@ import type { ChangeEvents } from './change-events.js';
 const MOST_CONFLICTS = 10;
 /** The changes of one batch are in a heartbeat together. */
 const BATCH_SIZE = 1000;
+/** Above this many changes at once, an Event for each would double the API server's work. */
+const MOST_EVENTS = 50;
 
 /** On every task pod: the step that made it. */
 export const TASK_LABEL = 'slipway.dev/step';
@@ -81,7 +83,7 @@ export class Writer {
       const intent = changeOf(item);
       try {
         const made = await this.unlessRefused([intent], () => send(this.client, item));
-        if (made) this.confirm(made);
+        if (made) this.confirm(made, items.length <= MOST_EVENTS);
         else this.setup.changeLog.withdraw(intent);
       } catch (error) {
         if (!onRefusal || !(error instanceof ApiFailure)) throw error;
@@ -219,11 +221,11 @@ export class Writer {
     }
   }
 
-  private confirm(change: Change): void {
+  private confirm(change: Change, leavesEvent = true): void {
     this.setup.changeLog.confirm(change);
     if (this.setup.dryRun) return;
     this.log(change.action, change, change.detail);
-    this.setup.events.record(this.client, change);
+    if (leavesEvent) this.setup.events.record(this.client, change);
   }
 
   /** Temporal's logger adds the workflow id and the activity. */
