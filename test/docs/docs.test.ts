@@ -5,7 +5,7 @@ import { afterAll, describe, expect, it } from 'vitest';
 import { FAILURE_TYPES } from '../../src/contracts/failures.js';
 import { WAIT_REASONS } from '../../src/contracts/wait-reasons.js';
 import { inputOf, wordsOf } from '../support/command-line.js';
-import { blocksOf, PAGES, proseOf, readPage } from '../support/markdown.js';
+import { blocksOf, filesOf, PAGES, proseOf, readPage } from '../support/markdown.js';
 import { ROOT } from '../support/processes.js';
 
 const dir = mkdtempSync(join(tmpdir(), 'slipway-test-'));
@@ -17,9 +17,6 @@ const toAnchor = (heading) =>
     .replace(/[^\w -]/g, '')
     .replaceAll(' ', '-');
 const anchorsOf = (page) => [...proseOf(page).matchAll(/^#+ (.*)$/gm)].map(([, heading]) => toAnchor(heading));
-
-/** An input file begins with its command, as a comment. */
-const filesOf = (page) => blocksOf(page, 'yaml').map((text) => [/^# slipway .*-f (\S+)\n/.exec(text)?.[1], text]);
 
 /** Those of code blocks, and the inline ones that have flags and no placeholder. */
 function commandsOf(page) {
@@ -46,7 +43,7 @@ describe.each(PAGES)('%s', (page) => {
   });
 
   it('has only valid commands and inputs', async () => {
-    const files = new Map([...filesOf('docs/fleet.md'), ...filesOf(page), ['fleet/', '/k']]);
+    const files = new Map([...['docs/fleet.md', 'docs/how-to.md', page].flatMap(filesOf), ['fleet/', '/k']]);
     expect(files.get(undefined), 'an input with no command').toBeUndefined();
     function toPath(word) {
       if (!files.has(word)) return word;

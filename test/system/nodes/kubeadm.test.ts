@@ -15,7 +15,7 @@ import {
   verifyLater,
 } from '../../support/certificates.js';
 import { formsOf, installKarpenterKinds, karpenterInput, playKarpenter } from '../../support/karpenter.js';
-import { until } from '../../support/processes.js';
+import { slipway, until } from '../../support/processes.js';
 import { hang, writeTo } from '../../support/proxy.js';
 import { BUSYBOX } from '../../support/real-node/images.js';
 import { containersOf, KubeadmPlane, servedCertificate, servedDays } from '../../support/real-node/kubeadm-plane.js';
@@ -270,6 +270,8 @@ describe('the endpoint', () => {
       counts: { unchanged: 3 },
       backends: [cp1, cp2].map(({ address }) => `${address}:6443`),
     });
+    const env = { ...stack.env, KUBECONFIG: stack.kubeconfigOf('reconcileInternalLoadBalancer') };
+    expect(await slipway(['reconcile-internal-load-balancer'], { env }).done).toMatchObject({ code: 0 });
     expect(stack.proxy.writes()).toEqual([]);
   });
 
