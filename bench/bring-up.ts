@@ -6,7 +6,7 @@ import { answer, before, writeTo } from '../test/support/proxy.js';
 import { CONTROL_PLANE, says } from '../test/support/stack.js';
 import { addRealisticNodes, conditions, nodeName, reportGpus } from './big-cluster.js';
 import { median, repeat, secondsSince, timed } from './measure.js';
-import { ansible, entrants, GPU_PATH, shell } from './peers.js';
+import { ansible, GPU_PATH, shell } from './peers.js';
 
 const POLLING = 'a 5 s polling loop';
 const SCRIPT = 'kubectl apply and wait';
@@ -75,7 +75,7 @@ export async function bringUp(stack, report) {
   const [idle, again] = [{}, {}];
   // Each way meets the same moments, which fill the loop's period evenly and in two different orders.
   const moment = (index, times) => 1000 + (((index % times) + 0.5) / times) * 5000;
-  for (const [name, way] of entrants(stack, waysToBringUp(stack))) {
+  for (const [name, way] of Object.entries(waysToBringUp(stack))) {
     idle[name] = await repeat(5, (index, times) =>
       idleSeconds(stack, way, moment(index, times), moment(index * 2 + 1, times)),
     );
@@ -89,7 +89,7 @@ export async function bringUp(stack, report) {
     report('A cluster that is already up, by the command', fromShell, undefined);
     report('Writes to it', [stack.proxy.writes().length], 0, { unit: '' });
   }
-  const mean = (samples = []) => samples.reduce((sum, one) => sum + one, 0) / samples.length;
+  const mean = (samples) => samples.reduce((sum, one) => sum + one, 0) / samples.length;
   const [{ Slipway: ours, ...peers }, { Slipway: oursAgain, ...peersAgain }] = [idle, again];
   report('Idle time of a bring-up', ours, Math.min(mean(peers[POLLING]) / 10, median(peers[SCRIPT])), { peers });
   report('A cluster that is already up', oursAgain, 1, { peers: peersAgain });

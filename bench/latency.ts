@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { launch, until } from '../test/support/processes.js';
 import { answer } from '../test/support/proxy.js';
+import { addGpuNodes } from '../test/support/repair.js';
 import { says } from '../test/support/stack.js';
 import { reportGpus } from './big-cluster.js';
 import { repeat, residentMb, secondsSince, timed } from './measure.js';
@@ -21,8 +22,19 @@ export async function startUp(stack, report) {
     await stack.reset();
     return seconds;
   });
-  report('Worker start to ready', ready, 2.5, { onlyTarget: true });
-  report('Worker memory after a bring-up', memory, 320, { unit: 'MB', onlyTarget: true });
+  report('Worker start to ready', ready, 2.5);
+  report('Worker memory after a bring-up', memory, 320, { unit: 'MB' });
+  const worker = await stack.startWorker();
+  await addGpuNodes(stack, 'abc');
+  await worker.kill();
+  const env = { SLIPWAY_STATE_DIR: `${stack.dir}/state`, KUBECONFIG: stack.plane.kubeconfig };
+  async function askAlone() {
+    const { code, stderr } = await launch(process.execPath, [stack.main, 'cluster-status'], { env }).done;
+    if (code !== 0) throw new Error(stderr);
+  }
+  // The first start also makes the database.
+  await askAlone();
+  report('cluster-status on 3 nodes, with no server or worker running', await repeat(7, () => timed(askAlone)));
   const bare = await repeat(9, () => timed(() => launch(process.execPath, ['-e', '']).done));
   report(
     'slipway --help',

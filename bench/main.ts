@@ -1,12 +1,12 @@
-// npm run bench [-- GROUP…]: each figure beside its target, the release's figure and, where there is one, a peer's.
+// npm run bench [-- GROUP…]: each figure beside its target and, where there is one, a peer's.
 import { cpus, totalmem } from 'node:os';
 import { table } from '../src/cli/output.js';
-import { ROOT } from '../test/support/processes.js';
 import { BRIDGE } from '../test/support/real-node/real-node.js';
-import { buildRelease } from '../test/support/release.js';
 import { Stack } from '../test/support/stack.js';
 import { acceptance } from './acceptance.js';
 import { bringUp, traffic } from './bring-up.js';
+import { bigReads } from './big-reads.js';
+import { commands } from './commands.js';
 import { cost } from './cost.js';
 import { diagnosis } from './diagnosis.js';
 import { faultTrace } from './fault-trace.js';
@@ -20,11 +20,9 @@ import { ownWorker } from './own-worker.js';
 import { quiet, waiting } from './quiet.js';
 import { HEADINGS, isMiss, toRow } from './rows.js';
 import { soak } from './soak.js';
-import { untaint } from './untaint.js';
+import { nodeEdits } from './node-edits.js';
 import { upkeep } from './upkeep.js';
 
-/** The release has no such workflow. */
-const AFTER_RELEASE = { maintenance, jobDay, largestMaintenance, gpuRepair, faultTrace, acceptance, cost };
 const GROUPS = {
   startUp,
   reaction,
@@ -32,7 +30,9 @@ const GROUPS = {
   diagnosis,
   repair,
   drain,
-  untaint,
+  nodeEdits,
+  bigReads,
+  commands,
   bringUp,
   traffic,
   upkeep,
@@ -42,36 +42,32 @@ const GROUPS = {
   ownWorker,
   largest,
   soak,
-  ...AFTER_RELEASE,
+  maintenance,
+  jobDay,
+  largestMaintenance,
+  gpuRepair,
+  faultTrace,
+  acceptance,
+  cost,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(GROUPS);
 const unknown = chosen.filter((name) => !(name in GROUPS));
 if (unknown.length > 0) throw new Error(`No group ${unknown}. They are ${Object.keys(GROUPS).join(', ')}`);
 
-const release = process.env.SLIPWAY_BENCH_RELEASE === 'no' ? undefined : await buildRelease('0.1.0');
 const rows = [];
 
-async function measure(name, build) {
-  const figures = [];
-  const stack = Object.assign(new Stack(), build);
-  try {
-    await stack.start({ paced: true, host: BRIDGE });
-    await GROUPS[name](stack, (work, samples, target, more) => figures.push({ work, samples, target, ...more }));
-  } finally {
-    await stack.stop();
-  }
-  return figures;
+function report(work, samples, target, more) {
+  rows.push(toRow({ work, samples, target, ...more }));
+  console.error(rows.at(-1).join('  '));
 }
 
 for (const name of chosen) {
-  const before =
-    name in AFTER_RELEASE || !release
-      ? []
-      : await measure(name, { root: release.dir, main: release.main, isRelease: true });
-  const now = await measure(name, { root: ROOT });
-  for (const [index, figure] of now.entries()) {
-    rows.push(toRow(figure, before[index]));
-    console.error(rows.at(-1).join('  '));
+  const stack = new Stack();
+  try {
+    await stack.start({ paced: true, host: BRIDGE });
+    await GROUPS[name](stack, report);
+  } finally {
+    await stack.stop();
   }
 }
 console.log(

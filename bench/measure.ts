@@ -19,8 +19,7 @@ export async function repeat(times, measure) {
 export const residentMb = (pid) =>
   Number(execFileSync('ps', ['-o', 'rss=', '-p', String(pid)], { encoding: 'utf8' })) / 1024;
 
-/** A peer has no samples in the release's turn. */
-export const median = (samples = []) => samples.toSorted((a, b) => a - b)[Math.floor(samples.length / 2)];
+export const median = (samples) => samples.toSorted((a, b) => a - b)[Math.floor(samples.length / 2)];
 
 export const peakMb = (pid) => Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;
 

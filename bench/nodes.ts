@@ -6,7 +6,7 @@ import { writeTo } from '../test/support/proxy.js';
 import { GPU_LABEL, says } from '../test/support/stack.js';
 import { addWorkload, podsOn, ReplicaSets, setBudget } from '../test/support/workloads.js';
 import { median, repeat, timed } from './measure.js';
-import { entrants, shell } from './peers.js';
+import { shell } from './peers.js';
 
 export async function drain(stack, report) {
   await stack.startWorker();
@@ -16,7 +16,7 @@ export async function drain(stack, report) {
   };
   async function both(times, pods, measure) {
     const samples = {};
-    for (const [name, drainer] of entrants(stack, drainers)) {
+    for (const [name, drainer] of Object.entries(drainers)) {
       samples[name] = await repeat(times, async (index) => {
         await stack.addNode('a');
         await addWorkload(stack, 'web', pods);

@@ -6,10 +6,6 @@ import { launch } from '../test/support/processes.js';
 
 export const GPU_PATH = String.raw`jsonpath='{.status.allocatable.nvidia\.com/gpu}'`;
 
-/** The peers run once, beside the current build. */
-export const entrants = (stack, ways) =>
-  Object.entries(ways).filter(([name]) => name === 'Slipway' || !stack.isRelease);
-
 async function succeeded(job) {
   const { code, stdout, stderr } = await job.done;
   if (code !== 0) throw new Error(`A peer failed: ${stderr.slice(-1000)}${stdout.slice(-1000)}`);

@@ -30,7 +30,7 @@ export async function quiet(stack, report) {
     reconcileGpuStack: await stack.begin('reconcileGpuStack', { name: 'gpu' }),
     drain: await stack.begin('drain', { nodes: ['held'], timeout: '1h' }),
     waitForApi: await waitFor(99),
-    ...(!stack.isRelease && { maintainNodes: await stack.begin('maintainNodes', { nodes: ['busy'], action: REBOOT }) }),
+    maintainNodes: await stack.begin('maintainNodes', { nodes: ['busy'], action: REBOOT }),
   };
   const names = Object.keys(runs);
   let shown;
@@ -39,10 +39,9 @@ export async function quiet(stack, report) {
 
   const before = await usageOf(stack);
   stack.proxy.reset();
-  const windowMs = stack.isRelease ? WINDOW_MS / 5 : WINDOW_MS;
-  await sleep(windowMs);
+  await sleep(WINDOW_MS);
   const after = await usageOf(stack);
-  const perHour = (count) => [(count * 3_600_000) / windowMs];
+  const perHour = (count) => [(count * 3_600_000) / WINDOW_MS];
   const requestsOf = (name) =>
     stack.proxy.requests.filter(({ headers }) => headers.authorization.endsWith(stack.tokens[name]));
   report("A wait's Temporal actions in an hour", perHour((after.actions - before.actions) / names.length), 300, COUNT);
@@ -67,8 +66,6 @@ export async function quiet(stack, report) {
     [await timed(() => runs.drain.cancel().then(() => failureOf(runs.drain)))],
     2,
   );
-  if (stack.isRelease) return;
-
   report('Kubernetes requests in an hour: maintainNodes', maintenanceRequests, 400, COUNT);
   await stack.startWorker();
   await worker.kill();
@@ -84,7 +81,7 @@ export async function quiet(stack, report) {
 
 /** The runs start in batches, since a run that is not quiet yet sends a heartbeat each second. */
 export async function waiting(stack, report) {
-  const total = stack.isRelease ? 500 : 2000;
+  const total = 2000;
   const worker = await stack.startWorker({ SLIPWAY_QUIET_AFTER: '10s' });
   const runs = [];
   const clusters = stack.fleet(total);
@@ -92,8 +89,7 @@ export async function waiting(stack, report) {
     const begin = (cluster) => stack.begin('waitForApi', { cluster, minReadyNodes: 1, timeout: '2h' });
     runs.push(...(await pMap(clusters.slice(runs.length, runs.length + 100), begin, { concurrency: 4 })));
     const earlier = runs.at(-101);
-    if (earlier && !stack.isRelease)
-      await until(async () => (await stack.pendingStep(earlier)).isIdle, 'quiet', 300_000, 500);
+    if (earlier) await until(async () => (await stack.pendingStep(earlier)).isIdle, 'quiet', 300_000, 500);
     stack.proxy.reset();
   }
   await sleep(30_000);
