@@ -43,10 +43,14 @@ const WORKFLOWS = {
   maintainNodes: { ...ONE, action: REBOOT },
   clearNode: async (stack) => (await stack.addDeadNode('dead'), { node: 'dead', poweredOff: true }),
   purgeNode: { node: 'dead' },
-  checkCerts: { targets: ['kurlProxy'] },
+  checkCerts: {},
   rotateCerts: async (stack) => (await addKurlProxy(stack), { targets: ['kurlProxy'] }),
   setReplication: async (stack) => (await addPools(stack), { level: 3 }),
-  installKarpenter: async (stack) => (await putPlan(stack), karpenterInput(stack)),
+  async installKarpenter(stack) {
+    await putPlan(stack);
+    const input = karpenterInput(stack);
+    return { ...input, join: { ...input.join, server: 'https://10.0.0.1:9345' } };
+  },
   excludeUpgrader: { settle: '1ms' },
   removeKarpenter: {},
   removeDevicePlugin: {},
@@ -111,7 +115,7 @@ export async function commands(stack, report) {
     ['status', id],
     ['watch', id],
     ['schedule', 'list'],
-    ['rbac'],
+    ['rbac', 'bringUp'],
     ['schema', 'bring-up'],
     ['images'],
   ])

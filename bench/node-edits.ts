@@ -103,7 +103,13 @@ export async function nodeEdits(stack, report) {
   await addRealisticNodes(stack, 20, 1000);
   const some = {};
   for (const workflow of Object.keys(EDITS)) {
-    const runs = { Slipway: 3, [LIMIT]: 3, [KUBECTL]: 3, ...(workflow === 'untaint' && { [SERIAL]: 1 }) };
+    // kubectl limits itself to five cordons a second.
+    const runs = {
+      Slipway: 3,
+      [LIMIT]: 3,
+      [KUBECTL]: workflow === 'cordon' ? 1 : 3,
+      ...(workflow === 'untaint' && { [SERIAL]: 1 }),
+    };
     const { ours, peers } = (some[workflow] = await measure(stack, workflow, 1000, runs));
     report(`${workflow}, 1,000 nodes`, ours, Math.max(median(peers[KUBECTL]) / 2, median(peers[LIMIT]) * 1.15), {
       peers,

@@ -6,6 +6,7 @@ import { CephBlockPools } from '../../src/activities/cluster/ceph/rook.js';
 import { Budgets, ConfigMaps, DaemonSets, Nodes, Pods, Secrets } from '../../src/kube/objects.js';
 import { addKurlProxy, makePair, putSecret } from '../support/certificates.js';
 import { recordOf } from '../support/maintenance.js';
+import { before, writeTo } from '../support/proxy.js';
 import { addGpuNodes } from '../support/repair.js';
 import { addDaemon, addPools, installRook, ROOK_KINDS, specOf } from '../support/rook.js';
 import { blocked, failureOf, GPU_LABEL, textOf } from '../support/stack.js';
@@ -140,6 +141,16 @@ describe('verifyGpu', () => {
       reason: 'NotChecked',
       message: expect.stringContaining('Only the free GPUs were tested on a'),
     });
+  });
+
+  it('lists the pods once for many idle nodes, and still sees a job that lands meanwhile', async () => {
+    await addGpuNodes(stack, 'abc');
+    stack.proxy.reset();
+    const landJob = before(() => holdGpus('c', 1));
+    stack.proxy.inject(writeTo('slipway-verify'), landJob, 1);
+    const { passed, unchecked } = await stack.run('verifyGpu', { maxParallel: 1 });
+    const listed = stack.proxy.requests.flatMap(({ url }) => /spec\.nodeName%3D(\w)/.exec(url)?.[1] ?? []);
+    expect([passed, unchecked, new Set(listed)]).toEqual([3, [expect.stringContaining('tested on c')], new Set('c')]);
   });
 
   it('fails for a busy node under strict, and for no tested node always, but not in a bringUp', async () => {

@@ -36,6 +36,8 @@ const MOST_DCGM_REPORTS = 5;
 const DCGM_LOG_BYTES = 2 ** 20;
 const REMOVAL_MS = 15_000;
 
+const isNoTestPod = (pod: Pod) => !nameOf(pod).startsWith('slipway-verify-');
+
 const test = z.object({
   outcome: z.enum(['passed', 'busy', 'failed']).optional(),
   detail: z.string().optional(),
@@ -69,6 +71,8 @@ export class Verification {
   /** Pods whose claim template exists. */
   private readonly templated = new Set<string>();
   private removing = new Held();
+  /** The nodes whose GPUs were in use at the start. Without this, each node would cost a list of pods. */
+  private inUse: Set<string | undefined> | undefined;
 
   constructor(
     private readonly attempt: Attempt,
@@ -98,6 +102,10 @@ export class Verification {
     const eventsOf = indexEvents(events);
     const waits: string[] = [];
     const window = this.openWindow();
+    if (!this.inUse && this.plans.size > this.maxParallel) {
+      const { pods: holders } = await findHolders(this.attempt, { keep: isNoTestPod });
+      this.inUse = new Set(holders.map(({ spec }) => spec?.nodeName));
+    }
     await inParallel(window, async (node) => {
       const pod = podsByName.get(this.podName(node));
       const waitingFor = await (pod ? this.follow(node, pod, eventsOf(pod)) : this.start(node));
@@ -171,12 +179,14 @@ export class Verification {
     const name = this.podName(node);
     const { spec, target, takesAllGpus, keepsLog } = this.planOf(node);
     if (!this.unseen.has(name)) {
+      const test = this.tests[nodeMark(node)];
       // With no free GPU it asks for one, and the scheduler's refusal then shows who holds them.
-      const usage = takesAllGpus ? await this.usageOf(node) : undefined;
+      // That also shows a job that has landed since the start. Only DCGM must know before.
+      const isIdle = this.inUse?.has(nameOf(node)) === false && !spec.initContainers && test?.pods === 1;
+      const usage = takesAllGpus ? await this.usageOf(node, isIdle) : undefined;
       // DCGM can fail a GPU that is only in use, and its load would slow the job.
       if (spec.initContainers && usage?.holders.length)
         return this.settle(node, { outcome: 'busy', detail: `DCGM does not run beside ${few(usage.holders)}` });
-      const test = this.tests[nodeMark(node)];
       if (test && usage?.holders.length) test.isPartial = true;
       const free = usage?.free.slice(0, mostGpusOf(target)) ?? [];
       await this.tasks.start(name, withGpus(spec, target, free.length > 0 ? free : [target.resource ?? ''], name), {
@@ -232,19 +242,18 @@ export class Verification {
    * The scheduler says the same of a busy node and of a broken one. Only the pods' requests tell them apart. `free` has
    * the resource of each free GPU, since mixed MIG serves several.
    */
-  private async usageOf(node: Node): Promise<{ free: string[]; holders: string[] }> {
+  private async usageOf(node: Node, isIdle = false): Promise<{ free: string[]; holders: string[] }> {
     const { target, takesAllGpus } = this.planOf(node);
     const { vendor, resource, deviceClass, count } = target;
-    const query = {
-      fieldSelector: `spec.nodeName=${nameOf(node)}`,
-      keep: (pod: Pod) => !nameOf(pod).startsWith('slipway-verify-'),
-    };
+    const query = { fieldSelector: `spec.nodeName=${nameOf(node)}`, keep: isNoTestPod };
     const names = takesAllGpus && !deviceClass ? advertisedResources(node).filter(vendor.isResource) : [resource ?? ''];
     const free: string[] = [];
     const holders = new Set<string>();
     for (const name of names) {
       const isOfName = (other: string) => other === name;
-      const { pods, gpus } = await findHolders(this.attempt, query, [vendor], isOfName);
+      const { pods, gpus } = isIdle
+        ? { pods: [], gpus: 0 }
+        : await findHolders(this.attempt, query, [vendor], isOfName);
       const length = (deviceClass ? count : gpusOf(node, isOfName)) - gpus;
       free.push(...Array.from({ length }, () => name));
       for (const { metadata } of pods) holders.add(fullName(metadata));
