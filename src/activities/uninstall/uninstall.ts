@@ -61,7 +61,7 @@ async function freeKured({ kube, writer }: Attempt, daemonSet: DaemonSet): Promi
 export const uninstall = defineActivity(
   z.strictObject({ ...target, ...uninstallOptions }),
   async (attempt, { cluster }) => {
-    const { kube, writer, dryRun } = attempt;
+    const { kube, dryRun } = attempt;
     await requirePermissions(attempt, uninstallPermissions);
     const schedules = await checkSchedules(attempt, cluster);
     const [nodes, pods, kured, lease, records, daemonSets, pools, stacks] = await Promise.all([

@@ -64,3 +64,14 @@ export async function findHolders(
     gpus: sum(claims.map((claim) => gpusInClaim(claim, vendors))) + sum(byLimit),
   };
 }
+
+/** How many GPUs all pods hold. It keeps only the pods with claims, since a large cluster's others would fill the memory. */
+export async function countHeldGpus(attempt: Attempt): Promise<number> {
+  let inLimits = 0;
+  function keep(pod: Pod): boolean {
+    if (!hasClaims(pod)) inLimits += gpusInLimits(pod);
+    return hasClaims(pod);
+  }
+  const { gpus } = await findHolders(attempt, { keep });
+  return gpus + inLimits;
+}

@@ -5,7 +5,7 @@ import type { Attempt } from '../../ops/activity.js';
 import { ownerOf } from '../../ops/ownership.js';
 import { toFindings } from './diagnose/findings.js';
 import { surveyHealth } from './health/survey.js';
-import { findHolders } from './holders.js';
+import { countHeldGpus } from './holders.js';
 import { countOf, hasGpuLabel } from './inventory.js';
 
 /** A whole cluster's GPUs in a few numbers. Those of a node that is not Ready count as faulty. */
@@ -22,7 +22,7 @@ export async function summariseGpus(attempt: Attempt, nodes: Promise<Node[]>) {
     working += usable;
     faulty += Math.max(shares, wantedShares) - usable;
   }
-  const used = health.length > 0 ? (await findHolders(attempt, {})).gpus : 0;
+  const used = health.length > 0 ? await countHeldGpus(attempt) : 0;
   const byProvider = groupBy(health, ({ plugin }) => (plugin ? fullName(plugin.metadata) : 'no DaemonSet'));
   return {
     gpus: { total: working + faulty, used, free: Math.max(0, working - used), faulty },
