@@ -4,7 +4,7 @@ import { ROOT } from '../test/support/processes.js';
 
 const [LEFT, WIDEST, LINE] = [190, 470, 19];
 const rows = readFileSync(`${ROOT}docs/performance.md`, 'utf8')
-  .split('## Alone')[0]
+  .split('## Each workflow')[0]
   .split('\n')
   .map((line) => line.split('|').map((cell) => cell.trim().replaceAll('`', '')))
   .filter((cells) => /^\d/.test(cells[4] ?? ''));
