@@ -198,6 +198,15 @@ it("takes no replica from a service that is short, even when the node's time is 
   });
 });
 
+it.each([
+  [0, true],
+  [3, false],
+])('with a replica that is not Ready after %i restarts, its node waits: %s', (restartCount, waits) => {
+  const status = { conditions: [], containerStatuses: [{ restartCount }] };
+  const pods = [replica('a'), replica('a', { name: 'other', age: 1, status })];
+  expect(decide(pods, { waiting: 'a' }).standings.map(({ wait }) => Boolean(wait))).toEqual([waits]);
+});
+
 it('evicts protected replicas one at a time too', () => {
   const annotations = { 'karpenter.sh/do-not-disrupt': 'true', 'scheduling.k8s.io/group-name': 'all' };
   const pods = [...'ab'].map((node) => replica(node, { annotations }));

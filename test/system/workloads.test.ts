@@ -218,12 +218,13 @@ describe('a GPU service', () => {
     expect([machines.map(({ commands }) => commands), await cordoned('ab')]).toEqual([[1, 1], '']);
   });
 
-  it('first loses a replica that does not serve, since its node keeps the service short', async () => {
+  it('first loses a replica that crashes, since its node keeps the service short', async () => {
     await addGpuNodes(stack, 'a', { gpus: 2 });
     await addWorkload(stack, 'vllm', 2, { container: GPU });
     await addGpuNodes(stack, 'b', { gpus: 2, loadMs: 2000 });
     const [broken, serving] = (await podsOf(stack, 'vllm')).map(({ metadata }) => metadata.name);
-    await setStatus(Pods, broken, { conditions: [{ type: 'Ready', status: 'False' }] });
+    const containerStatuses = [{ name: 'main', image: 'app', imageID: '', ready: false, restartCount: 3 }];
+    await setStatus(Pods, broken, { conditions: [{ type: 'Ready', status: 'False' }], containerStatuses });
     const run = await begin('a', { jobs: { timeout: '20s' }, drain: { timeout: '20s' } });
     expect(await fewestDuring(run, async () => (await placesOf(stack, 'vllm')).length)).toBe(1);
     expect(evictedBy(stack).map(({ pod }) => pod)).toEqual([broken, serving]);

@@ -51,7 +51,7 @@ export class Workloads {
   private readonly jobs = new Map<string, Job>();
   /** By job: a pod for which the scheduler has found no node. */
   private readonly pending = new Map<string, Pod>();
-  /** Replicas of a short service, on a node that also has one that does not serve. */
+  /** Replicas of a short service, on a node that also has one that crashes. */
   private readonly besideBroken = new Set<Pod>();
 
   /** `pods` must have every replica of the services among them. `now` is on the API server's clock. */
@@ -157,7 +157,9 @@ export class Workloads {
     return this.judge(pod).fate === 'evict' ? this.servingReplicaIn(pod) : undefined;
   }
 
+  /** One that has never crashed may be the replacement that the service waits for. */
   private isBrokenReplicaOf(service: string, pod: Pod): boolean {
+    if (!pod.status?.containerStatuses?.some(({ restartCount }) => restartCount > 0)) return false;
     const mayGo = this.judgements.get(pod)?.fate === 'evict' && !pod.metadata.deletionTimestamp;
     return mayGo && this.replicaIn(pod)?.service === service && !this.servingReplicaIn(pod);
   }
