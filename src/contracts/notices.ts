@@ -9,7 +9,7 @@ export interface Need {
   cause: string;
   /** With the evidence and the next command. */
   message: string;
-  /** When it began, if the cluster records that. Every run that finds the need then posts the same notice. */
+  /** When it began, or another mark of this occurrence that the cluster shows. Every run that finds the need then posts the same notice. */
   since?: string | undefined;
 }
 

@@ -142,13 +142,16 @@ export class WaitingNodes {
     node.wait = move.do === 'wait' ? move.wait : undefined;
     if (move.do === 'awaitTurn') Object.assign(node, { isReady: true, evicts: standing.evicts });
     if (move.do === 'wait' && move.liftsCordon) await giveUp(this.run, this.tally, { node: node.name });
-    // A repair leaves the node cordoned, and its run succeeds.
-    if (move.do === 'end' && standing.isOverdue && faultRules)
-      this.run.notices.hear([
-        { node: node.name, cause: 'JobsStillRun', message: `${node.name} was not repaired: ${move.ending.detail}` },
-      ]);
+    if (move.do === 'end' && faultRules && standing.isOverdue) this.tellOfJobs(standing, move.ending);
     if (move.do === 'end') await this.release(node, unlessLost(move.ending, node));
     if (move.do === 'fail') await this.failUnlessRetried(node, move.failure);
+  }
+
+  /** A repair leaves the node cordoned, and its run succeeds. The next repair that meets the same jobs has no news. */
+  private tellOfJobs({ name: node, jobs = [] }: Standing, { detail }: NodeEnding): void {
+    const message = `${node} was not repaired: ${detail}`;
+    if (jobs.length > 0)
+      this.run.notices.hear([{ node, cause: 'JobsStillRun', message, since: jobs.toSorted().join() }]);
   }
 
   /** Takes one step of a node beside the others. A cancel or a failure of it ends the node. */
