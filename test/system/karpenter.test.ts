@@ -475,7 +475,7 @@ describe('a pool with a running job', () => {
     expect(warnings).toContain(attention[0]);
     const command = attention[0].split('run: kubectl ')[1];
     execFileSync('sh', ['-c', `"$0" ${command}`, await findProgram('kubectl')], {
-      env: { KUBECONFIG: stack.plane.kubeconfig },
+      env: { HOME: stack.dir, KUBECONFIG: stack.plane.kubeconfig },
     });
     expect((await stack.run('clusterStatus')).attention).toEqual([]);
   });
