@@ -5,6 +5,7 @@ import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf } from '../support/mai
 import * as n from '../support/neighbours.js';
 import { GPU } from '../support/pods.js';
 import { until } from '../support/processes.js';
+import { before, writeTo } from '../support/proxy.js';
 import { blocked, failureOf } from '../support/stack.js';
 import { QUICK } from '../support/timings.js';
 import { useStack } from '../support/use-stack.js';
@@ -238,6 +239,19 @@ describe('a node that Karpenter deletes', () => {
     const { message } = await failureOf(run);
     expect(message).toMatch(/^Maintained 0 of 1 node.*Karpenter (deleted|is removing)/);
     expect(message).not.toMatch(/GPU|exit code/);
+  });
+
+  it('right after its cordon is not done either', async () => {
+    await stack.addNode('a', { labels: n.OF_KARPENTER });
+    await addJob(stack, 'train', 'a');
+    const isLookAfterCordon = ({ method, url }) =>
+      method === 'GET' && url.endsWith('/nodes/a') && nodeWrites().some(writeTo('"unschedulable":true'));
+    stack.proxy.inject(
+      isLookAfterCordon,
+      before(() => n.deleteAsKarpenter(stack, 'a')),
+      1,
+    );
+    expect((await failureOf(await begin('a'))).message).toMatch(/^Maintained 0 of 1 node.*Karpenter deleted/);
   });
 });
 

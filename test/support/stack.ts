@@ -371,10 +371,14 @@ async function firstStep(run, what, matches) {
 
 const mentions = ({ waitingFor, findings }, pattern) => JSON.stringify([waitingFor, findings]).match(pattern);
 
+/** A maintenance's queue names the jobs of a node before that node is cordoned. */
+const isQueuedForJobs = ({ id, waitReason }) => id === 'queue' && waitReason === 'Jobs';
+
 /** The step, once it waits with this reason or finding. `subject` narrows that to a name, or another program's words. */
 export function blocked(run, code, subject = '') {
   const hasCode = ({ waitReason, findings = [] }) => waitReason === code || findings.some((one) => one.code === code);
-  return firstStep(run, `${code} ${subject}`, (step) => hasCode(step) && mentions(step, subject));
+  const matches = (step) => hasCode(step) && mentions(step, subject) && !isQueuedForJobs(step);
+  return firstStep(run, `${code} ${subject}`, matches);
 }
 
 /** For a test of a wait's words, and for 0.1.0, whose waits have no reason. */

@@ -9,7 +9,7 @@ import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../s
 import { setMetadata } from '../support/neighbours.js';
 import { conditionsOf, GPU, SHM } from '../support/pods.js';
 import { answer } from '../support/proxy.js';
-import { blocked, failureOf } from '../support/stack.js';
+import { blocked, failureOf, says } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 import { addWorkload, podsOn, ReplicaSets, setBudget, StatefulSets } from '../support/workloads.js';
 
@@ -76,10 +76,10 @@ describe('the pods of real systems', () => {
       setStatus(Pods, 'slurmd', { conditions: conditionsOf('Ready', ...states.map((one) => `SlurmNodeState${one}`)) });
     await setStates('Idle');
     const run = await begin('a', { jobs: { maxWaiting: 0 }, drain: { allowUnmanaged: true } });
-    await blocked(run, 'Jobs', 'not yet drained in Slurm');
+    await says(run, 'not yet drained in Slurm');
     await expect.poll(() => cordoned('a')).toBe('a');
     await setStates('Allocated', 'Drain');
-    await blocked(run, 'Jobs', 'runs Slurm jobs');
+    await says(run, 'runs Slurm jobs');
     expect(evictedBy(stack)).toEqual([]);
     await setStates('Idle', 'Drain');
     await run.result();

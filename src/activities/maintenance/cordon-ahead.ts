@@ -37,8 +37,10 @@ export const cordonAhead = defineActivity(stepInput, async (attempt, input) => {
     await claimNode(attempt, free, input, 'waiting', await gpusOn(attempt, free));
     ({ standing, free } = await look());
     if (free) standing = { name, ending: UNCORDONED };
+    // The parent must know that the deletion came under its cordon.
+    else if (standing.ending?.outcome === 'gone') standing.isHeld = true;
   }
-  if (standing.isHeld && !standing.wait && !repair?.keepsPods) {
+  if (standing.isHeld && !standing.ending && !standing.wait && !repair?.keepsPods) {
     // Only now, since a job may land until the cordon.
     const workloads = await new WorkloadReader(attempt, input).ofNodes([name]);
     const [jobs, replicas] = [workloads.jobsOn(name), workloads.replicasOn(name)];
