@@ -51,6 +51,16 @@ describe('a repair', () => {
     ]);
   });
 
+  it('goes on with the node that it is rebooting after a reset', async () => {
+    const machines = await addGpuNodes(stack, 'a', { bootMs: 5000 });
+    await raiseXid(stack, 'a', 79);
+    const run = await begin();
+    await blocked(run, 'Boot');
+    await stack.resetToStart(run);
+    expect(outcomesOf((await run.result()).nodes)).toEqual(['a repaired']);
+    expect([rebootsOf(machines), await cordons('a')]).toEqual([[1], [false]]);
+  });
+
   it('does not believe a restarted plugin, and hands over a GPU that fails its proof twice', async () => {
     const [machine] = await addGpuNodes(stack, 'a');
     machine.badGpu = 3;

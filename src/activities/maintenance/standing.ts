@@ -8,11 +8,11 @@ import { NodeClaims } from '../cluster/nodes/claims.js';
 import { isGone } from '../cluster/nodes/deletion.js';
 import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
-import { wasTakenBack } from '../cluster/nodes/maintenance-step.js';
+import { isInOwnTurn, wasTakenBack } from '../cluster/nodes/maintenance-step.js';
 import { describeEndlessWait, findNeighbourWork } from '../cluster/nodes/neighbours.js';
 import { describeFinished } from '../cluster/nodes/series.js';
 import type { Signs } from '../cluster/nodes/signs.js';
-import { isHeldBy, stateOf } from '../cluster/nodes/state.js';
+import { isHeldBy } from '../cluster/nodes/state.js';
 import { describeJobs, type Job } from '../cluster/workloads/jobs.js';
 import type { Replica } from '../cluster/workloads/services.js';
 import { Workloads } from '../cluster/workloads/workloads.js';
@@ -34,8 +34,8 @@ export function isAsExpected(node: Node, expect: Expectation | undefined): boole
   return expect !== undefined && !findMismatch(node, expect) && !whyUnproved(node);
 }
 
-/** With an `ending` if the wait would never end. */
-export type OtherWork = Wait & { ending?: NodeEnding };
+/** With an `ending` if the wait would never end. With `isOwn`, it is this run's work from before a reset. */
+export type OtherWork = Wait & { ending?: NodeEnding; isOwn?: boolean };
 
 /** What other runs and tools are doing to these nodes. */
 export async function findOtherWork(
@@ -50,7 +50,11 @@ export async function findOtherWork(
     const name = nameOf(node);
     const work = findNeighbourWork(node, signs);
     if (held.has(node))
-      waits.set(name, { waitReason: 'NodeHeld', waitingFor: `the node ${name}: ${claims.describeHolder(node)}` });
+      waits.set(name, {
+        waitReason: 'NodeHeld',
+        waitingFor: `the node ${name}: ${claims.describeHolder(node)}`,
+        isOwn: isInOwnTurn(attempt, node),
+      });
     else if (work?.advice)
       waits.set(name, {
         waitReason: 'OtherTool',
@@ -60,12 +64,6 @@ export async function findOtherWork(
     else if (work && !work.isAsked) waits.set(name, { waitReason: 'OtherTool', waitingFor: work.waitingFor });
   }
   return waits;
-}
-
-/** Whether the node's own run of this maintenance, from before a reset or a terminate, has begun its turn. */
-export function isInOwnTurn({ run }: Attempt, node: Node): boolean {
-  const { claim, maintenance, isCordoned } = stateOf(node);
-  return isCordoned && maintenance?.state === 'active' && claim?.workflowId === `${run.workflowId}/${nameOf(node)}`;
 }
 
 export const waitForJobs = (jobs: readonly Job[]): Wait => ({ waitReason: 'Jobs', waitingFor: describeJobs(jobs) });
@@ -107,7 +105,7 @@ export function standingOf(
   if (other?.ending) return { name, ending: other.ending };
   const isHeld = isHeldBy(node, run);
   // Whoever has taken a faulty node is repairing it.
-  if (other && isRepair && !isHeld)
+  if (other && isRepair && !isHeld && !other.isOwn)
     return { name, ending: { outcome: 'skipped', detail: `it would have to wait for ${other.waitingFor}` } };
   return { name, isHeld, wait: other };
 }

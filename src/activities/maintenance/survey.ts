@@ -20,7 +20,7 @@ import { chooseNodes, missingNodes, nodeQuery } from '../cluster/nodes/choose-no
 import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
 import { removeLeftoverMarks } from '../cluster/nodes/leftover-marks.js';
-import { isDoneBy } from '../cluster/nodes/maintenance-step.js';
+import { isDoneBy, isInOwnTurn } from '../cluster/nodes/maintenance-step.js';
 import { describeNoShell, lacksShell } from '../cluster/nodes/roles.js';
 import { describeFinished, findUnfinishedSeries, visitOf } from '../cluster/nodes/series.js';
 import { readSigns } from '../cluster/nodes/signs.js';
@@ -30,7 +30,7 @@ import { checkHostTask } from '../ops/host-task.js';
 import { rebootTask, userTask } from './actions.js';
 import { protocolOf } from './controllers/ask.js';
 import { checkPlan, describeWaits, rehearse, warnOfNeighbours } from './rehearse.js';
-import { findOtherWork, isAsExpected, isIdle, isInOwnTurn } from './standing.js';
+import { findOtherWork, isAsExpected, isIdle } from './standing.js';
 
 const { skipMissing, action, expect, jobs, drain, hostTask } = maintenanceOptions;
 const input = z

@@ -21,7 +21,7 @@ import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { removeLeftoverMarks } from '../cluster/nodes/leftover-marks.js';
-import { timeIn } from '../cluster/nodes/maintenance-step.js';
+import { isInOwnTurn, timeIn } from '../cluster/nodes/maintenance-step.js';
 import { describeRisks } from '../cluster/nodes/neighbours.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
 import { readSigns } from '../cluster/nodes/signs.js';
@@ -232,7 +232,10 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   const short = describeShortfalls(found.health);
   if (short.length > 0) attempt.report.warn(`Fewer GPUs than other nodes of the same instance type: ${few(short)}`);
 
-  const others = found.plans.filter((plan) => !found.lasting.includes(plan));
+  // After a reset, the nodes' own runs are still at work. This run follows them to their end.
+  const begun = found.plans.filter((plan) => waits && plan.move === 'leftAlone' && isInOwnTurn(attempt, nodeOf(plan)));
+  const resumed = begun.map(({ why, ...plan }): NodePlan => ({ ...plan, move: 'pending' }));
+  const others = found.plans.filter((plan) => !found.lasting.includes(plan) && !begun.includes(plan));
   const why = `the fault has not lasted ${options.faultFor} yet`;
   const rest = others.map((plan): NodePlan => (needsWork(plan) ? { ...plan, move: 'reported', why } : plan));
   const count = found.plans.length;
@@ -243,8 +246,8 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
     gpuNodes: found.health.length,
     hasKured: found.signs.kured.length > 0,
     // A busy node is cordoned and claimed before its turn, which also keeps later runs off it.
-    queue: toRepair.map((plan) => ({ name: nameOf(nodeOf(plan)), isBusy: true })),
-    rows: [...lasting, ...rest.slice(0, MOST_LISTED)].map(toRow),
+    queue: [...begun, ...toRepair].map((plan) => ({ name: nameOf(nodeOf(plan)), isBusy: !begun.includes(plan) })),
+    rows: [...resumed, ...lasting, ...rest.slice(0, MOST_LISTED)].map(toRow),
     needs: needs.slice(0, MOST_NEEDS),
   };
 });

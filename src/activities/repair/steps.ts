@@ -6,6 +6,7 @@ import { LOG_TRIES, type NodeHealth, surveyHealth } from '../cluster/gpus/health
 import { findHolders } from '../cluster/gpus/holders.js';
 import {
   amendRecord,
+  isDoneBy,
   ownRecordOf,
   requireHeld,
   requireNode,
@@ -40,7 +41,15 @@ export const checkFault = defineActivity(stepInput, async (attempt, options) => 
   const { gpus: held } = await findHolders(attempt, { fieldSelector: `spec.nodeName=${options.node}` });
   // A node that is down, or whose plugin is, shows no fault of a GPU. It has not recovered either.
   const isInDoubt = action === 'none' && (!isNodeReady(node) || (health?.shares ?? 0) < gpus);
-  return { action: isInDoubt ? 'proof' : action, gpus, canTest: held < gpus, isUnused: held === 0, summary: evidence };
+  // The next step tells of a repair that has ended since a reset of its parent.
+  const isDone = action === 'none' && isDoneBy(node, options.series);
+  return {
+    action: isInDoubt || isDone ? 'proof' : action,
+    gpus,
+    canTest: held < gpus,
+    isUnused: held === 0,
+    summary: evidence,
+  };
 });
 
 async function countAttempt(attempt: Attempt, { node }: NodeHealth, series: string, action: string): Promise<void> {

@@ -45,6 +45,12 @@ export const mustWaitFor = (what: string): NodeEnding => ({ outcome: 'pending', 
 
 export const isDoneBy = (node: Node, series: string) => describeFinished(node, series) !== undefined;
 
+/** Whether the node's own run of this maintenance, from before a reset or a terminate, has begun its turn. */
+export function isInOwnTurn({ run }: Attempt, node: Node): boolean {
+  const { claim, maintenance, isCordoned } = stateOf(node);
+  return isCordoned && maintenance?.state === 'active' && claim?.workflowId === `${run.workflowId}/${nameOf(node)}`;
+}
+
 /** For a record. */
 export const timeIn = ({ kube }: Attempt) => new Date(kube.now()).toISOString();
 
