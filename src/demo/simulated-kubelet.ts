@@ -53,8 +53,8 @@ interface Host extends SimulatedNode {
   /** When the kubelet will report its devices. */
   reportAt?: number | undefined;
   leaseAt: number;
-  /** When a host that reboots is back. */
-  bootsAt?: number | undefined;
+  /** Since when a host that reboots is away. */
+  downSince?: number | undefined;
 }
 
 /** Stands in for the kubelets and GPUs of some nodes. Everything else in the cluster is real. */
@@ -186,7 +186,8 @@ export class SimulatedKubelet {
   }
 
   private async sync(host: Host, pods: Pod[]): Promise<void> {
-    if (host.bootsAt) return Date.now() < host.bootsAt ? undefined : this.boot(host, pods);
+    if (host.downSince)
+      return Date.now() < host.downSince + (host.machine.bootMs ?? 0) ? undefined : this.boot(host, pods);
     for (const pod of pods) await (pod.metadata.deletionTimestamp ? this.stopPod(host, pod) : this.startPod(host, pod));
     await this.reportDevices(host, pods);
     if (Date.now() < host.leaseAt) return;
@@ -214,7 +215,7 @@ export class SimulatedKubelet {
     );
     host.devices = withNoneHealthy(host.devices);
     for (const pod of pods) if (!isFinished(pod)) this.fates.delete(pod.metadata.uid);
-    host.bootsAt = undefined;
+    host.downSince = undefined;
   }
 
   private async startPod(host: Host, pod: Pod): Promise<void> {
@@ -247,7 +248,7 @@ export class SimulatedKubelet {
     await this.report(host, pod, fate, config?.data?.['config.yaml']);
     if (fate.isCommand) machine.commands = (machine.commands ?? 0) + 1;
     if (isSpeedTest(pod) && fate.phase === 'Running') machine.speedTests = (machine.speedTests ?? 0) + 1;
-    if (fate.reboots) host.bootsAt = Date.now() + (machine.bootMs ?? 0);
+    if (fate.reboots) host.downSince = Date.now();
   }
 
   private async report({ machine }: Host, pod: Pod, fate: Fate, config?: string): Promise<void> {

@@ -1,7 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { Budgets, Nodes } from '../../src/kube/objects.js';
-import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
+import {
+  addJob,
+  endBoots,
+  finishJob,
+  outcomesOf,
+  REBOOT,
+  rebootsOf,
+  recordOf,
+  SLOW_BOOT,
+} from '../support/maintenance.js';
 import { slipway } from '../support/processes.js';
 import { hang } from '../support/proxy.js';
 import { blocked, failureOf } from '../support/stack.js';
@@ -166,10 +175,11 @@ it('stands back from a node that OpenShift is updating', async () => {
 
 describe('a person', () => {
   it('pauses it: the node that has begun finishes, and no other begins until resume', async () => {
-    const machines = await addNodes('ab', { bootMs: 1500 });
+    const machines = await addNodes('ab', SLOW_BOOT);
     const run = await begin('ab');
     await blocked(run, 'Boot');
     await run.pause();
+    endBoots(machines);
     await expect.poll(async () => (await run.status()).nodes.succeeded).toBe(1);
     await sleep(500);
     expect([(await run.status()).state, await cordons('ab')]).toEqual(['paused', [false, false]]);
@@ -179,11 +189,12 @@ describe('a person', () => {
   });
 
   it('cancels it: the reboot finishes, and the node that waits reopens', async () => {
-    const machines = await addNodes('abc', { bootMs: 2000 });
+    const machines = await addNodes('abc', SLOW_BOOT);
     await addJob(stack, 'train', 'c');
     const run = await begin('abc');
     await blocked(run, 'Boot');
     await run.cancel();
+    endBoots(machines);
     expect((await failureOf(run)).name).toBe('RunCancelledError');
     expect(outcomesOf((await run.status()).nodes.rows)).toEqual(['a done', 'b pending', 'c pending']);
     expect([rebootsOf(machines), await cordons('abc')]).toEqual([

@@ -186,7 +186,7 @@ describe('an uncordon after the drain', () => {
     await blocked(run, 'Person');
     await addJob(stack, 'train', 'a');
     await stack.setCordon('a', false);
-    await expect.poll(() => stack.isCordoned('a'), { timeout: 3000 }).toBe(true);
+    await expect.poll(() => stack.isCordoned('a')).toBe(true);
     await expect
       .poll(async () => (await run.status()).warnings)
       .toEqual([expect.stringContaining('cordoned it again')]);

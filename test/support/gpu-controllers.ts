@@ -61,8 +61,12 @@ export async function playGpuOperator(stack) {
       await stack.kube.patch(Nodes, { name }, { metadata: { labels: { [UPGRADE_STATE]: state }, annotations }, spec });
     }
   });
-  const isServed = ({ metadata }) => metadata.labels[UPGRADE_STATE];
-  await until(async () => (await stack.kube.list({ kind: Nodes })).every(isServed), 'the Operator');
+  async function isServed({ metadata: { name, labels } }) {
+    const pods = await Promise.all([DRIVER, 'nvidia-operator-validator'].map((app) => daemonOn(stack, app, name)));
+    return labels[UPGRADE_STATE] && pods.every((pod) => pod && isPodReady(pod));
+  }
+  for (const { metadata } of await stack.kube.list({ kind: Nodes }))
+    await until(async () => isServed(await stack.node(metadata.name)), `the Operator on ${metadata.name}`);
 
   operator.setVersion = async (version) => {
     const spec = { template: { spec: { containers: [{ name: 'main', image: `${DRIVER}:${version}` }] } } };

@@ -22,3 +22,7 @@ export async function recordOf(stack, name) {
 
 export const rebootsOf = (machines) => machines.map(({ reboots = 0 }) => reboots);
 export const outcomesOf = (rows) => rows.map(({ name, outcome }) => `${name} ${outcome}`);
+
+/** For a test that must act during a boot. The boot lasts until `endBoots`. */
+export const SLOW_BOOT = { bootMs: 600_000 };
+export const endBoots = (machines) => machines.forEach((machine) => (machine.bootMs = 0));

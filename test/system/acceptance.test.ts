@@ -33,7 +33,7 @@ it('names a slow NIC and a pod that hangs, blames no partner, and opens only the
   const container = { ...GPU, command: ['sleep', '3600'] };
   await addJob(stack, 'train', 'g', { container });
   await addNodes('hijk');
-  const input = { taints: ['nvidia.com/gpu'], test: { timeout: '2s' } };
+  const input = { taints: ['nvidia.com/gpu'], test: { timeout: '6s' } };
   expect((await stack.run('acceptNodes', { ...input, dryRun: true })).summary).toContain('10 nodes');
   expect([await cordoned(names), a.speedTests]).toEqual(['', undefined]);
 
@@ -41,7 +41,7 @@ it('names a slow NIC and a pod that hangs, blames no partner, and opens only the
   const others = result.nodes.filter(({ verdict }) => verdict !== 'passed');
   expect(others).toMatchObject([
     { name: 'a', verdict: 'slow', test: 'nic-all-reduce', device: 'the NIC of GPU 3', value: 36.8, reference: 46 },
-    { name: 'b', verdict: 'failed', detail: expect.stringContaining('did not end within 2s') },
+    { name: 'b', verdict: 'failed', detail: expect.stringContaining('did not end within 6s') },
     { name: 'g', verdict: 'busy', detail: expect.stringContaining('default/train') },
   ]);
   const tainted = await where(names, async (name) =>

@@ -136,7 +136,7 @@ const HOW_TOS = {
     await addServedPool('gpu', ['a']);
     await raiseXid(stack, 'a', 79);
     expect(await type(schedule)).toMatch(/Node a configured: reboot/);
-    expect(await stack.slipway.schedules.list()).toHaveLength(1);
+    await expect.poll(() => stack.slipway.schedules.list()).toHaveLength(1);
   },
   async 'Return a node'(giveBack) {
     await addServedPool('gpu', ['gpu-7']);

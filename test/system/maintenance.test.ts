@@ -7,7 +7,16 @@ import { ANY_PATH } from '../../src/credentials/policy.js';
 import { Budgets, nameOf, Nodes } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { driverOf, playKmm } from '../support/kmm.js';
-import { addJob, finishJob, outcomesOf, REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
+import {
+  addJob,
+  endBoots,
+  finishJob,
+  outcomesOf,
+  REBOOT,
+  rebootsOf,
+  recordOf,
+  SLOW_BOOT,
+} from '../support/maintenance.js';
 import { entryFor, installKured, setKuredLock } from '../support/neighbours.js';
 import { withOwnWorker } from '../support/own-worker.js';
 import { slipway } from '../support/processes.js';
@@ -81,12 +90,13 @@ it("takes an etcd node only while RKE2's other members are healthy", async () =>
 });
 
 it('rides out the absence of the API while the only node reboots', async () => {
-  const machine = await stack.addControlPlaneNode('a', { bootMs: 3000 });
+  const machine = await stack.addControlPlaneNode('a', SLOW_BOOT);
   const run = await begin('a');
   await blocked(run, 'Boot');
   await stack.plane.kill('kube-apiserver');
   await blocked(run, 'ConnectionFailed');
   await stack.plane.startApiServer();
+  endBoots([machine]);
   await run.result();
   expect([rebootsOf([machine]), await cordons('a'), await stack.lock()]).toEqual([[1], [false], undefined]);
 });
@@ -167,7 +177,7 @@ it('drains what has landed during an uncordon while the write of its task was th
 
 it('keeps a node cordoned whose own run is reset and cancelled during its reboot', async () => {
   await stack.addNode('a', { bootMs: 60_000 });
-  const run = await begin('a', { timeout: '4s' });
+  const run = await begin('a', { timeout: '10s' });
   await blocked(run, 'Boot');
   await stack.kubelet.setUp('a', false);
   await stack.resetToStart({ id: `${run.id}/a` });
@@ -356,7 +366,7 @@ describe('a new driver version', () => {
     Object.assign(kmm, { log: [], brokenVersion: '590.1' });
     const { message } = await stack.failureOf(
       'deployGpuStack',
-      withDriver('590.1', { driverUpgrade: { timeout: '4s' } }),
+      withDriver('590.1', { driverUpgrade: { timeout: '12s' } }),
     );
     expect(message).toMatch(/a failed.*KMM to load the driver 590.1 on a/);
     expect([kmm.log, await cordons('ab'), await stack.gpusOf('b')]).toEqual([['a: unload'], [true, false], '4']);

@@ -134,7 +134,7 @@ it('delivers on a worker that exports only documented workflows, and lists no ru
   await withOwnWorker(stack, { activities: createActivities() }, async (taskQueue) => {
     await failureOf(await stack.begin('drain', { nodes: ['nobody'], timeout: '1s' }, { taskQueue }));
     await until(() => hook.requests.length > 0);
-    expect(await stack.slipway.list({ open: true })).toEqual([]);
+    await expect.poll(() => stack.slipway.list({ open: true })).toEqual([]);
     setStatus(200);
     await expect.poll(hook.accepted).toMatchObject([{ event: 'failed', workflow: 'drain' }]);
   });

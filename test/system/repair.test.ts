@@ -2,7 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { nameOf, Nodes, Pods } from '../../src/kube/objects.js';
 import { dcgmReport } from '../support/dcgm.js';
-import { addJob, finishJob, outcomesOf, rebootsOf, recordOf } from '../support/maintenance.js';
+import { addJob, endBoots, finishJob, outcomesOf, rebootsOf, recordOf, SLOW_BOOT } from '../support/maintenance.js';
+import { until } from '../support/processes.js';
 import { answer } from '../support/proxy.js';
 import { addGpuNodes, raiseXid, repairRecordOf, reportCondition } from '../support/repair.js';
 import { blocked, GPU_LABEL } from '../support/stack.js';
@@ -52,11 +53,13 @@ describe('a repair', () => {
   });
 
   it('goes on with the node that it is rebooting after a reset', async () => {
-    const machines = await addGpuNodes(stack, 'a', { bootMs: 5000 });
+    const machines = await addGpuNodes(stack, 'a', SLOW_BOOT);
     await raiseXid(stack, 'a', 79);
     const run = await begin();
     await blocked(run, 'Boot');
     await stack.resetToStart(run);
+    await expect.poll(async () => (await run.status()).nodes?.running).toBe(1);
+    endBoots(machines);
     expect(outcomesOf((await run.result()).nodes)).toEqual(['a repaired']);
     expect([rebootsOf(machines), await cordons('a')]).toEqual([[1], [false]]);
   });
@@ -101,8 +104,16 @@ describe('a repair', () => {
   });
 
   it('writes to a healthy cluster only once, and then knows a GPU that has vanished', async () => {
-    const [machine] = await addGpuNodes(stack, 'a');
-    expect(await writesOf(repair), 'while the plugin is new').toEqual([]);
+    let machine;
+    // A repair that comes too late shows nothing, so the test begins again.
+    const whileNew = await until(async () => {
+      await stack.reset();
+      [machine] = await addGpuNodes(stack, 'a');
+      const oldAt = Date.parse((await pluginOn('a')).metadata.creationTimestamp) + QUICK.kubeletTurnMs;
+      const writes = await writesOf(repair);
+      return Date.now() < oldAt && writes;
+    }, 'a repair while the plugin is new');
+    expect(whileNew).toEqual([]);
     await sleep(QUICK.kubeletTurnMs + 1000);
     expect([(await writesOf(repair)).length, await writesOf(repair)]).toEqual([1, []]);
     Object.assign(machine, { gpus: 3, afterBoot: { gpus: 4 } });

@@ -5,7 +5,7 @@ import { Modules } from '../../src/activities/cluster/gpus/stack/components.js';
 import { Budgets } from '../../src/kube/objects.js';
 import { installKind } from '../support/crds.js';
 import { driverOf, playKmm } from '../support/kmm.js';
-import { REBOOT, rebootsOf, recordOf } from '../support/maintenance.js';
+import { endBoots, REBOOT, rebootsOf, recordOf, SLOW_BOOT } from '../support/maintenance.js';
 import { until } from '../support/processes.js';
 import { answer } from '../support/proxy.js';
 import { addGpuNodes, raiseXid } from '../support/repair.js';
@@ -75,7 +75,7 @@ it('takes no node for a terminated run that was waiting for room', async () => {
 });
 
 it.each(['pause', 'terminate'])("starts no further node after a %s of the maintenance's roll-out", async (verb) => {
-  const machines = await Promise.all([...'ab'].map((name) => stack.addNode(name, { bootMs: 2000 })));
+  const machines = await Promise.all([...'ab'].map((name) => stack.addNode(name, SLOW_BOOT)));
   const run = await stack.begin('rollOut', {
     workflow: 'maintainNodes',
     input: { nodes: ['a', 'b'], action: REBOOT },
@@ -85,6 +85,8 @@ it.each(['pause', 'terminate'])("starts no further node after a %s of the mainte
   const child = await attach((await run.status()).fleet.oldestRuns[0]);
   await blocked(child, 'Boot');
   await (verb === 'pause' ? run.pause() : stack.terminate(run));
+  if (verb === 'pause') await expect.poll(async () => (await child.status()).state).toBe('paused');
+  endBoots(machines);
   await until(async () => !(await stack.isCordoned('a')));
   await sleep(1500);
   expect([rebootsOf(machines), await stack.isCordoned('b')]).toEqual([[1, 0], false]);
@@ -95,15 +97,17 @@ it.each(['pause', 'terminate'])("starts no further node after a %s of the mainte
 });
 
 it('gets past the child of a roll-out that was paused and then terminated', async () => {
-  const machines = await Promise.all([...'ab'].map((name) => stack.addNode(name, { bootMs: 1500 })));
+  const machines = await Promise.all([...'ab'].map((name) => stack.addNode(name, SLOW_BOOT)));
   const run = await stack.begin('rollOut', {
     workflow: 'maintainNodes',
     input: { nodes: ['a', 'b'], action: REBOOT },
     clusters: stack.fleet(1),
   });
-  await until(() => machines[0].reboots ?? stack.isCordoned('a'));
+  await until(() => machines[0].reboots);
   await run.pause();
   const child = await attach((await run.status()).fleet.oldestRuns[0]);
+  await expect.poll(async () => (await child.status()).state).toBe('paused');
+  endBoots(machines);
   await expect.poll(() => child.status()).toMatchObject({ state: 'paused', nodes: { succeeded: 1 } });
   await stack.terminate(run);
   await (await run.retry()).result();

@@ -27,6 +27,11 @@ const { verify, ...options } = returnOptions;
 /** The wait ends by itself, this long before the step's deadline. */
 const MARGIN_MS = 60_000;
 
+const withMargin = <Given extends { timeout: string }>(given: Given) => ({
+  ...given,
+  timeout: `${toMs(given.timeout) + MARGIN_MS}ms`,
+});
+
 /** What the log of faults asks of each node. It knows a node that was reinstalled, whose own records are gone. */
 async function readDemands(attempt: Attempt, { gpusPerNode, xidActions }: FaultRules) {
   const open = ((await unlessRefused(attempt, () => readFaults(attempt))) ?? []).filter(isOpen);
@@ -42,9 +47,7 @@ async function readDemands(attempt: Attempt, { gpusPerNode, xidActions }: FaultR
 
 /** Waits for the nodes to be fit for their test. Those that are not, by `timeout`, hold up no other. */
 export const checkReturn = defineActivity(
-  z
-    .strictObject({ ...target, ...options })
-    .transform((given) => ({ ...given, timeout: `${toMs(given.timeout) + MARGIN_MS}ms` })),
+  z.strictObject({ ...target, ...options }).transform(withMargin),
   async (attempt, input) => {
     const names = (await new NodeClaims(attempt).awaitFree(await chooseNodes(attempt.kube, input))).map(nameOf);
     const [taker, demandsOn] = [new CensusTaker(attempt), await readDemands(attempt, input)];
@@ -100,7 +103,7 @@ const input = z.strictObject({
   testsSpeed: z.boolean().optional(),
 });
 
-export const returnNodes = defineActivity(input, async (attempt, options) => {
+export const returnNodes = defineActivity(input.transform(withMargin), async (attempt, options) => {
   const { verifiedNodes, testFailure, testsSpeed } = options;
   const claims = new NodeClaims(attempt);
   const nodes = await claims.awaitFree(await chooseNodes(attempt.kube, { nodes: options.nodes }));
