@@ -12,7 +12,7 @@ import {
   updateKubeletClientCert,
 } from './certs/index.js';
 import { reconcileInternalLoadBalancer, setKubeconfigServer } from './endpoint/index.js';
-import { awaitRun, findClusters } from './fleet/index.js';
+import { awaitRun, findClusters, pauseChildren } from './fleet/index.js';
 import {
   deployDevicePlugin,
   deployGpuStack,
@@ -165,6 +165,7 @@ export function createActivities(
     slipwayFindClusters: findClusters(policy),
     slipwayUninstall: uninstall(policy),
     slipwayAwaitRun: awaitRun,
+    slipwayPauseChildren: pauseChildren,
     slipwayCancelIdleSteps: cancelIdleSteps,
     slipwayDrain: drain(policy),
     slipwayLiftCordons: liftCordons(policy),

@@ -50,7 +50,7 @@ export function mergePins(first: Pins, later: Pins | undefined): Pins {
   return { ...later, ...Object.fromEntries(Object.entries(first).filter(([, value]) => value !== undefined)) };
 }
 
-/** Where an activity finds the pins of an earlier run. Without `runId` or `isLatest`, it searches the runs of its lineage, or with `onlyCluster` those of its cron. */
+/** Where an activity finds the pins of an earlier run. Without `runId` or `isLatest`, it searches the runs of its cron and, unless `onlyCluster` is set, of its lineage. */
 export interface EarlierRun {
   workflowId: string;
   runId?: string | undefined;

@@ -7,6 +7,7 @@ import { rotate } from './certs.js';
 import { balance } from './endpoint.js';
 import { defineWorkflow } from './engine/define.js';
 import { IndependentParts } from './engine/independent.js';
+import { awaitResume, hearPauses } from './engine/pause.js';
 import type { ResultOf, Run } from './engine/run.js';
 import { EXCLUDE_UPGRADER } from './karpenter.js';
 import { clear } from './nodes.js';
@@ -136,6 +137,7 @@ const RUNBOOKS: { [Name in Duty]: (pass: Pass, section: Sections[Name]) => Promi
 const perform = <Name extends Duty>(duty: Name, pass: Pass, section: Sections[Name]) => RUNBOOKS[duty](pass, section);
 
 export const maintainCluster = defineWorkflow('maintainCluster', async (run, input) => {
+  if (run.version > 2) hearPauses(run, 'Starts no more tasks that disrupt');
   const survey = await run.step(SURVEY, {
     deadNodes: input.deadNodes
       ? { deadAfter: input.deadNodes.deadAfter, maxUnreachable: input.deadNodes.maxUnreachable }
@@ -153,6 +155,7 @@ export const maintainCluster = defineWorkflow('maintainCluster', async (run, inp
   for (const duty of DUTIES) {
     const section = input[duty];
     if (!section) continue;
+    if (DISRUPTIVE.includes(duty)) await awaitResume(run);
     if (DISRUPTIVE.includes(duty) && !isInWindow()) {
       duties.push({ duty, state: 'deferred', summary: 'Outside the maintenance window' });
       run.notices.keepEarlier();

@@ -177,11 +177,15 @@ export class Stack {
   }
 
   /** As the UI's reset does, to the first workflow task. */
-  resetToStart({ id: workflowId }) {
+  resetToStart(run) {
+    return this.resetTo(run, 4);
+  }
+
+  resetTo({ id: workflowId }, workflowTaskFinishEventId) {
     const request = {
       namespace: 'default',
       workflowExecution: { workflowId },
-      workflowTaskFinishEventId: 4,
+      workflowTaskFinishEventId,
       requestId: randomUUID(),
     };
     return this.client.workflowService.resetWorkflowExecution(request);

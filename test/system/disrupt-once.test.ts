@@ -62,6 +62,14 @@ describe('after a failure', () => {
     expect(reboots()).toEqual([2, 1]);
   });
 
+  it('that only strict has caused, the same command continues', async () => {
+    await addNodes('a', { bootMs: 1500 });
+    const late = { finishBy: '1s', strict: true };
+    expect((await failureOf(await begin('a', late))).reason).toBe('NeedsAttention');
+    await (await begin('a')).result();
+    expect(reboots()).toEqual([1]);
+  });
+
   it('a new series, or three days of rest, is new work', async () => {
     await failedAtSecond();
     const record = { ...(await recordOf(stack, 'a')), at: new Date(Date.now() - 73 * 3_600_000).toISOString() };
@@ -182,6 +190,23 @@ describe("Temporal's own", () => {
     const query = `WorkflowId = "${workflowId}" AND ExecutionStatus = "Completed"`;
     await until(async () => (await stack.client.workflow.count(query)).count >= 2, 'two passes', 45_000, 200);
     expect(reboots()[0]).toBeGreaterThanOrEqual(least);
+  });
+
+  it("retry policy continues a pass of a roll-out's cron", async () => {
+    await addNodes('ab');
+    await stack.addPod('bare', 'b');
+    const { workflowId } = await start(
+      'rollOut',
+      { workflow: 'maintainNodes', input: inputOf('ab') },
+      {
+        workflowId: 'cron-retried',
+        cronSchedule: '@every 1s',
+        retry: { initialInterval: '1s', backoffCoefficient: 1 },
+      },
+    );
+    const query = `WorkflowId = "${workflowId}" AND ExecutionStatus = "Failed"`;
+    await until(async () => (await stack.client.workflow.count(query)).count >= 3, 'three attempts', 90_000, 200);
+    expect(reboots()).toEqual([1, 0]);
   });
 
   it('retry policy continues a maintenance', async () => {

@@ -168,21 +168,28 @@ it('keeps the context of a run that the last release has closed', async () => {
   expect((await slipway(['retry', 'old'], { env }).done).stderr).toContain('default/bare');
 });
 
-it("keeps a roll-out's cluster from one pass of cron to the next", async () => {
+it.each([
+  ['cron', undefined],
+  ['cron-with-retries', { initialInterval: '1s' }],
+])("keeps a roll-out's cluster from one pass of %s to the next", async (workflowId, retry) => {
   await Promise.all([stack.addNode('a'), prod.addNode('a')]);
   const kubeconfig = stack.kubeconfigOf('admin');
   const args = [{ workflow: 'cordon', input: { nodes: ['a'] }, clusters: [{ kubeconfig }] }];
   await stack.client.workflow.start('rollOut', {
-    workflowId: 'cron',
+    workflowId,
     taskQueue: 'slipway',
     args,
     cronSchedule: '@every 2s',
+    retry,
   });
-  stack.runs.push({ id: 'cron' });
-  const hasPass = async (state) => (await stack.slipway.list({ state })).some(({ id }) => id.startsWith('cron/'));
-  await until(() => hasPass('completed'));
+  stack.runs.push({ id: workflowId });
+  async function count(status) {
+    const query = `WorkflowId STARTS_WITH "${workflowId}/" AND ExecutionStatus = "${status}"`;
+    return (await stack.client.workflow.count(query)).count;
+  }
+  await until(() => count('Completed'));
   overwrite(kubeconfig);
-  await until(() => hasPass('failed'));
+  await until(async () => (await count('Failed')) >= 2 || prod.isCordoned('a'));
   expect(await prod.isCordoned('a')).toBe(false);
 });
 

@@ -245,6 +245,19 @@ it("as upkeep's duty, it holds up no pass and is started once", async () => {
   expect([rebootsOf(machines), await cordons('a')]).toEqual([[1], [false]]);
 });
 
+it("lets upkeep's pass be reset to after the start of its repair", async () => {
+  await addGpuNodes(stack, 'a');
+  await addJob(stack, 'train', 'a');
+  await raiseXid(stack, 'a', 79);
+  const pass = await stack.begin('maintainCluster', { gpuRepair: { faultFor: '500ms' } });
+  const { attention } = await pass.result();
+  stack.runs.push({ id: /^Started (\S+)/.exec(attention[0])[1] });
+  const { events } = await stack.history(pass);
+  await stack.resetTo(pass, events.findLast((event) => event.workflowTaskCompletedEventAttributes).eventId);
+  const handle = stack.client.workflow.getHandle(pass.id);
+  await expect.poll(async () => (await handle.describe()).status.name).toBe('COMPLETED');
+});
+
 describe('the deeper proof', () => {
   it('finds the one bad GPU of eight, and leaves the GPUs of a job alone', async () => {
     const [machine] = await addGpuNodes(stack, 'a', { gpus: 8, badGpu: 7 });

@@ -9,7 +9,7 @@ import { endBoots, REBOOT, rebootsOf, recordOf, SLOW_BOOT } from '../support/mai
 import { until } from '../support/processes.js';
 import { answer } from '../support/proxy.js';
 import { addGpuNodes, raiseXid } from '../support/repair.js';
-import { blocked, failureOf, GPU_LABEL } from '../support/stack.js';
+import { blocked, failureOf, GPU_LABEL, textOf } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
 import { addHeldNode, ReplicaSets, setBudget } from '../support/workloads.js';
 
@@ -20,6 +20,18 @@ const attach = (id) => until(() => stack.slipway.attach(id).catch(() => {}), id)
 const taskPods = async () =>
   (await stack.pods('kube-system')).filter(({ metadata }) => metadata.name.startsWith('slipway-'));
 const untilTaskPod = () => until(async () => (await taskPods())[0]?.status.containerStatuses, 'a task pod');
+const withDriver = (version) => ({
+  name: 'gpu',
+  toolkit: false,
+  dcgm: false,
+  dcgmExporter: false,
+  driver: driverOf(version),
+});
+
+function holdRequests(matches) {
+  const rule = stack.proxy.inject(matches, ({ pass }) => until(() => rule.times === 0).then(pass));
+  return rule;
+}
 
 describe('a task that is still pulling its image', () => {
   it.each([
@@ -114,17 +126,65 @@ it('gets past the child of a roll-out that was paused and then terminated', asyn
   expect(rebootsOf(machines)).toEqual([1, 1]);
 });
 
+it('keeps the order of the pauses that come before a maintenance has begun', async () => {
+  const machine = await stack.addNode('a');
+  const survey = holdRequests(({ url }) => url.includes('/nodes'));
+  const run = await begin('a');
+  for (const signal of ['pause', 'resume', 'pause']) await stack.client.workflow.getHandle(run.id).signal(signal);
+  survey.lift();
+  await expect.poll(async () => (await run.status()).nodes?.left).toBe(1);
+  expect([(await run.status()).state, rebootsOf([machine])]).toEqual(['paused', [0]]);
+});
+
+it('pauses the children that a roll-out had before its reset', async () => {
+  await Promise.all([stack.addNode('a', SLOW_BOOT), stack.addNode('b')]);
+  const [canary, other] = stack.fleet(2);
+  const clusters = [{ ...canary, input: { nodes: ['b'], action: REBOOT } }, other];
+  const run = await stack.begin('rollOut', {
+    workflow: 'maintainNodes',
+    input: { nodes: ['a'], action: REBOOT },
+    clusters,
+  });
+  await until(() => stack.isCordoned('a'));
+  const child = await attach((await run.status()).fleet.oldestRuns[0]);
+  holdRequests(({ url }) => url.includes(`/${canary.name}/`));
+  await stack.resetToStart(run);
+  await run.pause();
+  await expect.poll(async () => (await child.status()).state).toBe('paused');
+  endBoots(stack.machines);
+});
+
+it.each(['pause', 'terminate'])('starts no repair after a %s of the roll-out of a pass', async (verb) => {
+  await addGpuNodes(stack, 'a');
+  await raiseXid(stack, 'a', 79);
+  const survey = holdRequests(({ url }) => url.includes('/nodes'));
+  const input = { gpuRepair: { faultFor: '500ms' } };
+  const run = await stack.begin('rollOut', { workflow: 'maintainCluster', input, clusters: stack.fleet(1) });
+  await until(() => survey.hits > 0);
+  const child = await attach((await run.status()).fleet.oldestRuns[0]);
+  await (verb === 'pause' ? run.pause() : stack.terminate(run));
+  const isPause = (event) => event.workflowExecutionSignaledEventAttributes?.signalName === 'pause';
+  if (verb === 'pause') await until(async () => (await stack.history(child)).events.some(isPause));
+  survey.lift();
+  await (verb === 'pause' ? blocked(child, 'Person', 'resume') : failureOf(child));
+  expect(textOf(await stack.history(child))).not.toContain('gpu-repair-');
+});
+
+it('changes no driver in a scheduled pass', async () => {
+  await installKind(stack, Modules, 'kmm-module.yaml');
+  const kmm = playKmm(stack);
+  await stack.addNode('a', { labels: GPU_LABEL });
+  await stack.run('deployGpuStack', withDriver('580.1'));
+  await stack.addNode('b', { labels: GPU_LABEL, taints: ['starting:PreferNoSchedule'] });
+  const gpu = { gpuStack: withDriver('570.1'), taints: ['starting'] };
+  const { message } = await stack.failureOf('maintainCluster', { gpu }).finally(() => kmm.stop());
+  expect([message, await recordOf(stack, 'a')]).toEqual([expect.stringContaining('deploy-gpu-stack'), null]);
+});
+
 it('upgrades no further driver after a terminate of the deploy', async () => {
   await installKind(stack, Modules, 'kmm-module.yaml');
   const kmm = playKmm(stack);
   await Promise.all([...'ab'].map((name) => stack.addNode(name, { labels: GPU_LABEL })));
-  const withDriver = (version) => ({
-    name: 'gpu',
-    toolkit: false,
-    dcgm: false,
-    dcgmExporter: false,
-    driver: driverOf(version),
-  });
   await stack.run('deployGpuStack', withDriver('580.1'));
   const run = await stack.begin('deployGpuStack', withDriver('590.1'));
   await until(() => stack.isCordoned('a'));

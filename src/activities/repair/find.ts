@@ -217,6 +217,8 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   const isDeferred = onlyLooks && !attempt.dryRun;
   const lasting = found.lasting.map((plan): NodePlan => (isLastRound ? { ...plan, move: 'handOver' } : plan));
   const toRepair = lasting.filter(({ move }) => move === 'pending' || isDeferred);
+  // Upkeep starts a repair that outlives every run above it.
+  if (isDeferred && toRepair.length > 0) await attempt.ancestry.requireWanted();
   if (!storm) await forgetAccepted(attempt, found.health);
   if (!storm && !failed) await removeLeftoverMarks(attempt);
   const handedOver = await handOver(

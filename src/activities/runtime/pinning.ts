@@ -106,11 +106,12 @@ export class Pinning {
     if (runId ?? isLatest) return pinsIn((await describeRun(this.setup, workflowId, runId))?.memo);
     return askTemporal(this.setup, async () => {
       const query = `WorkflowId = ${JSON.stringify(workflowId)}`;
-      const kin = onlyCluster ? 'cronId' : 'lineage';
+      const { lineage, cronId } = this.pins;
       let searched = 0;
       for await (const { memo } of this.setup.context.client.workflow.list({ query, pageSize: MOST_SEARCHED })) {
         const pins = pinsIn(memo);
-        if (pins[kin] === this.pins[kin] && pins.clusterUid) return pins;
+        if (pins.clusterUid && !onlyCluster && pins.lineage === lineage) return pins;
+        if (pins.clusterUid && cronId && pins.cronId === cronId) return clusterPins(pins);
         if (++searched === MOST_SEARCHED) break;
       }
       return {};

@@ -1,10 +1,18 @@
 import { CancellationScope, condition, defineSignal, setHandler, workflowInfo } from '@temporalio/workflow';
 import type { RunEnding } from '../../contracts/fleet.js';
 import { ChildRun, MOST_STARTS_AT_ONCE } from './child.js';
+import { hearPauses } from './pause.js';
 import { Run } from './run.js';
 
 /** Temporal ends a run at 51,200 events. */
 const LONGEST_HISTORY = 40_000;
+
+export function needsNewHistory({ version }: Run): boolean {
+  const { continueAsNewSuggested, cronSchedule, historyLength } = workflowInfo();
+  // Temporal ends a cron schedule when its run continues as new.
+  const mustStay = Boolean(cronSchedule) && version > 2 && historyLength < LONGEST_HISTORY;
+  return continueAsNewSuggested && !mustStay;
+}
 
 /** What a parent decides. The set asks again whenever anything has changed. */
 export interface Supervisor {
@@ -31,9 +39,11 @@ export class ChildSet<Child extends ChildRun> {
     /** It is carried from one history to the next. */
     private readonly state: { isPaused: boolean },
     units: 'clusters' | 'nodes',
+    private readonly tellOldChildren?: (isPaused: boolean, takenUp: string[]) => void,
   ) {
-    this.on('pause', `Starts no more ${units}. Those that have started continue`, () => this.setPaused(true));
-    this.on('resume', 'Ends a pause', () => this.setPaused(false));
+    hearPauses(run, `Starts no more ${units}. Those that have started continue`, (isPaused) =>
+      this.setPaused(isPaused),
+    );
   }
 
   /** How many children may start at this moment. */
@@ -43,10 +53,7 @@ export class ChildSet<Child extends ChildRun> {
   }
 
   get isHistoryFull(): boolean {
-    const { continueAsNewSuggested, cronSchedule, historyLength } = workflowInfo();
-    // Temporal ends a cron schedule when its run continues as new.
-    const mustStay = Boolean(cronSchedule) && this.run.version > 2 && historyLength < LONGEST_HISTORY;
-    return continueAsNewSuggested && !mustStay && this.hasAdvanced && !this.supervisor?.isOver;
+    return needsNewHistory(this.run) && this.hasAdvanced && !this.supervisor?.isOver;
   }
 
   /** Handles a signal, and shows its effect. */
@@ -94,7 +101,12 @@ export class ChildSet<Child extends ChildRun> {
 
   private setPaused(isPaused: boolean): void {
     this.state.isPaused = isPaused;
-    if (this.run.version > 2) for (const child of this.running) child.setPaused(isPaused);
+    if (this.run.version <= 2) return;
+    for (const child of this.running) child.setPaused(isPaused);
+    this.tellOldChildren?.(
+      isPaused,
+      [...this.running].map(({ runId }) => runId),
+    );
   }
 
   private get starting(): number {

@@ -1,12 +1,10 @@
 import type { Duration } from '@temporalio/common';
 import {
   CancellationScope,
-  defineSignal,
   getExternalWorkflowHandle,
   ParentClosePolicy,
   patched,
   proxyActivities,
-  setHandler,
   startChild,
   TemporalFailure,
   workflowInfo,
@@ -24,6 +22,7 @@ import {
   WORKFLOW_TASK_TIMEOUT,
 } from '../../contracts/progress.js';
 import { ACTIVITY_OPTIONS } from './activity-options.js';
+import { hearPauses } from './pause.js';
 import { Run } from './run.js';
 import { toSummary } from './step-record.js';
 
@@ -38,7 +37,7 @@ async function awaitRun(runId: string): Promise<RunEnding | undefined> {
 }
 
 /** The workflows that may take nodes one after another. */
-const PAUSABLE = ['maintainNodes', 'repairGpu', 'deployGpuStack', 'bringUp', 'maintainCluster'];
+export const PAUSABLE = ['maintainNodes', 'repairGpu', 'deployGpuStack', 'bringUp', 'maintainCluster'];
 
 /** What Temporal can store in PostgreSQL and MySQL. */
 const LONGEST_ID = 255;
@@ -152,9 +151,9 @@ export class ChildRun {
   }
 
   /** For a parent whose only child this is. */
-  forwardPauses(): void {
-    setHandler(defineSignal('pause'), () => this.setPaused(true), { description: 'Starts no more nodes' });
-    setHandler(defineSignal('resume'), () => this.setPaused(false), { description: 'Ends a pause' });
+  forwardPausesOf(parent: Run): void {
+    this.isPaused = parent.isPaused;
+    hearPauses(parent, 'Starts no more nodes', (isPaused) => this.setPaused(isPaused));
   }
 
   async cancel(): Promise<void> {

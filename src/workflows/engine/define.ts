@@ -58,6 +58,7 @@ export function defineRun<Parsed extends { strict?: boolean | undefined }, Whole
         const message = `Not everything was checked, and strict is set: ${unchecked.join('. ')}`;
         throw new Failure('Unhealthy', 'NotChecked', clip(message, 1800));
       }
+      await run.onSuccess?.();
       // Parsing keeps what activities tell only their workflows out of the public result.
       const result = entry.result.parse({
         ...findings,

@@ -1,5 +1,6 @@
 import { defineSignal, setHandler, upsertMemo, workflowInfo } from '@temporalio/workflow';
 import type { Inherited } from '../../contracts/defaults.js';
+import { detailsOf } from '../../contracts/failure-chain.js';
 import {
   type Ancestor,
   clusterPins,
@@ -50,6 +51,7 @@ export class Origin {
       continuedFromExecutionRunId: last,
       cronSchedule,
       attempt,
+      lastFailure,
       memo,
     } = workflowInfo();
     const restarts = storesPins && isRestart();
@@ -59,8 +61,9 @@ export class Origin {
     this.runId = restarts ? `${last}-next` : (inherited?.runId ?? firstExecutionRunId);
     this.leftOut = inherited?.leftOut;
     this.ancestors = inherited?.ancestors ?? [];
+    const ofPass = (attempt > 1 && detailsOf(lastFailure).lineage) || this.runId;
     this.pins = mergePins(given, {
-      lineage: cronSchedule ? this.runId : firstExecutionRunId,
+      lineage: cronSchedule ? ofPass : firstExecutionRunId,
       isRerun: isReset || attempt > 1 || undefined,
       isNewWork: isPass || undefined,
     });

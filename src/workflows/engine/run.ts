@@ -59,6 +59,7 @@ export type ActivityName = Exclude<
   keyof Activities,
   | 'slipwayAwaitRun'
   | 'slipwayCancelIdleSteps'
+  | 'slipwayPauseChildren'
   | 'slipwayReadService'
   | 'slipwayReadWindow'
   | 'slipwayQueueNotices'
@@ -103,6 +104,10 @@ export class Run {
   lockHolder: string | undefined;
   acceptance: Progress['acceptance'];
   onPublish: ((progress: Progress) => void) | undefined;
+  /** For what only a success may record. Under `strict`, a run may still fail after its work. */
+  onSuccess: (() => Promise<void>) | undefined;
+  /** Whether the last of the signals `pause` and `resume` was a pause. */
+  isPaused = false;
   /** The format version of its history. */
   readonly version = versionOfHistory();
   /** The format version whose defaults it has. Its steps, its children and its next history get them too. */
@@ -304,7 +309,7 @@ export class Run {
   /** Runs another workflow as a step. If that fails and someone sends `retry`, the caller must look again. */
   async delegate(spec: StepSpec, child: ChildRun): Promise<void> {
     const scope = CancellationScope.current();
-    if (this.version > 2) child.forwardPauses();
+    if (this.version > 2) child.forwardPausesOf(this);
     const waitingFor = `the run ${child.runId}, which "slipway watch" shows`;
     const ending = await this.wait(spec, { waitReason: 'ChildRun', waitingFor }, async () => {
       scope.cancelRequested.catch(() => CancellationScope.nonCancellable(() => child.cancel()));
@@ -342,15 +347,19 @@ export class Run {
     return makeContinueAsNewFunc({ memo })(input, carried, inherited);
   }
 
-  /** Returns what the next pass of its schedule must know of its notices. */
+  /** Returns what the next pass of its schedule, or its next attempt, must know. */
   async end(state: RunState, { failure, attention }: { failure?: RunFailure; attention?: string[] } = {}) {
     this.state = state;
     this.failure = failure;
     this.leftOver = attention;
     this.announcer.close(this.publish(), attention ?? [], this.origin.pins);
     const notified = await this.notices.flush();
-    const isRepeated = this.origin.pins.isNewWork ?? workflowInfo().retryPolicy;
-    return isRepeated && notified.length > 0 ? { notified } : {};
+    const { retryPolicy, cronSchedule } = workflowInfo();
+    const isRepeated = this.origin.pins.isNewWork ?? retryPolicy;
+    return {
+      ...(isRepeated && notified.length > 0 && { notified }),
+      ...(failure && retryPolicy && cronSchedule && { lineage: this.origin.lineage }),
+    };
   }
 
   report(): Report {

@@ -1,9 +1,10 @@
-import { CancellationScope, uuid4, workflowInfo } from '@temporalio/workflow';
+import { CancellationScope, uuid4 } from '@temporalio/workflow';
 import { catalogue, type ParsedInput } from '../../contracts/catalogue.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
 import { clusterLabel, clusterOf, type Member, membersOf } from '../../contracts/fleet.js';
 import { emptyReport, mergeReports } from '../../contracts/report.js';
 import { callStep } from '../engine/call-step.js';
+import { needsNewHistory } from '../engine/child-set.js';
 import { MOST_STARTS_AT_ONCE } from '../engine/child.js';
 import { Run } from '../engine/run.js';
 import { toSummary } from '../engine/step-record.js';
@@ -36,6 +37,6 @@ export async function closeSeriesEverywhere(run: Run, input: ParsedInput<'rollOu
   for (tally.closed ??= 0; tally.closed < clusters.length;) {
     const batch = clusters.slice(tally.closed, (tally.closed += MOST_STARTS_AT_ONCE));
     await CancellationScope.nonCancellable(() => Promise.all(batch.map(close)));
-    if (workflowInfo().continueAsNewSuggested && tally.closed < clusters.length) await run.continueAsNew(input, tally);
+    if (needsNewHistory(run) && tally.closed < clusters.length) await run.continueAsNew(input, tally);
   }
 }

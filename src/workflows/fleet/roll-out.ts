@@ -4,8 +4,10 @@ import { type ClusterApiSource, namesTakenBy } from '../../contracts/cluster-api
 import { type FleetProgress, formatFailureGroup, membersOf, reportOf, type RunEnding } from '../../contracts/fleet.js';
 import { few, plural } from '../../contracts/text.js';
 import { ChildSet, type Supervisor } from '../engine/child-set.js';
+import { PAUSABLE } from '../engine/child.js';
 import { defineEntry } from '../engine/define.js';
 import { describeDeferred } from '../engine/origin.js';
+import { pausesForOldChildren } from '../engine/pause.js';
 import { type Run, toApplicationFailure } from '../engine/run.js';
 import { Child } from './child.js';
 import { closeSeriesEverywhere } from './close-series.js';
@@ -23,7 +25,8 @@ class RollOut implements Supervisor {
     private readonly tally: Tally,
   ) {
     this.input = { ...given, clusters: membersOf(given, tally.found) };
-    this.children = new ChildSet(run, tally, 'clusters');
+    const tellOldChildren = PAUSABLE.includes(given.workflow) ? pausesForOldChildren(run, given.workflow) : undefined;
+    this.children = new ChildSet(run, tally, 'clusters', tellOldChildren);
     // Heard only when it is asked for, so that one that a reset replays approves nothing.
     this.children.on('approve', 'Continues after the canaries', () => (tally.isApproved ||= this.needsApproval));
     run.children = () => ({ fleet: this.progress(), report: tally.report });
@@ -138,7 +141,7 @@ export const rollOut = defineEntry('rollOut', async (run, input, carried) => {
   void run.announcer.askWorker().then(() => run.publish());
   if (input.clusterApi) tally.found ??= await findClusters(run, input, input.clusterApi);
   await new RollOut(run, input, tally).toEnd();
-  if (!run.hasFormerDefaults) await closeSeriesEverywhere(run, input, tally);
+  if (!run.hasFormerDefaults) run.onSuccess = () => closeSeriesEverywhere(run, input, tally);
   const { succeeded, needAttention, unchecked } = tally;
   const faults = needAttention > 0 ? `, and found a fault on ${needAttention}` : '';
   return {

@@ -64,7 +64,7 @@ async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: 
   );
   const failure = toFailure(tally, input.maxFailures);
   if (failure) throw toApplicationFailure(failure);
-  await closeSeries(run);
+  run.onSuccess = () => closeSeries(run);
   return {
     summary: summarise(tally.rows) + describeDeferred(run.origin, 'node'),
     nodes: tally.rows,

@@ -92,7 +92,9 @@ export async function startRepair(run: Run, settings: Settings, window: Input['w
   if (run.options.dryRun) return { summary, attention };
   run.notices.explain(attention);
   if (queue.length === 0) return { summary, attention };
-  const workflowId = childId(`gpu-repair-${workflowInfo().runId.slice(-8)}`);
+  // A reset changes runId.
+  const { runId, originalExecutionRunId } = workflowInfo();
+  const workflowId = childId(`gpu-repair-${(run.version > 2 ? originalExecutionRunId : runId).slice(-8)}`);
   const names = few(queue.map(({ name }) => name));
   const input = { ...settings, cluster: run.options.cluster, window };
   const options = childOptions(
@@ -101,7 +103,9 @@ export async function startRepair(run: Run, settings: Settings, window: Input['w
     { isDetached: true },
   );
   const memo = { ...options.memo, [OWN_NOTICES_MEMO]: true };
-  await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' });
+  await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' }).catch((error: unknown) => {
+    if (!(error instanceof Error && error.name === 'WorkflowExecutionAlreadyStartedError')) throw error;
+  });
   const started = `Started ${workflowId} for ${names}`;
   run.notices.explain([started]);
   return { summary: `${summary}. ${started}`, attention: [started, ...attention] };

@@ -144,7 +144,10 @@ async function play(stack, scenario, interfere, point) {
   };
 
   const isReached = await Promise.race([gate.reached.then(() => true), outcome.then(() => false)]);
-  expect(isReached || point.nth > 1 || point.label.includes('wait'), 'the point was reached').toBe(true);
+  if (!isReached && point.nth === 1 && !point.label.includes('wait')) {
+    const { result, error } = await outcome;
+    throw new Error(`The run ended before the point: ${error?.message ?? result.summary}`);
+  }
   if (isReached) {
     await look();
     scene.hasStruck = (await interfere(scene).finally(() => gate.open())) !== MISSED;
@@ -160,13 +163,15 @@ async function play(stack, scenario, interfere, point) {
   return { ...scene, ...ended };
 }
 
-async function lateWrites({ stack, run, rival, wasFrozen }) {
+async function lateWrites({ stack, run, rival, wasFrozen, wasReset }) {
   // A repeated command uses the same address.
   if (rival?.isRepeat) return [];
   const { closeTime } = await stack.client.workflow.getHandle(run.id).describe();
   // Helm is a process of its own, which a frozen worker cannot stop.
   const counts = (seen) => isWrite(seen) && !isRival(seen) && (isOwn(seen) || !wasFrozen);
-  return stack.proxy.requests.filter((seen) => counts(seen) && seen.status < 300 && seen.at > closeTime).map(labelOf);
+  const late = stack.proxy.requests.filter((seen) => counts(seen) && seen.status < 300 && seen.at > closeTime);
+  // A node's run logs its repair after the uncordon, from when a reset parent sees no more work.
+  return late.map(labelOf).filter((label) => !(wasReset && label === 'PATCH configmaps/slipway-faults'));
 }
 
 async function liftedCordons({ stack, scenario, heldNodes, rival }) {

@@ -146,8 +146,9 @@ export const OF_RERUNS = {
       isRepeat: true,
     };
   },
-  async 'it is reset'({ stack, run }) {
-    await stack.resetToStart(run);
+  async 'it is reset'(scene) {
+    scene.wasReset = true;
+    await scene.stack.resetToStart(scene.run);
     await sleep(STALE_MS);
   },
   'its parent is terminated': Object.assign(
