@@ -10,6 +10,9 @@ import { aNode, aPod, CREATING, namesOf, NO_IMAGE, NOW, stored } from '../suppor
 
 const identity = { name: 'nvidia-device-plugin-daemonset', namespace: 'kube-system' };
 const plugin = stored(pluginDaemonSet(identity, { runtimeClassName: false }, undefined));
+const SELECTED = { pool: 'served' };
+const selective = structuredClone(plugin);
+selective.spec.template.spec.nodeSelector = SELECTED;
 const REGISTERED = "Registered device plugin for 'nvidia.com/gpu' with Kubelet";
 const IDLE = 'No devices found. Waiting indefinitely.';
 
@@ -23,6 +26,8 @@ const KINDS = {
   dead: { isReady: false, container: CREATING },
   noImage: { container: NO_IMAGE },
   idle: { log: IDLE },
+  passedOver: { isUnselected: true },
+  servedOtherwise: { isUnselected: true, gpus: 4 },
   badConfig: { log: 'unable to load config' },
 };
 
@@ -37,9 +42,13 @@ function decide(
   const hosts = Object.entries(kinds).map(([name, kind]) => ({ name, ...KINDS[kind] }));
   const hostOf = (pod) => hosts.find(({ name }) => name === pod.spec.nodeName);
   const snapshot = {
-    plugin,
-    nodes: hosts.map((host) => aNode(host.name, { ...host, labels })),
-    pods: hosts.map(({ name, container }) => aPod(`on-${name}`, name, { owner: plugin, container })),
+    plugin: hosts.some(({ isUnselected }) => isUnselected) ? selective : plugin,
+    nodes: hosts.map((host) =>
+      aNode(host.name, { ...host, labels: host.isUnselected ? labels : { ...labels, ...SELECTED } }),
+    ),
+    pods: hosts
+      .filter(({ isUnselected }) => !isUnselected)
+      .map(({ name, container }) => aPod(`on-${name}`, name, { owner: plugin, container })),
     daemonSets: [plugin],
     events: [],
     runtimeClasses: [],
@@ -78,6 +87,13 @@ function decide(
 const endOf = ({ verdict }) => ('done' in verdict ? 'done' : (verdict.failure?.reason ?? 'waits'));
 const CONFIRMED = [0, CONFIRM_MS];
 const TURN = [0, TIMINGS.kubeletTurnMs];
+
+it("waits for a GPU node that another tool's plugin does not select, unless that node has GPUs", () => {
+  const goal = { isOurs: false, minNodes: undefined };
+  const { verdict } = decide({ a: 'serving', b: 'passedOver' }, { goal });
+  expect(verdict).toMatchObject({ waitingFor: expect.stringContaining('not yet on b') });
+  expect(endOf(decide({ a: 'serving', b: 'servedOtherwise' }, { goal }))).toBe('done');
+});
 
 describe('a wait for GPUs', () => {
   it.each([

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { Namespaces, RuntimeClasses } from '../../src/kube/objects.js';
+import { DaemonSets, Namespaces, RuntimeClasses } from '../../src/kube/objects.js';
 import { foreignPlugin, HELM } from '../support/plugins.js';
 import { loseAnswer, writeTo } from '../support/proxy.js';
 import { blocked, PLUGIN } from '../support/stack.js';
@@ -173,6 +173,14 @@ describe('removeDevicePlugin', () => {
       [],
     ]);
     expect((await stack.run('removeDevicePlugin')).changes).toEqual([]);
+  });
+
+  it('waits for the pods of a plugin that an earlier run has deleted', async () => {
+    await stack.addNode('a', { stopDelayMs: 3000 });
+    await deploy();
+    await stack.kube.delete(DaemonSets, await stack.plugin());
+    await stack.run('removeDevicePlugin');
+    expect(await stack.pods()).toEqual([]);
   });
 
   it('refuses while GPUs are in use, and keeps a RuntimeClass that is', async () => {

@@ -34,6 +34,7 @@ const partsOf = (spec) => stackParts(spec, false).map((part) => ({ ...part, obje
 
 const fresh = (name) => aNode(name, { labels: POOL });
 const admitted = (name, options) => aNode(name, { labels: TOOLKIT, ...options });
+const cordoned = (name) => ({ ...admitted(name), spec: { unschedulable: true } });
 const unsettled = (name, options) => admitted(name, { annotations: { [UNSETTLED]: 'gpu' }, ...options });
 
 function describeAction({ type, nodes, node, part }) {
@@ -84,6 +85,18 @@ it.each([
     { nodes: [fresh('a')], isSeen: false },
     [],
     /controller to see gpu-toolkit/,
+  ],
+  [
+    'lets no cordoned node with a broken toolkit hold back a new one',
+    { nodes: [admitted('a'), cordoned('b'), fresh('c')], pods: { ...RUNS_ON_A, 'toolkit@b': NO_IMAGE } },
+    ['moveToolkit c'],
+    /to reach c$/,
+  ],
+  [
+    'waits for a cordoned node if there is no other',
+    { nodes: [cordoned('b'), fresh('c')], pods: { 'toolkit@b': NO_IMAGE } },
+    [],
+    /^Progressing .*toolkit/,
   ],
   ['gives the toolkit to one node', { nodes: [fresh('b'), fresh('a')] }, ['moveToolkit a'], /to reach a$/],
   [

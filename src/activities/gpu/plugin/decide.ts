@@ -162,6 +162,13 @@ function surveyNodes({ sharing, within }: GpuGoal, snapshot: GpuSnapshot, state:
   });
 }
 
+/** The GPU nodes that another tool's plugin does not select, and that nothing else serves. */
+function findPassedOver({ sharing: { vendor }, within }: GpuGoal, { plugin, nodes, draOn }: GpuSnapshot): Node[] {
+  const isUnserved = (node: Node) =>
+    !selectsNode(podSpecOf(plugin), node) && !draOn(node) && gpusOf(node, vendor.isResource) === 0;
+  return nodes.filter((node) => isGpuNode(node, vendor) && (within?.(node) ?? true) && isUnserved(node));
+}
+
 /** Takes the upgrade, if there is one, as far as it may go now. */
 function advanceUpgrade(goal: GpuGoal, snapshot: GpuSnapshot, before: GpuWaitState) {
   const surveyed = surveyNodes(goal, snapshot, before);
@@ -258,9 +265,11 @@ export function decideGpus(goal: GpuGoal, snapshot: GpuSnapshot, before: GpuWait
   const dra = surveyDraNodes(goal, { ...snapshot, pods: [...snapshot.pods, ...snapshot.driverPods] });
   const selected = nodes.map(({ node }) => node);
   const known = new Set(knownGpuNodes(selected, plugin));
+  const passedOver = goal.isOurs || selected.length === 0 ? [] : findPassedOver(goal, snapshot);
+  const gpuNodes = selected.filter((node) => known.has(node) || isGpuNode(node, goal.sharing.vendor));
   const { minNodes, missing } = resolveNodeGoal(
     goal,
-    [...selected.filter((node) => known.has(node) || isGpuNode(node, goal.sharing.vendor)), ...dra.knownNodes],
+    goal.awaited ? snapshot.nodes : [...gpuNodes, ...passedOver, ...dra.knownNodes],
     [...[...done].map(({ node }) => nameOf(node)), ...dra.done.map(({ name }) => name)],
   );
   if (down.length === 0 && done.size + dra.done.length >= minNodes) {
@@ -282,7 +291,7 @@ export function decideGpus(goal: GpuGoal, snapshot: GpuSnapshot, before: GpuWait
   // No further node would be labelled otherwise than these.
   const mislabelled =
     selected.length > 0
-      ? []
+      ? passedOver.filter((node) => missing.has(node))
       : snapshot.nodes.filter((node) => isMislabelled(node) && (goal.isOurs || (goal.within?.(node) ?? true)));
   const blocking = down.length > 0 ? down : [...lacking, ...mislabelled.map((node) => ({ node, pod: undefined }))];
   const { diagnoses, causes, due, restarts, idle } = examine(

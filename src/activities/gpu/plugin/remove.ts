@@ -55,6 +55,18 @@ async function waitForPodsGone(attempt: Attempt, namespace: string, keep: (pod: 
   });
 }
 
+/** An earlier run may have deleted the DaemonSet, and ended before its pods did. */
+async function findEarlierRemoval({ kube }: Attempt, vendor: Vendor, namespace: string | undefined, live: DaemonSet[]) {
+  function isLeftOver(pod: Pod): boolean {
+    const { kind, name, uid } = controllerOf(pod) ?? {};
+    return (
+      kind === DaemonSets.kind && name === vendor.plugin.name && !live.some(({ metadata }) => metadata.uid === uid)
+    );
+  }
+  const [pod] = await kube.list({ kind: Pods, namespace, keep: isLeftOver });
+  return pod && { uid: controllerOf(pod)?.uid, namespace: pod.metadata.namespace };
+}
+
 /** With no vendor given, NVIDIA's plugin on AMD's nodes is still found. */
 async function pickVendor(attempt: Attempt, given: VendorName | undefined, plugins: DaemonSet[]): Promise<Vendor> {
   const saved = attempt.state.get(VENDOR_STATE, {});
@@ -92,6 +104,8 @@ export const removeDevicePlugin = defineActivity(
       Object.assign(removed, { uid: ours.metadata.uid, namespace: ours.metadata.namespace });
       await attempt.writer.delete(DaemonSets, [ours]);
     }
+    if (!removed.uid && !attempt.dryRun)
+      Object.assign(removed, await findEarlierRemoval(attempt, vendor, namespace, plugins));
     const isLeaving = (user: Pod | DaemonSet) =>
       removed.uid !== undefined && [user.metadata.uid, controllerOf(user)?.uid].includes(removed.uid);
     if (removed.namespace) await waitForPodsGone(attempt, removed.namespace, isLeaving);

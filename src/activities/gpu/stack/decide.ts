@@ -21,6 +21,7 @@ import { isOutdated, servesOldDriver } from '../../cluster/gpus/stack/driver-mod
 import type { StackStatus } from '../../cluster/gpus/stack/record.js';
 import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { Held } from '../../runtime/held.js';
+import { preferInService } from '../plugin/awaited-nodes.js';
 import { decideGpus, type GpuDecision, type GpuGoal, type GpuSnapshot, type GpuWaitState } from '../plugin/decide.js';
 import type { StackAction } from './actions.js';
 import { planPruning, type PruningState } from './pruning-plan.js';
@@ -94,10 +95,14 @@ function surplusOf({ placed, existing }: StackSnapshot) {
 function planPlugin(
   spec: StackSpec,
   { goal, snapshot, state }: NonNullable<StackSnapshot['plugin']>,
-  readyNodes: number,
+  nodes: readonly Node[],
 ): LayerPlan {
   const within = (node: Node) => !isOutdated(spec, node);
-  const plugin = decideGpus({ ...goal, minNodes: readyNodes, within }, snapshot, state);
+  const plugin = decideGpus(
+    { ...goal, minNodes: undefined, awaited: new Set(nodes.map(nameOf)), within },
+    snapshot,
+    state,
+  );
   const { verdict } = plugin;
   if ('done' in verdict) return { plugin };
   const { waitReason, waitingFor, findings, failure } = verdict;
@@ -115,7 +120,7 @@ function planLayer(
   ready: Node[],
   state: StackState,
 ): LayerPlan {
-  if (part.kind === Modules) return { blocker: checkModule(spec, ready, snapshot.nodeModules) };
+  if (part.kind === Modules) return { blocker: checkModule(spec, preferInService(ready), snapshot.nodeModules) };
   const daemonSet = part.live as DaemonSet;
   const isCurrent = snapshot.revisions.get(uidOf(daemonSet));
   const unseen = {
@@ -126,7 +131,8 @@ function planLayer(
     // The toolkit restarts containerd, so no drain may begin before it has settled everywhere.
     const isJudged = (node: Node) =>
       !isOutdated(spec, node) || (part.component === 'toolkit' && servesOldDriver(spec, node));
-    const current = nodes.filter(isJudged);
+    const judged = nodes.filter(isJudged);
+    const current = spec.driver?.previous ? judged : preferInService(judged);
     return isCurrent ? checkDaemonSet(daemonSet, current, { ...snapshot, isCurrent }) : unseen;
   }
 
@@ -136,7 +142,7 @@ function planLayer(
     return { toolkit, blocker: toolkit.blocker };
   }
   if (part.component === 'device-plugin' && snapshot.plugin && ready.length > 0)
-    return planPlugin(spec, snapshot.plugin, ready.length);
+    return planPlugin(spec, snapshot.plugin, preferInService(ready));
   return { blocker: check(ready) };
 }
 

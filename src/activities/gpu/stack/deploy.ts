@@ -147,6 +147,10 @@ async function admit(attempt: Attempt, options: Input): Promise<StackRecord> {
   const isUpgrade = spec.driver?.previous !== undefined || nodes.some((node) => isOutdated(spec, node));
   if (isUpgrade) requireNodeByNode(spec, options.nodeByNode);
   const isNewVersion = isUpgrade && live?.spec.driver?.version !== spec.driver?.version;
+  if (isNewVersion && options.newNodes && !attempt.hasFormerDefaults) {
+    const message = `The stack ${spec.name} has the driver ${live?.spec.driver?.version}, but this input has ${spec.driver?.version}. A maintenance pass drains no node for a driver. Change the driver with "slipway deploy-gpu-stack", or give the pass the stack's version`;
+    throw new Failure('Unsafe', 'DriverChange', message);
+  }
   if (isNewVersion && !spec.driver?.hostCommand && !attempt.hasFormerDefaults) {
     const message =
       "driver.hostCommand: is required with a new driver.version. KMM changes only the kernel module, and the host's libraries and firmware must be of the same release";
@@ -212,7 +216,7 @@ export const deployGpuStack = defineActivity(input, async (attempt, options) => 
   const overtaken = overtakenBy(spec);
   const reconciler = new Reconciler(attempt, spec, CONFIRM_MS, () => guardLayers(attempt, spec, options));
 
-  const { nodes, outdatedNodes } = await waitUntil(attempt, stackQueries(spec), async (watched, wake) => {
+  const { nodes, outdatedNodes, leftOver } = await waitUntil(attempt, stackQueries(spec), async (watched, wake) => {
     const status = await reconciler.pass(spec, watched, wake).catch((error: unknown) => {
       throw error instanceof Failure && error.reason === overtaken.reason ? overtaken : error;
     });
@@ -225,12 +229,17 @@ export const deployGpuStack = defineActivity(input, async (attempt, options) => 
 
     const { outdatedNodes } = status;
     if (outdatedNodes) requireNodeByNode(spec, options.nodeByNode);
-    if ((failure ?? status.waitReason === 'Gpus') && servesNewNodes(attempt, options, watched.nodes)) {
+    const isOfOldNodes = outdatedNodes !== undefined && options.newNodes !== undefined && !attempt.hasFormerDefaults;
+    const isOfNodes = failure ? !status.refusal && failure.type !== 'Conflict' : status.waitReason === 'Gpus';
+    if (isOfOldNodes || (isOfNodes && servesNewNodes(attempt, options, watched.nodes))) {
       await release(attempt);
-      return { done: { nodes: watched.nodes, outdatedNodes: undefined } };
+      // Missing GPUs are reported for each node.
+      const leftOver =
+        status.waitReason === 'Gpus' ? [] : [failure?.message ?? `The stack waits for ${status.message}`];
+      return { done: { nodes: watched.nodes, outdatedNodes: undefined, leftOver } };
     }
     if (!failure && (status.state === 'Ready' || attempt.dryRun || outdatedNodes))
-      return { done: { nodes: watched.nodes, outdatedNodes } };
+      return { done: { nodes: watched.nodes, outdatedNodes, leftOver: [] } };
     return {
       waitReason: status.waitReason,
       waitingFor: status.message,
@@ -246,7 +255,7 @@ export const deployGpuStack = defineActivity(input, async (attempt, options) => 
   const isServed = (node: Node) => Boolean(spec.devicePlugin ?? census.draOn(node)) || everHadGpus(node, NVIDIA);
   const own = attempt.dryRun ? [] : nodes.filter((node) => selects(spec, node) && isServed(node));
   const sharing = { ...unknownSharing(NVIDIA), replicas: timeSlicing?.replicas ?? 1 };
-  const attention = findConcerns(own, census, { sharing, gpusPerNode });
+  const attention = [...leftOver, ...findConcerns(own, census, { sharing, gpusPerNode })];
   for (const concern of attention) attempt.report.warn(concern);
   return { ...present(record), attention };
 });
