@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { timeout } from './cluster.js';
+import { changedDefault } from './defaults.js';
 import { backupDir, hostTaskOptions, hostTaskPermissions, lockPermissions } from './disruption.js';
 import { duration, toMs } from './duration.js';
 import { image } from './gpu.js';
@@ -11,14 +12,20 @@ export const HAPROXY_IMAGE = 'docker.io/library/haproxy:2.8.15-alpine';
 
 const port = z.int().min(1).max(65_535);
 
+export const HAPROXY_PORT = 6444;
+
 export const balancerOptions = {
   rewrite: z
     .boolean()
     .optional()
     .describe('Write the config and reload HAProxy on every node, even if nothing has changed'),
   takeOver: z.boolean().optional().describe('Replace an HAProxy config or static pod that Slipway does not manage'),
-  image: image.default(HAPROXY_IMAGE).describe('Image of HAProxy'),
-  port: port.min(1024).default(6444).describe("HAProxy's port on each node's loopback address"),
+  image: changedDefault(image.optional(), { until: 2, former: image.default(HAPROXY_IMAGE) }).describe(
+    `Image of HAProxy. Default: the live one, else ${HAPROXY_IMAGE}`,
+  ),
+  port: changedDefault(port.min(1024).optional(), { until: 2, former: port.min(1024).default(HAPROXY_PORT) }).describe(
+    `HAProxy's port on each node's loopback address. Default: the live one, else ${HAPROXY_PORT}`,
+  ),
   apiServerPort: port.default(6443).describe('Port of the API servers'),
   maxParallel: z.int().min(1).max(50).default(5).describe('How many nodes to change at a time, after the first node'),
   hostTask: hostTaskOptions,

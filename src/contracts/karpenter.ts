@@ -209,7 +209,7 @@ export const installOptions = {
       'The NodePools, each with its limits. Give them in a file. A field that you leave out keeps its live value',
     ),
   join,
-  values: values.optional().describe('Other values for the chart'),
+  values: values.nullish().describe('Other values for the chart. They replace the live ones. Default: the live ones'),
   takeOver: z
     .boolean()
     .optional()

@@ -36,6 +36,14 @@ describe('a renewal plan', () => {
     expect(plan(['interrupted'], /super-admin/).files).toHaveLength(10);
   });
 
+  it('leaves a certificate that another issuer has made', async () => {
+    const encode = (pem) => Buffer.from(pem).toString('base64');
+    const { cert: foreign } = await issueLeaf(await throwawayIssuer('company'), 'leaf', ['leaf']);
+    const { cert: ca } = await issueLeaf(await throwawayIssuer('root'), 'ca', ['ca']);
+    const { files } = plan([`cert ca ${encode(ca)}`, `cert apiserver ${encode(foreign)}`], /^$/, true);
+    expect(LEAVES.map(({ file }) => file).filter((file) => !files.includes(file))).toEqual(['apiserver']);
+  });
+
   it('refuses an external CA and a component that it could not restart, but not an external etcd', () => {
     expect(() => plan([], /^key ca/, true)).toThrow('cp has no ca.key');
     expect(() => plan([], /^manifest kube-scheduler/, true)).toThrow('manifests/kube-scheduler.yaml');

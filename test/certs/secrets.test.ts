@@ -1,6 +1,8 @@
 import { X509Certificate } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, it } from 'vitest';
+import { parse } from 'yaml';
+import { planBalancer } from '../../src/activities/endpoint/haproxy.js';
 import { ConfigMaps, DaemonSets, Events, nameOf, Pods, Secrets } from '../../src/kube/objects.js';
 import {
   addContour,
@@ -269,6 +271,19 @@ it('warns that a kubelet cannot use the balancer while the certificate has no lo
     { server: 'https://127.0.0.1:6444', warnings: [expect.stringContaining('apiServer.certSANs')] },
     { server: 'https://localhost:6444', warnings: [] },
   ]);
+});
+
+it('keeps the image and the port of a balancer, if the input omits them', async () => {
+  await stack.addControlPlaneNode('cp', { isPulling: true });
+  const live = { image: 'mirror/haproxy:3.0', port: 7443 };
+  const { metadata, spec } = parse(planBalancer([], live).manifest);
+  await stack.kube.create(Pods, {
+    metadata: { ...metadata, name: 'haproxy-cp', annotations: { 'kubernetes.io/config.mirror': 'hash' } },
+    spec: { ...spec, nodeName: 'cp' },
+  });
+  const { server } = await stack.run('reconcileInternalLoadBalancer', { dryRun: true });
+  const tasks = stack.proxy.requests.filter(({ body }) => body.includes('slipway-haproxy'));
+  expect([server, tasks[0].body]).toEqual([expect.stringMatching(/:7443$/), expect.stringContaining(live.image)]);
 });
 
 it('refuses a balancer with no backend', async () => {

@@ -125,6 +125,11 @@ it('installs in order, encodes each secret once, shows none, and then makes no n
   ).toBe(2);
 });
 
+it("keeps the release's values if the input omits them, and drops them for null", async () => {
+  await installed({ values: { image: 'mirror' } });
+  expect([(await installed()).revision, (await installed({ values: null })).revision]).toEqual([1, 2]);
+});
+
 it('checks all that it can before the first write', async () => {
   const refusal = async (more) => (await failureOf(await install(more))).message;
   expect(await refusal({ rootPassword: { file: stack.file('short', 'short\n') } })).toContain(

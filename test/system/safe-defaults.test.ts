@@ -128,6 +128,30 @@ it.each([
   expect(await stack.taintsOf('new')).toEqual([]);
 });
 
+describe('a stack', () => {
+  const gpuStack = { name: 'gpu', toolkit: false, dcgm: false, dcgmExporter: false };
+
+  it('needs no GPUs on a cordoned node', async () => {
+    const [bad] = await Promise.all([gpuNode('bad'), gpuNode('good')]);
+    await stack.run('bringUp', { gpuStack });
+    stack.kubelet.raiseXid('bad', 79, bad.gpus);
+    await expect.poll(() => stack.gpusOf('bad')).toBe('0');
+    await stack.setCordon('bad', true);
+    const { attention } = await stack.run('deployGpuStack', { ...gpuStack, timeout: '20s' });
+    expect(attention).toContain('Cordoned GPU nodes: bad');
+  });
+
+  it('tells in a scheduled pass of a component that fails on the new node', async () => {
+    const gpu = { gpuStack: { ...gpuStack, dcgm: { image: 'dcgm:1' } }, taints: ['starting'] };
+    const taints = ['starting:PreferNoSchedule'];
+    await gpuNode('old', { taints });
+    await stack.run('maintainCluster', { gpu });
+    await gpuNode('new', { taints, missingImages: /dcgm:1/ });
+    await expect.poll(() => stack.gpusOf('new')).toBe('4');
+    expect((await stack.run('maintainCluster', { gpu })).attention).toContainEqual(expect.stringContaining('gpu-dcgm'));
+  });
+});
+
 describe('verifyGpu', () => {
   it('tests every free GPU', async () => {
     await addGpuNodes(stack, 'a', { badGpu: 3 });
@@ -206,6 +230,20 @@ it('raises no pool above the live hosts of its OSDs', async () => {
   expect((await stack.failureOf('setReplication', { level: 3 })).reason).toBe('TooFewHosts');
   expect((await specOf(stack, CephBlockPools, 'replicapool')).replicated.size).toBe(1);
   expect((await stack.run('setReplication', { level: 2 })).counts.configured).toBe(3);
+});
+
+it('counts the hosts of the OSDs again when it has the lock', async () => {
+  await Promise.all([addPools(stack), stack.addNode('a'), stack.addNode('b'), addHeldNode(stack, 'held')]);
+  await Promise.all(['a', 'b'].map((host, id) => addDaemon(stack, 'osd', String(id), { host })));
+  const drain = await stack.begin('drain', { nodes: ['held'] });
+  await blocked(drain, 'DisruptionBudget');
+  const run = await stack.begin('setReplication', { level: 2 });
+  await blocked(run, 'ClusterLock');
+  await stack.kubelet.setUp('b', false);
+  await stack.kube.delete(Nodes, await stack.node('b'));
+  await drain.cancel();
+  expect((await failureOf(run)).reason).toBe('TooFewHosts');
+  expect((await specOf(stack, CephBlockPools, 'replicapool')).replicated.size).toBe(1);
 });
 
 describe('rotateCerts', () => {

@@ -15,7 +15,15 @@ import { readUnderLock } from '../ops/lock.js';
 import { forEachHost } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
 import { awaitComponents, COMPONENTS } from './components.js';
-import { CAS, findControlPlane, type HostPki, KUBERNETES_DIR, readHostPki } from './host-pki.js';
+import {
+  CAS,
+  findControlPlane,
+  hasOtherIssuer,
+  type HostPki,
+  KUBERNETES_DIR,
+  LEAVES,
+  readHostPki,
+} from './host-pki.js';
 import { findRancherCluster } from './rancher-pki.js';
 import { renewByRestart } from './rancher-renewal.js';
 import { hasWork, planRenewal, renewal, type Renewal } from './renewal-plan.js';
@@ -137,17 +145,13 @@ async function refuseShortLifetime({ kube }: Attempt, { renewBefore }: RotateInp
   throw new Failure('InvalidInput', 'BadField', message);
 }
 
-function warnOfTheRest(
-  attempt: Attempt,
-  node: string,
-  { certificates }: HostPki,
-  { files }: Renewal,
-  renewBefore: string,
-): void {
-  for (const file of [...CAS, 'apiserver-etcd-client']) {
-    const certificate = certificates.get(file);
+function warnOfTheRest(attempt: Attempt, node: string, pki: HostPki, { files }: Renewal, renewBefore: string): void {
+  const ofOthers = LEAVES.flatMap((leaf) => (hasOtherIssuer(pki, leaf) ? leaf.file : []));
+  for (const file of new Set([...CAS, 'apiserver-etcd-client', ...ofOthers])) {
+    const certificate = pki.certificates.get(file);
+    const name = file.endsWith('.conf') ? file : `${file}.crt`;
     if (certificate && isDue(certificate, renewBefore) && !files.includes(file))
-      warnOfDue(attempt, `${file}.crt on ${node} expires at ${expiryOf(certificate)}, and kubeadm cannot renew it`);
+      warnOfDue(attempt, `${name} on ${node} expires at ${expiryOf(certificate)}, and kubeadm cannot renew it`);
   }
 }
 

@@ -79,6 +79,12 @@ export async function readHostPki(
   );
 }
 
+/** Whether another issuer than the node's CA made the certificate. By name, so that a new key of the same CA is no other issuer. */
+export function hasOtherIssuer({ certificates }: HostPki, { file, ca }: (typeof LEAVES)[number]): boolean {
+  const [leaf, issuer] = [certificates.get(file), certificates.get(ca)];
+  return leaf !== undefined && issuer !== undefined && leaf.issuer !== issuer.subject;
+}
+
 export function externalCa(node: string, ca: string): Failure {
   const message = `${node} has no ${ca}.key, so the CA is external. Run "kubeadm certs generate-csr", and have your CA sign the requests`;
   return new Failure('Unsupported', 'ExternalCa', message);

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Failure } from '../../contracts/failures.js';
 import { isDue } from '../cluster/control-plane/x509.js';
-import { externalCa, type HostPki, LEAVES } from './host-pki.js';
+import { externalCa, hasOtherIssuer, type HostPki, LEAVES } from './host-pki.js';
 
 export const renewal = z.object({
   files: z.array(z.string()),
@@ -22,7 +22,9 @@ export function planRenewal(node: string, pki: HostPki, renewBefore: string, ren
   );
   // With an external etcd, its client certificate is the operator's to renew, and the rest are still kubeadm's.
   const isStacked = pki.manifests.has('etcd') || pki.strays.includes('etcd');
-  const ours = due.filter(({ ca }) => ca !== 'etcd/ca' || isStacked || pki.keys.includes(ca));
+  const ours = due
+    .filter((leaf) => !hasOtherIssuer(pki, leaf))
+    .filter(({ ca }) => ca !== 'etcd/ca' || isStacked || pki.keys.includes(ca));
   const unsigned = ours.find(({ ca }) => !pki.keys.includes(ca));
   if (unsigned) throw externalCa(node, unsigned.ca);
 

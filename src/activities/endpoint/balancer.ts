@@ -26,7 +26,7 @@ import { isOurs, notOurs } from '../ops/ownership.js';
 import { explainPod } from '../ops/pod-problem.js';
 import { Held } from '../runtime/held.js';
 import { waitUntil } from '../runtime/wait.js';
-import { type Balancer, CONFIG_DIR, findBackends, MANIFEST_MARK, planBalancer } from './haproxy.js';
+import { type Balancer, CONFIG_DIR, findBackends, liveSettings, MANIFEST_MARK, planBalancer } from './haproxy.js';
 import { refuseRancher } from './kubeadm-only.js';
 
 const VALIDATE = 'printf %s "$1" >"$2"; haproxy -c -f "$2"; code=$?; rm "$2"; exit $code';
@@ -43,7 +43,7 @@ const stepMark = ({ startedAt }: Attempt) => startedAt.toString(36);
 
 const TAKE_OVER = 'Stop the tool that manages it, then set takeOver';
 
-function taskFor(node: string, { config, manifest, backends }: Balancer, { image, port, takeOver = false }: Input) {
+function taskFor(node: string, { image, port, config, manifest, backends }: Balancer, { takeOver = false }: Input) {
   return {
     name: 'haproxy',
     node,
@@ -149,7 +149,8 @@ async function survey(attempt: Attempt, options: Input) {
   ]);
   refuseRancher(all);
   const backends = findBackends(all, options.apiServerPort);
-  const balancer = planBalancer(backends, options);
+  const live = liveSettings(listed.filter(isOurs));
+  const balancer = planBalancer(backends, { image: options.image ?? live.image, port: options.port ?? live.port });
   const others = listed.filter((pod) => !isOurs(pod));
   if (others.length > 0 && !options.takeOver)
     throw notOurs(`The static pod ${few(others.map(nameOf))}`, TAKE_OVER, others[0]);
@@ -201,7 +202,7 @@ export const reconcileInternalLoadBalancer = defineActivity(input, async (attemp
   if (balancedNodes === 0)
     throw new Failure('Unhealthy', 'NodeDown', `No node has a kubelet that reports: ${few(dead)}`);
   return {
-    server: `https://${await loopbackName(attempt)}:${options.port}`,
+    server: `https://${await loopbackName(attempt)}:${balancer.port}`,
     backends,
     balancedNodes,
     deadNodes: dead.sort().slice(0, MOST_LISTED),

@@ -1,8 +1,10 @@
 import { isIP } from 'node:net';
 import { digest } from '../../common/digest.js';
 import { toYaml } from '../../common/yaml.js';
+import { HAPROXY_IMAGE, HAPROXY_PORT } from '../../contracts/endpoint.js';
 import { Failure } from '../../contracts/failures.js';
-import { internalAddresses, nameOf, type Node } from '../../kube/objects.js';
+import { canonical, groupBy } from '../../contracts/text.js';
+import { internalAddresses, nameOf, type Node, type Pod } from '../../kube/objects.js';
 import { isControlPlane } from '../cluster/nodes/roles.js';
 import { OURS } from '../ops/ownership.js';
 
@@ -10,7 +12,12 @@ export const CONFIG_DIR = '/etc/haproxy';
 export const MANIFEST_MARK = 'slipway.dev/manifest';
 const RUN_DIR = '/run/haproxy';
 
-export interface Balancer {
+interface Settings {
+  image: string;
+  port: number;
+}
+
+export interface Balancer extends Settings {
   backends: readonly string[];
   config: string;
   manifest: string;
@@ -39,7 +46,17 @@ export function findBackends(nodes: readonly Node[], port: number): string[] {
   );
 }
 
-export function planBalancer(backends: readonly string[], { image, port }: { image: string; port: number }): Balancer {
+/** The settings of most of these pods of Slipway's, since a failed change leaves one node with others. */
+export function liveSettings(pods: readonly Pod[]): Settings {
+  const all = pods.map(({ spec }) => {
+    const [{ image = HAPROXY_IMAGE, livenessProbe } = {}] = spec?.containers ?? [];
+    return { image, port: Number(livenessProbe?.tcpSocket?.port ?? HAPROXY_PORT) };
+  });
+  const [most] = [...groupBy(all, canonical).values()].sort((a, b) => b.length - a.length);
+  return most?.[0] ?? { image: HAPROXY_IMAGE, port: HAPROXY_PORT };
+}
+
+export function planBalancer(backends: readonly string[], { image, port }: Settings): Balancer {
   const proxies = `defaults
   mode tcp
   retries 3
@@ -102,5 +119,5 @@ ${backends.map((backend, index) => `  server k8s-primary-${index} ${backend}\n`)
     annotations: { [MANIFEST_MARK]: manifestMark },
   };
   const manifest = `# Managed by Slipway.\n${toYaml({ apiVersion: 'v1', kind: 'Pod', metadata, spec })}`;
-  return { backends, config, manifest, manifestMark, socket, mark: digest([config, manifestMark]) };
+  return { image, port, backends, config, manifest, manifestMark, socket, mark: digest([config, manifestMark]) };
 }

@@ -22,6 +22,7 @@ import {
   recoverRelease,
   RELEASE_SUBJECT,
   requireAdopted,
+  valuesIn,
 } from './release.js';
 import { checkExclusion } from './upgrader.js';
 
@@ -52,7 +53,7 @@ export function chooseRke2Version(nodes: readonly Node[], given: string | undefi
   );
 }
 
-function valuesOf(given: InstallOptions['values'] = {}, secrets: Secrets): object {
+function valuesOf(given: Record<string, unknown>, secrets: Secrets): object {
   const section = (value: unknown) => (isRecord(value) ? value : {});
   const rancherLinode = section(given.rancherLinode);
   const encoded = Object.fromEntries(SECRET_VALUES.map((key) => [key, Buffer.from(secrets[key]).toString('base64')]));
@@ -88,7 +89,8 @@ export const installChart = defineActivity(
 
     return withChart(attempt, options.chart, async (path, digest) => {
       const secrets = { ...linode, ...(await findJoinDetails(attempt, nodes, options)) };
-      const values = valuesOf(options.values, secrets);
+      const kept = options.values === undefined && found?.isAdopted ? valuesIn(found) : undefined;
+      const values = valuesOf(options.values ?? kept ?? {}, secrets);
       const upgrade = (flag: string, permit?: KubeWriter) => {
         const args = [
           'upgrade',

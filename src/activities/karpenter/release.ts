@@ -2,7 +2,7 @@ import { gunzipSync } from 'node:zlib';
 import { parseJson } from '../../common/json.js';
 import { Failure } from '../../contracts/failures.js';
 import { RELEASE } from '../../contracts/karpenter.js';
-import { canonical } from '../../contracts/text.js';
+import { canonical, isRecord } from '../../contracts/text.js';
 import { fullName, type Secret, Secrets, uidOf } from '../../kube/objects.js';
 import type { KubeReader } from '../../kube/reader.js';
 import type { Attempt } from '../ops/activity.js';
@@ -61,17 +61,19 @@ export function labelsFor(number: number, chartDigest: string): string {
 
 /** The values are compared where Helm keeps them: a digest of secrets in a label could be guessed at. */
 export function isCurrent(revision: Revision | undefined, chartDigest: string, values: object): boolean {
-  if (
-    revision?.status !== 'deployed' ||
-    !revision.isOurs ||
-    revision.secret.metadata.labels?.[CHART_LABEL] !== chartDigest
-  )
-    return false;
+  const isDeployed = revision?.status === 'deployed' && revision.isOurs;
+  const hasChart = revision?.secret.metadata.labels?.[CHART_LABEL] === chartDigest;
+  return isDeployed && hasChart && canonical(valuesIn(revision)) === canonical(values);
+}
+
+/** Nothing if Helm's record cannot be read. */
+export function valuesIn({ secret }: Revision): Record<string, unknown> | undefined {
   try {
-    const packed = Buffer.from(Buffer.from(revision.secret.data?.release ?? '', 'base64').toString(), 'base64');
-    return canonical(parseJson(gunzipSync(packed).toString())?.config) === canonical(values);
+    const packed = Buffer.from(Buffer.from(secret.data?.release ?? '', 'base64').toString(), 'base64');
+    const values = parseJson(gunzipSync(packed).toString())?.config;
+    return isRecord(values) ? values : undefined;
   } catch {
-    return false;
+    return undefined;
   }
 }
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
-import { choosePools, setReplicationOptions } from '../../contracts/storage.js';
+import { choosePools, type Rook, setReplicationOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
 import { fullName, type Kind, nameOf } from '../../kube/objects.js';
 import { countLiveOsds } from '../cluster/ceph/osd-survey.js';
@@ -24,7 +24,7 @@ export interface Sizing {
   level: number;
   allowLowering?: boolean | undefined;
   growth?: z.infer<typeof growth>;
-  /** For a level that a person has named. */
+  /** No pool grows beyond this. */
   live?: { hosts: number; osds: number } | undefined;
 }
 
@@ -99,10 +99,12 @@ export function resizePools(
   attempt: Attempt,
   kind: Kind<PoolOwner>,
   first: PoolOwner,
-  sizing: Sizing,
+  { rook, ...sizing }: Sizing & { rook: Rook },
 ): Promise<SpecEdit> {
   let listed: PoolOwner | undefined = first;
   async function read(): Promise<PoolOwner> {
+    // A purge may have held the lock.
+    if (!listed) sizing.live = await countLiveOsds(attempt.kube, rook);
     const live = listed ?? (await attempt.kube.findOptional(kind, first.metadata));
     listed = undefined;
     if (live) return live;
