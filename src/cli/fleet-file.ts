@@ -1,9 +1,11 @@
 // The fleet file that --fleet or SLIPWAY_FLEET names. No folder is searched: a stray file must not choose a cluster.
 import { delimiter, dirname, resolve } from 'node:path';
+import { readIfHere } from '../client/identity.js';
 import { isWorkflowName, type WorkflowName } from '../contracts/catalogue.js';
 import { type Fleet, fleetFile } from '../contracts/fleet-file.js';
 import { isRecord } from '../contracts/text.js';
 import { validate } from '../contracts/validate.js';
+import type { Kubeconfig } from '../credentials/kubeconfig.js';
 import { type Draft, expandSections } from './draft.js';
 import { badInput } from './exit.js';
 import { type Field, fieldsOf } from './fields.js';
@@ -46,7 +48,15 @@ export async function readFleet(path: string): Promise<Fleet> {
   normalise(file.content, dirname(path));
   const origins = new Origins();
   origins.addFile([], file);
-  return validate(fleetFile, file.content, (problem) => origins.describe(problem, []));
+  const fleet = validate(fleetFile, file.content, (problem) => origins.describe(problem, []));
+  const parsed = new Map<string, Kubeconfig>();
+  for (const [place, cluster] of fleet.clusters.entries()) {
+    // Otherwise "kubectl config use-context" would decide which cluster a name means.
+    if (cluster.context || !(await readIfHere(cluster, false, parsed))?.hasOtherContexts) continue;
+    const message = 'has a kubeconfig with several contexts. Give its context';
+    throw badInput(origins.describe({ path: ['clusters', place], message }, []));
+  }
+  return fleet;
 }
 
 export const fleetPathIn = ({ fleet }: FleetFlags) => fleet ?? (process.env.SLIPWAY_FLEET || undefined);

@@ -68,6 +68,7 @@ async function conclude(
     if (output) printData(output, result);
     else if (report) print(formatFaultReport(report, layout));
     else print(formatResult(result, clusterFlags));
+    if (report && !output) for (const warning of result.warnings) say(`Warning: ${warning}`);
     return EXIT.done;
   } catch (error) {
     const { rows, faultReport } = last?.fleet ?? {};

@@ -101,7 +101,8 @@ function membersIn(fleet: Fleet, { cluster: name, clusterSelector }: FleetFlags,
 
 /** How a command names its clusters without a fleet. */
 function rivalOfFleet(workflow: WorkflowName, flags: InputFlags, input: Draft): string | undefined {
-  if (workflow === 'rollOut') return (input.clusters ?? input.clusterApi) ? 'a list of clusters' : undefined;
+  if (workflow === 'rollOut')
+    return input.clusters !== undefined || input.clusterApi !== undefined ? 'a list of clusters' : undefined;
   const names = ['kubeconfig', 'context', 'secret', 'sealed', 'inCluster', 'server', 'clusterName'] as const;
   const name = names.find((one) => flags[one] !== undefined);
   return name ? `--${kebabCase(name)}` : input.cluster === undefined ? undefined : 'a cluster in the input file';

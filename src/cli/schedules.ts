@@ -28,9 +28,7 @@ function withSlipway(use: (slipway: Slipway) => Promise<void>): Promise<void> {
 }
 
 function formatChanges(changes: ScheduleChange[], dryRun: boolean | undefined): string {
-  const lines = changes.map(
-    ({ id, action, paused }) => `${id} ${action}${paused && action !== 'deleted' ? ' (paused)' : ''}`,
-  );
+  const lines = changes.map(({ id, action, paused }) => `${id} ${action}${paused ? ' (paused)' : ''}`);
   const counts = [...groupBy(changes, ({ action }) => action)].map(([action, own]) => `${own.length} ${action}`);
   const tally = counts.join(', ') || 'The fleet has no schedule';
   return [...lines, dryRun ? `Dry run, so nothing was changed. Planned: ${tally}` : tally].join('\n');

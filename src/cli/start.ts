@@ -90,7 +90,10 @@ export async function start(asked: WorkflowName, flags: StartFlags): Promise<voi
         layout: flags.layout,
         servesItself,
         isReport: workflow !== asked,
-        clusterFlags: repeatClusterFlags(flags, (prepared.input as { cluster?: Cluster }).cluster),
+        clusterFlags: repeatClusterFlags(
+          flags,
+          cluster && { context: prepared.context, ...(prepared.input as { cluster: Cluster }).cluster },
+        ),
       });
     else if (flags.output) printData(flags.output, { id, url: run.url, joined: run.joined });
     else print(id);

@@ -2,7 +2,7 @@ import type { ScheduleDescription } from '@temporalio/client';
 import { inParallel } from '../common/async.js';
 import { clusterApiOf, LIST_TIMEOUT_MS, readSchedules } from '../common/schedules.js';
 import { Failure } from '../contracts/failures.js';
-import { type Fleet, fleetFile, schedulesOf } from '../contracts/fleet-file.js';
+import { type Fleet, fleetFile, schedulesOf, type WantedSchedule } from '../contracts/fleet-file.js';
 import { pinsIn } from '../contracts/pins.js';
 import { fleetMarkIn } from '../contracts/schedule.js';
 import { few } from '../contracts/text.js';
@@ -31,18 +31,53 @@ function requireSameFleet({ name, clusters, clusterApi }: Fleet, owned: Schedule
   const nameOfSource = (source: Fleet['clusterApi']) => (source ? [`Cluster API's namespace ${source.namespace}`] : []);
   const earlier = new Set(owned.flatMap((one) => fleetMarkIn(one.memo)?.cluster ?? nameOfSource(clusterApiOf(one))));
   const own = [...clusters.map((cluster) => cluster.name), ...nameOfSource(clusterApi)];
-  if (earlier.size === 0 || own.some((one) => earlier.has(one))) return;
+  // Two fleets may share Cluster API's namespace.
+  const bothList = clusters.length > 0 && owned.some(({ memo }) => fleetMarkIn(memo)?.cluster);
+  const telling = bothList ? own.slice(0, clusters.length) : own;
+  if (earlier.size === 0 || telling.some((one) => earlier.has(one))) return;
   const message = `The fleet ${name} has schedules for ${few(earlier)}, and this file lists none of those clusters. If it is another fleet, change its name. Otherwise remove them with "slipway schedule delete"`;
   throw new Failure('Conflict', 'OtherFleet', message);
 }
 
-function toChange({ id, mark, existing, wanted, isUnchanged }: SchedulePlan): ScheduleChange {
+const nameInFleet = (scheduleId: string) => scheduleId.split('.').at(-1) ?? '';
+
+/** With Cluster API, the file alone does not show that a selector is misspelt. */
+function requireSelectorsMatch(
+  { clusters, schedules }: Fleet,
+  wanted: WantedSchedule[],
+  surplus: ScheduleDescription[],
+): void {
+  const listed = new Set(clusters.map(({ name }) => name));
+  const kept = new Set(wanted.flatMap(({ id, cluster }) => (cluster ? nameInFleet(id) : [])));
+  const lost = surplus.flatMap(({ scheduleId: id, memo }) =>
+    listed.has(fleetMarkIn(memo)?.cluster ?? '') && schedules[nameInFleet(id)]?.selector && !kept.has(nameInFleet(id))
+      ? id
+      : [],
+  );
+  if (!lost[0]) return;
+  const message = `schedules.${nameInFleet(lost[0])}.selector: matches no listed cluster. If ${few(lost)} should go, use "slipway schedule delete"`;
+  throw new Failure('InvalidInput', 'BadField', message);
+}
+
+/** A cluster that gets another name, or is listed for the first time, keeps its pause. */
+function pauseOf({ id, mark, wanted }: SchedulePlan, surplus: ScheduleDescription[], owned: ScheduleDescription[]) {
+  const { clusterUid } = pinsIn(wanted.action.memo);
+  const renamed = surplus.filter(
+    ({ scheduleId, action }) =>
+      clusterUid && nameInFleet(scheduleId) === nameInFleet(id) && pinsIn(action.memo).clusterUid === clusterUid,
+  );
+  const ofClusterApi = owned.filter(({ scheduleId }) => scheduleId === `${mark?.fleet}.${nameInFleet(id)}`);
+  const state = [...renamed, ...ofClusterApi].find((one) => one.state.paused)?.state;
+  return state && { paused: true, note: state.note };
+}
+
+function toChange({ id, mark, existing, wanted, isUnchanged, state }: SchedulePlan): ScheduleChange {
   return {
     id,
     action: existing ? (isUnchanged ? 'unchanged' : 'configured') : 'created',
     cluster: mark?.cluster,
     clusterUid: pinsIn(wanted.action.memo).clusterUid,
-    paused: existing?.state.paused ?? false,
+    paused: (existing?.state ?? state)?.paused ?? false,
   };
 }
 
@@ -72,6 +107,8 @@ export async function applyFleet(temporal: Temporal, given: unknown, options: Ap
     );
   });
   const surplus = owned.filter(({ scheduleId }) => !plans.has(scheduleId));
+  requireSelectorsMatch(fleet, wanted, surplus);
+  for (const plan of plans.values()) if (!plan.existing) plan.state = pauseOf(plan, surplus, owned);
   if (!dryRun) {
     await inParallel(plans.values(), (plan) => writeSchedule(temporal, plan));
     await inParallel(surplus, ({ scheduleId }) =>

@@ -34,6 +34,8 @@ export interface Prepared {
   storedFingerprints: (defaults: number) => string[];
   /** What to send. */
   input: unknown;
+  /** The context that the client has chosen. A sealed input no longer names it. */
+  context?: string | undefined;
   /** For people. */
   summary: string;
   /** Nothing where only the worker can read the cluster's context. */
@@ -59,7 +61,7 @@ function fingerprints(workflow: string, compared: object, given: unknown) {
 }
 
 /** The path may be the worker's alone, or not written yet. */
-async function readIfHere(
+export async function readIfHere(
   { kubeconfig, context }: Cluster,
   mustBe: boolean,
   parsed?: Map<string, Kubeconfig>,
@@ -165,6 +167,7 @@ export async function prepare(
     // Behind a gateway, only the context tells two clusters apart.
     defaultId: idOf(label, selection ? { ...place, context: selection.context } : place),
     storedIds: [idOf(label, place), idOf(labelOf(cluster, cluster.server), cluster)],
+    context: selection?.context,
     pins: { isContextImplied: (selection && !sealed && !cluster.context) || undefined },
     ...fingerprints(workflow, { ...(given as object), cluster: compared }, given),
     input: selection ? { ...(given as object), cluster: sealed || { ...cluster, context: selection.context } } : given,

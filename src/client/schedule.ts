@@ -66,6 +66,8 @@ export interface SchedulePlan {
   existing: ScheduleDescription | undefined;
   wanted: Pick<TemporalSchedule, 'spec' | 'action' | 'policies'>;
   isUnchanged: boolean;
+  /** For a new schedule. */
+  state?: { paused: boolean; note?: string };
 }
 
 /** A fleet's schedules must not all fire in the same second, so each id has an offset of its own. */
@@ -126,7 +128,13 @@ async function idOf(
   return schedule && isOfCluster(schedule.action.memo, clusterName) ? stored : defaultId;
 }
 
-/** An update must not move a schedule to another cluster. */
+/** Two sealed values are never equal. */
+function referenceIn(input: unknown): string {
+  const { cluster = {} } = (input ?? {}) as { cluster?: Cluster };
+  return canonical({ ...cluster, sealed: Boolean(cluster.sealed) });
+}
+
+/** An update must not move a schedule to another cluster, nor cut it off from its own. */
 async function pinsFor(
   temporal: Temporal,
   id: string,
@@ -135,10 +143,14 @@ async function pinsFor(
   existing: ScheduleDescription | undefined,
 ): Promise<Pins> {
   const { cluster } = input as { cluster?: Cluster };
-  const found = cluster ? await identifyCluster(temporal, cluster, taskQueue) : {};
+  const found = cluster ? await identifyCluster(temporal, cluster, taskQueue) : undefined;
   const { clusterUid, server } = pinsIn(existing?.action.memo);
-  if (!clusterUid || !found.clusterUid || clusterUid === found.clusterUid)
-    return mergePins(found, { ...pins, clusterUid, server });
+  if (clusterUid && found && !found.clusterUid && referenceIn(input) !== referenceIn(existing?.action.args?.[0])) {
+    const message = `The schedule ${id} was not changed, because the Temporal worker cannot reach its cluster by the new reference. Check the path, and whether the kubeconfig must be sealed`;
+    throw new Failure('Unreachable', 'ReferenceUnreachable', message);
+  }
+  if (!clusterUid || !found?.clusterUid || clusterUid === found.clusterUid)
+    return mergePins(found ?? {}, { ...pins, clusterUid, server });
   const message = `The schedule ${id} belongs to the cluster ${clusterUid}, but this kubeconfig leads to the cluster ${found.clusterUid}. For a second schedule, choose another id. If the cluster was rebuilt, run "slipway rebind ${id}" first`;
   throw new Failure('Conflict', 'WrongCluster', message);
 }
@@ -152,7 +164,7 @@ export async function rebindSchedule(temporal: Temporal, id: string): Promise<{ 
   await temporal.call((client) =>
     updateSchedulePins(client, id, ({ isContextImplied }) => ({ ...found, isContextImplied })),
   );
-  return { clusterUid: found.clusterUid };
+  return { clusterUid: found?.clusterUid };
 }
 
 function requireOwn({ scheduleId, action, memo }: ScheduleDescription, workflow: string, mark?: FleetMark): void {
@@ -218,13 +230,18 @@ export async function planSchedule(
 }
 
 /** An update replaces the whole input, and keeps a pause. */
-export function writeSchedule(temporal: Temporal, { id, mark, existing, wanted, isUnchanged }: SchedulePlan) {
+export function writeSchedule(temporal: Temporal, { id, mark, existing, wanted, isUnchanged, state }: SchedulePlan) {
   return temporal
     .call(async ({ schedule }) => {
       if (isUnchanged) return;
       try {
         if (!existing)
-          return void (await schedule.create({ scheduleId: id, memo: mark && { [FLEET_MEMO]: mark }, ...wanted }));
+          return void (await schedule.create({
+            scheduleId: id,
+            memo: mark && { [FLEET_MEMO]: mark },
+            state,
+            ...wanted,
+          }));
       } catch (error) {
         if (!(error instanceof ScheduleAlreadyRunning)) throw error;
       }

@@ -16,8 +16,12 @@ export async function hasWorker(temporal: Temporal, taskQueue: string): Promise<
 }
 
 /** Asks a worker which cluster a reference leads to, by a run that only reads. Empty if the worker cannot tell now. */
-export async function identifyCluster(temporal: Temporal, cluster: Cluster, taskQueue: string): Promise<Pins> {
-  if (!(await hasWorker(temporal, taskQueue))) return {};
+export async function identifyCluster(
+  temporal: Temporal,
+  cluster: Cluster,
+  taskQueue: string,
+): Promise<Pins | undefined> {
+  if (!(await hasWorker(temporal, taskQueue))) return undefined;
   return temporal.call(
     async ({ workflow }) => {
       const run = await workflow.start('waitForApi', {

@@ -68,11 +68,20 @@ export function inOrder(faults: FaultReport['faults']): FaultReport['faults'] {
     .slice(0, MOST_FAULT_ROWS);
 }
 
+export const longestFirst = (waiting: FaultReport['waiting']) =>
+  waiting.toSorted((a, b) => (a.since ?? '').localeCompare(b.since ?? '')).slice(0, MOST_FAULT_ROWS);
+
+/** The warning for a report that has no room for more faults. */
+export function describeCut(report: FaultReport | undefined): string[] {
+  const isFull = report?.faults.length === MOST_FAULT_ROWS;
+  return isFull ? [`Only the first ${MOST_FAULT_ROWS} faults are listed. The GPU-hours are of all`] : [];
+}
+
 /** Adds one cluster's report to a fleet's. */
 export function mergeFaultReports(whole: FaultReport | undefined, part: FaultReport, cluster: string): FaultReport {
   const add = <Row>(rows: Row[] = [], more: Row[]) => [...rows, ...more.map((row) => ({ cluster, ...row }))];
   return {
-    waiting: add(whole?.waiting, part.waiting).slice(0, MOST_FAULT_ROWS),
+    waiting: longestFirst(add(whole?.waiting, part.waiting)),
     faults: inOrder(add(whole?.faults, part.faults)),
     gpuHoursLost: roundHours((whole?.gpuHoursLost ?? 0) + part.gpuHoursLost),
     repeatOffenders: add(whole?.repeatOffenders, part.repeatOffenders)

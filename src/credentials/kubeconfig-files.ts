@@ -64,7 +64,7 @@ export async function loadKubeconfigFiles(
   if (trusted.length > 0 && !trusted.some(isTrusted)) {
     throw forbidden('another context of that kubeconfig', 'run the command with that --context');
   }
-  return inlineFiles(selection, policy);
+  return { ...selection, ...(await inlineFiles(selection, policy)) };
 }
 
 export function namesFiles({ cluster, user }: Selection): boolean {

@@ -68,6 +68,8 @@ export type Kubeconfig = z.infer<typeof kubeconfig>;
 /** One context of a kubeconfig, with its cluster and user. */
 export interface Selection {
   context: string;
+  /** Whether "kubectl config use-context" could choose another. */
+  hasOtherContexts?: boolean;
   cluster: ClusterEntry;
   user: UserEntry;
 }
@@ -126,5 +128,6 @@ export function selectContext(files: readonly Kubeconfig[], wanted: string | und
   // Plain HTTP, as to "kubectl proxy", carries no credential. Elsewhere kubectl would ask for a password.
   if (!user && !cluster.server.startsWith('http://'))
     throw badKubeconfig(`${what}: the context names no user that the file defines`);
-  return { context: name, cluster, user: user?.user ?? userEntry.parse({}) };
+  const hasOtherContexts = contexts.some((entry) => entry.name !== name);
+  return { context: name, hasOtherContexts, cluster, user: user?.user ?? userEntry.parse({}) };
 }

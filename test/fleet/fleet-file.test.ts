@@ -100,6 +100,23 @@ describe('a command', () => {
     await expect(inFleet(line)).rejects.toThrow(message);
   });
 
+  it('takes a list of clusters that is empty for no order to use the whole fleet', async () => {
+    vi.stubEnv('SLIPWAY_FLEET', save(FLEET));
+    const wave = join(dir, 'wave.yaml');
+    writeFileSync(wave, 'workflow: waitForApi\nclusters:\n#  - kubeconfig: /k\n');
+    await expect(inputOf(`roll-out -f ${wave}`, { kubeconfig: undefined })).rejects.toThrow('clusters');
+  });
+
+  it("lets kubectl's current context choose no cluster", async () => {
+    const contexts = ['staging', 'prod'].map((name) => ({ name, context: { cluster: 'c', user: 'u' } }));
+    const clusters = [{ name: 'c', cluster: { server: 'https://a.test' } }];
+    const users = [{ name: 'u', user: { token: 't' } }];
+    writeFileSync(join(dir, 'both'), JSON.stringify({ 'current-context': 'prod', contexts, clusters, users }));
+    const fleet = (more) => `name: f\nclusters:\n  - { name: staging, kubeconfig: both${more} }\n`;
+    await expect(inFleet('cordon x --cluster staging', fleet(''))).rejects.toThrow(/clusters\[0\].*several contexts/);
+    expect((await inFleet('cordon x --cluster staging', fleet(', context: staging'))).cluster.context).toBe('staging');
+  });
+
   it('finds no fleet by itself', async () => {
     await expect(inputOf('cordon x --cluster a')).rejects.toThrow('--cluster needs a fleet file');
   });

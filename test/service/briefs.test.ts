@@ -60,3 +60,16 @@ it.each(['hooks.example.com/s3cret', 'ftp://example.com/s3cret', 'https://me:s3c
   'refuses the webhook %s without quoting it',
   (url) => expect(() => notifyUrl(url)).toThrow(/^SLIPWAY_NOTIFY_URL must be(?!.*s3cret)/),
 );
+
+it("says when a fleet's report has no room for more faults, and lists the longest wait first", () => {
+  const tally = emptyTally();
+  for (const [place, since] of ['2026-02-01T00:00:00Z', '2026-01-01T00:00:00Z'].entries()) {
+    const faults = Array(300).fill({ node: 'a', since, outcome: 'repaired' });
+    const faultReport = { waiting: [{ node: 'a', since }], faults, gpuHoursLost: 0, repeatOffenders: [] };
+    countEnding(tally, { place, label: `c${place}` }, { report: emptyReport(), faultReport });
+  }
+  expect([tally.faultReport.waiting.map(({ cluster }) => cluster), tally.report.warnings]).toEqual([
+    ['c1', 'c0'],
+    [expect.stringContaining('Only the first 500 faults')],
+  ]);
+});

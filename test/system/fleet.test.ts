@@ -106,10 +106,28 @@ describe('schedule apply', () => {
     await refuses({ schedules: { other, taken: other } }, 'ScheduleTaken');
     await refuses({ schedules: { other, bad: { cron: '0 25 * * *', input: other.input } } }, 'BadField');
     await refuses({ clusters: [clusters[1]], schedules: { other } }, 'OtherFleet');
+    await refuses({ clusters: [{ ...clusters[0], kubeconfig: '/absent' }], schedules: REPAIR }, 'ReferenceUnreachable');
+    const misspelt = { repair: { ...REPAIR.repair, selector: 'env=prd' } };
+    await refuses({ clusterApi: { namespace: 'default' }, schedules: misspelt }, 'BadField');
     await updateSchedulePins(stack.client, 'f.c0.repair', () => ({ clusterUid: 'another' }));
     await refuses({ schedules: { other, ...REPAIR } }, 'WrongCluster');
     const byHand = stack.slipway.schedule({ cluster: clusters[0], certs: {} }, { id: 'f.c0.repair' });
     await expect(byHand).rejects.toThrow('belongs to the fleet f');
+  });
+
+  it("refuses a copy of the file that shares only Cluster API's namespace", async () => {
+    const [prod, staging] = stack.fleet(2);
+    const fleet = { name: 'f', clusterApi: { namespace: 'default' }, schedules: REPAIR };
+    await apply({ ...fleet, clusters: [prod] });
+    await expect(apply({ ...fleet, clusters: [staging] })).rejects.toMatchObject({ reason: 'OtherFleet' });
+  });
+
+  it('keeps the pause of a cluster that gets another name', async () => {
+    const [kept, east] = stack.fleet(2);
+    await apply({ name: 'f', clusters: [kept, east], schedules: REPAIR });
+    await cli('schedule pause f.c1.repair');
+    await apply({ name: 'f', clusters: [kept, { ...east, name: 'east' }], schedules: REPAIR });
+    expect((await stack.client.schedule.getHandle('f.east.repair').describe()).state.paused).toBe(true);
   });
 });
 

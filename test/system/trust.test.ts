@@ -56,6 +56,14 @@ describe('references', () => {
 
   it("reach the worker's own cluster", () => reaches({ inCluster: true }));
 
+  it('leave their context in the commands that a run prints', async () => {
+    await stack.addNode('a');
+    await stack.run('deployDevicePlugin', { cluster: { inCluster: true } });
+    const env = { ...stack.env, SLIPWAY_SEAL_TO: newKey.publicKey };
+    const { stdout } = await slipway(['uninstall', '--kubeconfig', stack.kubeconfigOf('uninstall')], { env }).done;
+    expect(stdout).toMatch(/remove-device-plugin --kubeconfig \S+ --context default$/m);
+  });
+
   it('are sealed by the CLI itself when it has the public key, and a rerun with a new credential joins', async () => {
     const env = { ...stack.env, SLIPWAY_SEAL_TO: newKey.publicKey };
     const start = async (user, ...flags) => {

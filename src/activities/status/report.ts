@@ -1,7 +1,15 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { formatTime, toMs } from '../../contracts/duration.js';
-import { type FaultReport, inOrder, MOST_FAULT_ROWS, reportOptions, roundHours } from '../../contracts/fault-report.js';
+import {
+  describeCut,
+  type FaultReport,
+  inOrder,
+  longestFirst,
+  MOST_FAULT_ROWS,
+  reportOptions,
+  roundHours,
+} from '../../contracts/fault-report.js';
 import { clip, few, groupBy, plural } from '../../contracts/text.js';
 import { nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { endOf, type Fault, isOpen, readFaults } from '../cluster/gpus/health/fault-log.js';
@@ -56,10 +64,7 @@ export function toFaultReport(
   });
   const counts = [...groupBy(faults, ({ node }) => node)].map(([node, own]) => ({ node, faults: own.length }));
   return {
-    waiting: cordoned
-      .flatMap(toPersonRow)
-      .sort((a, b) => (a.since ?? '').localeCompare(b.since ?? ''))
-      .slice(0, MOST_FAULT_ROWS),
+    waiting: longestFirst(cordoned.flatMap(toPersonRow)),
     faults: inOrder(rows),
     gpuHoursLost: roundHours(recent.reduce((sum, fault) => sum + hoursOf(fault), 0)),
     repeatOffenders: counts
@@ -78,8 +83,7 @@ export const reportFaults = defineActivity(
       kube.list({ kind: Nodes, fieldSelector: 'spec.unschedulable=true' }),
     ]);
     const report = toFaultReport(faults, cordoned, kube.now() - toMs(since), kube.now());
-    if (report.faults.length === MOST_FAULT_ROWS)
-      attempt.report.warn(`Only the first ${MOST_FAULT_ROWS} faults are listed. The GPU-hours are of all`);
+    for (const warning of describeCut(report)) attempt.report.warn(warning);
     const waiting =
       report.waiting.length > 0 ? `. Waiting for a person: ${few(report.waiting.map(({ node }) => node))}` : '';
     return {

@@ -1,4 +1,4 @@
-import { type FaultReport, mergeFaultReports } from '../../contracts/fault-report.js';
+import { describeCut, type FaultReport, mergeFaultReports } from '../../contracts/fault-report.js';
 import {
   type ClusterRow,
   type FailureGroup,
@@ -80,6 +80,7 @@ export function countEnding(
     addRow(tally, label, ending.concern ? 'needs-attention' : 'completed', ending.summary);
     tally.succeeded++;
     if (ending.faultReport) tally.faultReport = mergeFaultReports(tally.faultReport, ending.faultReport, label);
+    tally.report = mergeReports([tally.report, { ...emptyReport(), warnings: describeCut(tally.faultReport) }]);
     if (ending.concern) tally.needAttention++;
     addChanges(tally, label, { ...ending.report, ...(ending.concern && { warnings: [ending.concern] }) });
     const unchecked = (ending.unchecked ?? []).map((what) => `${label}: ${what}`);
