@@ -109,8 +109,6 @@ export interface FailureDetails extends StepNews {
   reason: string;
   step?: string;
   needs?: Need[] | undefined;
-  /** Of a pass of cron, for the next attempt of its retry policy. */
-  lineage?: string;
 }
 
 /** An activity's second argument, when one of Slipway's own workflows wants its news. */

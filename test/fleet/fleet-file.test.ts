@@ -100,7 +100,7 @@ describe('a command', () => {
     await expect(inFleet(line)).rejects.toThrow(message);
   });
 
-  it('takes a list of clusters that is empty for no order to use the whole fleet', async () => {
+  it('refuses an empty list of clusters, and does not take the whole fleet instead', async () => {
     vi.stubEnv('SLIPWAY_FLEET', save(FLEET));
     const wave = join(dir, 'wave.yaml');
     writeFileSync(wave, 'workflow: waitForApi\nclusters:\n#  - kubeconfig: /k\n');

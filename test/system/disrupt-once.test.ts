@@ -192,23 +192,6 @@ describe("Temporal's own", () => {
     expect(reboots()[0]).toBeGreaterThanOrEqual(least);
   });
 
-  it("retry policy continues a pass of a roll-out's cron", async () => {
-    await addNodes('ab');
-    await stack.addPod('bare', 'b');
-    const { workflowId } = await start(
-      'rollOut',
-      { workflow: 'maintainNodes', input: inputOf('ab') },
-      {
-        workflowId: 'cron-retried',
-        cronSchedule: '@every 1s',
-        retry: { initialInterval: '1s', backoffCoefficient: 1 },
-      },
-    );
-    const query = `WorkflowId = "${workflowId}" AND ExecutionStatus = "Failed"`;
-    await until(async () => (await stack.client.workflow.count(query)).count >= 3, 'three attempts', 90_000, 200);
-    expect(reboots()).toEqual([1, 0]);
-  });
-
   it('retry policy continues a maintenance', async () => {
     await addNodes('ab');
     const bare = await stack.addPod('bare', 'b');

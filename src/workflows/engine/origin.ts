@@ -1,6 +1,5 @@
 import { defineSignal, setHandler, upsertMemo, workflowInfo } from '@temporalio/workflow';
 import type { Inherited } from '../../contracts/defaults.js';
-import { detailsOf } from '../../contracts/failure-chain.js';
 import {
   type Ancestor,
   clusterPins,
@@ -51,7 +50,6 @@ export class Origin {
       continuedFromExecutionRunId: last,
       cronSchedule,
       attempt,
-      lastFailure,
       memo,
     } = workflowInfo();
     const restarts = storesPins && isRestart();
@@ -61,9 +59,8 @@ export class Origin {
     this.runId = restarts ? `${last}-next` : (inherited?.runId ?? firstExecutionRunId);
     this.leftOut = inherited?.leftOut;
     this.ancestors = inherited?.ancestors ?? [];
-    const ofPass = (attempt > 1 && detailsOf(lastFailure).lineage) || this.runId;
     this.pins = mergePins(given, {
-      lineage: cronSchedule ? ofPass : firstExecutionRunId,
+      lineage: cronSchedule ? this.runId : firstExecutionRunId,
       isRerun: isReset || attempt > 1 || undefined,
       isNewWork: isPass || undefined,
     });

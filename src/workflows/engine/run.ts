@@ -347,19 +347,15 @@ export class Run {
     return makeContinueAsNewFunc({ memo })(input, carried, inherited);
   }
 
-  /** Returns what the next pass of its schedule, or its next attempt, must know. */
+  /** Returns what the next pass of its schedule must know of its notices. */
   async end(state: RunState, { failure, attention }: { failure?: RunFailure; attention?: string[] } = {}) {
     this.state = state;
     this.failure = failure;
     this.leftOver = attention;
     this.announcer.close(this.publish(), attention ?? [], this.origin.pins);
     const notified = await this.notices.flush();
-    const { retryPolicy, cronSchedule } = workflowInfo();
-    const isRepeated = this.origin.pins.isNewWork ?? retryPolicy;
-    return {
-      ...(isRepeated && notified.length > 0 && { notified }),
-      ...(failure && retryPolicy && cronSchedule && { lineage: this.origin.lineage }),
-    };
+    const isRepeated = this.origin.pins.isNewWork ?? workflowInfo().retryPolicy;
+    return isRepeated && notified.length > 0 ? { notified } : {};
   }
 
   report(): Report {
