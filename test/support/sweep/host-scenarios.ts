@@ -125,6 +125,8 @@ export function onCeph(ceph) {
       slowTurn: 3,
       async arrange(stack) {
         await ceph.ceph('osd pool set device_health_metrics size 2');
+        // The last case's run may have been cancelled.
+        if (await stack.node('node-lost')) await stack.run('purgeNode', { node: 'node-lost' });
         const record = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'slipway-purged-nodes' });
         if (record) await stack.kube.delete(ConfigMaps, record);
         await ceph.addHost('lost', 1);
