@@ -87,6 +87,7 @@ it.each([
   ],
   ['PodSecurityDenied', false, refused('violates PodSecurity "baseline:latest": hostPath volumes')],
   ['PodSecurityDenied', true, refused('violates PodSecurity "baseline:latest": hostPath volumes', 600)],
+  ['PodSecurityDenied', true, refused('violates PodSecurity "baseline:latest": in the second of the start', 60)],
   ['QuotaDenied', false, refused('insufficient quota to match these scopes')],
   ['PodRefused', true, refused('a webhook said no')],
   [

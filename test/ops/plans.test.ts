@@ -114,7 +114,7 @@ describe('a pod', () => {
     const pod = aPod('p', 'a', options);
     const ofPredecessor = anEvent(aPod('earlier', 'a'), 'FailedMount', 'hostPath type check failed');
     const problem = explainPod(pod, [...events.map((event) => anEvent(pod, ...event)), ofPredecessor], {
-      freshSince: NOW,
+      freshSince: NOW - 1000,
     });
     expect(problem).toEqual(expected && expect.objectContaining(expected));
   });

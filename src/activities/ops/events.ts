@@ -8,8 +8,11 @@ export function indexEvents(events: readonly Event[]): (object: KubeObject) => E
   return ({ metadata }) => (byUid.get(metadata.uid ?? '') ?? []).toSorted((a, b) => eventTime(a) - eventTime(b));
 }
 
-/** An event from before `since` may tell of a fault that has been fixed, so it is no reason to give up. */
-export function isFresh(event: Event, since: number | undefined): boolean {
-  // Events carry whole seconds.
-  return since === undefined || eventTime(event) >= since - 1000;
+/**
+ * An event from before `since` may tell of a fault that has been fixed, so it is no reason to give up. Times have whole
+ * seconds, so an event of that very second counts only if its object is new.
+ */
+export function isFresh(event: Event, { metadata }: KubeObject, since: number | undefined): boolean {
+  if (since === undefined || Date.parse(metadata.creationTimestamp ?? '') >= since - 1000) return true;
+  return eventTime(event) >= since + 1000;
 }

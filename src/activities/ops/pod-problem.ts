@@ -105,8 +105,9 @@ function explainPending(pod: Pod, events: readonly Event[], freshSince: number |
   if (pull?.reason === 'Pulled' && warning?.reason === 'Failed' && !/pull/i.test(message))
     return problem('ContainerRefused', message);
   if (pull || !warning) return problem('Starting', pull?.message ?? 'its pod is pending');
-  if (NO_HANDLER.test(message)) return problem('RuntimeHandler', message, isFresh(warning, freshSince));
-  if (/hostPath type check failed/i.test(message)) return problem('HostPath', message, isFresh(warning, freshSince));
+  if (NO_HANDLER.test(message)) return problem('RuntimeHandler', message, isFresh(warning, pod, freshSince));
+  if (/hostPath type check failed/i.test(message))
+    return problem('HostPath', message, isFresh(warning, pod, freshSince));
   return problem('Warning', message);
 }
 

@@ -53,7 +53,7 @@ function explainMissingPod(daemonSet: DaemonSet, node: Node, events: Event[], fr
     );
   const refusal = events.findLast(({ reason }) => reason === 'FailedCreate');
   if (!refusal?.message) return nodeProblem('its pod has not been created yet');
-  const isFinal = isFresh(refusal, freshSince) && /PodSecurity|quota/.test(refusal.message);
+  const isFinal = isFresh(refusal, daemonSet, freshSince) && /PodSecurity|quota/.test(refusal.message);
   return nodeProblem(refusal.message.replace(/pods "[^"]*"/, 'its pod'), isFinal);
 }
 

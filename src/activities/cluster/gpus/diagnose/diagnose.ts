@@ -169,7 +169,7 @@ class Examiner {
     const refusal = this.eventsOf(plugin).findLast(({ reason }) => reason === 'FailedCreate');
     // Each refusal names a pod that never came to be.
     const evidence = refusal?.message?.replace(/^Error creating: (pods "[^"]*" is forbidden: )?/, '') ?? '';
-    const waitingHelps = !refusal || !isFresh(refusal, this.evidence.freshSince);
+    const waitingHelps = !refusal || !isFresh(refusal, plugin, this.evidence.freshSince);
     if (spec.runtimeClassName && !this.evidence.runtimeClasses.some((one) => nameOf(one) === spec.runtimeClassName)) {
       const isYoung = this.evidence.now - Date.parse(node.metadata.creationTimestamp ?? '') < INSTALL_MS;
       const shipsIt = isYoung && /k3s|rke2/.test(node.status?.nodeInfo?.kubeletVersion ?? '');
