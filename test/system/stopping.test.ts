@@ -115,9 +115,10 @@ it('gets past the child of a roll-out that was paused and then terminated', asyn
     input: { nodes: ['a', 'b'], action: REBOOT },
     clusters: stack.fleet(1),
   });
-  await until(() => machines[0].reboots);
-  await run.pause();
+  await until(() => stack.isCordoned('a'));
   const child = await attach((await run.status()).fleet.oldestRuns[0]);
+  await blocked(child, 'Boot');
+  await run.pause();
   await expect.poll(async () => (await child.status()).state).toBe('paused');
   endBoots(machines);
   await expect.poll(() => child.status()).toMatchObject({ state: 'paused', nodes: { succeeded: 1 } });

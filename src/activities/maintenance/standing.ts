@@ -1,7 +1,7 @@
 // What keeps a node from its turn.
 import type { NodeEnding, Standing } from '../../contracts/maintenance.js';
 import type { Expectation } from '../../contracts/outcome.js';
-import { few } from '../../contracts/text.js';
+import { few, pick } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
 import { nameOf, type Node } from '../../kube/objects.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
@@ -53,7 +53,7 @@ export async function findOtherWork(
       waits.set(name, {
         waitReason: 'NodeHeld',
         waitingFor: `the node ${name}: ${claims.describeHolder(node)}`,
-        isOwn: isInOwnTurn(attempt, node),
+        ...(isInOwnTurn(attempt, node) && { isOwn: true }),
       });
     else if (work?.advice)
       waits.set(name, {
@@ -107,7 +107,7 @@ export function standingOf(
   // Whoever has taken a faulty node is repairing it.
   if (other && isRepair && !isHeld && !other.isOwn)
     return { name, ending: { outcome: 'skipped', detail: `it would have to wait for ${other.waitingFor}` } };
-  return { name, isHeld, wait: other };
+  return { name, isHeld, wait: other && pick(other, ['waitReason', 'waitingFor']) };
 }
 
 /** No watch announces the end of a run that holds a node. */
