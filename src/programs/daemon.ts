@@ -1,4 +1,5 @@
 import { randomInt } from 'node:crypto';
+import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -9,15 +10,25 @@ import { clip } from '../contracts/text.js';
 import { spawnTethered } from './tethered.js';
 
 const START_TIMEOUT_MS = 90_000;
-const handedOut = new Set<number>();
+
+/** Its server starts later. Until this process ends, the UDP port of the same number keeps other callers off. */
+async function reserve(port: number): Promise<boolean> {
+  const socket = createSocket('udp4').unref().bind(port, '127.0.0.1');
+  try {
+    await once(socket, 'listening');
+    return true;
+  } catch {
+    socket.close();
+    return false;
+  }
+}
 
 /** A free loopback port from below the range that the kernel gives to outgoing connections, which could take it. */
 export async function freePort(): Promise<number> {
   for (;;) {
     // Browsers and fetch refuse port 10080.
     const port = randomInt(10_081, 32_000);
-    if (handedOut.has(port)) continue;
-    handedOut.add(port);
+    if (!(await reserve(port))) continue;
     const server = createServer().listen(port, '127.0.0.1');
     const isFree = await once(server, 'listening').then(
       () => true,
