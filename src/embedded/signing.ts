@@ -2,7 +2,7 @@
 import { createHmac, randomBytes, randomUUID, timingSafeEqual } from 'node:crypto';
 import { link, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Payload, PayloadCodec, SerializationContext } from '@temporalio/common';
+import { ApplicationFailure, type Payload, type PayloadCodec, type SerializationContext } from '@temporalio/common';
 import type { ActivityInterceptorsFactory } from '@temporalio/worker';
 import { parseJson } from '../common/json.js';
 import { codeOf } from '../contracts/failures.js';
@@ -96,7 +96,7 @@ export function onlyWorkOf(
           (activity ?? info.activityType) === info.activityType
         )
           return next(call);
-        return Promise.reject(new Error('This command serves only the run that it has started'));
+        return Promise.reject(ApplicationFailure.nonRetryable('This command serves only the run that it has started'));
       },
     },
   });

@@ -11,6 +11,9 @@ const UNPACED = [
   'history.timerProcessorMaxTimeShift="10ms"',
 ];
 
+/** Else each list of runs reads the namespace from the database. On a busy disk, Temporal then says that there is none. */
+const CACHED_NAMESPACE = 'system.forceSearchAttributesCacheRefreshOnRead=false';
+
 export interface TemporalAddress {
   address: string;
   uiUrl: string;
@@ -51,7 +54,7 @@ export async function startTemporal(
   ];
   if (persistent) args.push('--db-filename', join(dir, DATABASE), '--sqlite-pragma', 'journal_mode=WAL');
   if (options.isUnsynced) args.push('--sqlite-pragma', 'synchronous=OFF');
-  for (const setting of [paced ? [] : UNPACED, options.settings ?? []].flat())
+  for (const setting of [CACHED_NAMESPACE, paced ? [] : UNPACED, options.settings ?? []].flat())
     args.push('--dynamic-config-value', setting);
   for (const name of options.bare ? [] : Object.values(SEARCH_ATTRIBUTES))
     args.push('--search-attribute', `${name}=Keyword`);
