@@ -1,4 +1,4 @@
-import { Failure, type FailureType, messageOf } from '../contracts/failures.js';
+import { Failure, type FailureType, isRunNotFound, messageOf } from '../contracts/failures.js';
 import type { Finding } from '../contracts/findings.js';
 import type { RunFailure } from '../contracts/progress.js';
 import { clip } from '../contracts/text.js';
@@ -39,7 +39,7 @@ export function explainTemporalError(
 ): unknown {
   const explain = (type: FailureType, reason: string, message: string) => new Failure(type, reason, message);
   const code = grpcCode(error) ?? -1;
-  if (error instanceof Error && error.name === 'WorkflowNotFoundError') {
+  if (isRunNotFound(error)) {
     return explain('NotFound', 'RunNotFound', 'There is no such run. "slipway list" shows the runs');
   }
   if (error instanceof Error && (error.name === 'NamespaceNotFoundError' || code === 5)) {

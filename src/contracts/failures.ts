@@ -64,6 +64,11 @@ export function codeOf(error: unknown): string | undefined {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
 }
 
+/** By name, since each copy of Temporal's SDK has classes of its own. */
+export const isRunNotFound = (error: unknown) => error instanceof Error && error.name === 'WorkflowNotFoundError';
+export const isAlreadyStarted = (error: unknown) =>
+  error instanceof Error && error.name === 'WorkflowExecutionAlreadyStartedError';
+
 /** The message of the log entry that holds a bug's stack. */
 export const BUG_LOG_MESSAGE = 'A bug in Slipway ended a step';
 

@@ -177,3 +177,6 @@ export const OWN_NOTICES_MEMO = 'slipwayOwnNotices';
 
 /** The name of the run's workflow. A codec that signs payloads then covers that name too. */
 export const WORKFLOW_MEMO = 'slipwayWorkflow';
+
+/** How much of a long id the ids of the run's children keep. */
+export const CHILD_ID_PREFIX = 150;

@@ -1,8 +1,7 @@
 import { Context } from '@temporalio/activity';
 import { inParallel } from '../../common/async.js';
-
-/** What the ids of a run's children keep of a long id. */
-const SHARED_PREFIX = 150;
+import { isRunNotFound } from '../../contracts/failures.js';
+import { CHILD_ID_PREFIX } from '../../contracts/progress.js';
 
 interface Order {
   isPaused: boolean;
@@ -17,7 +16,7 @@ export async function pauseChildren({ isPaused, workflow, takenUp, isRerun }: Or
   if (!isRerun) return;
   const { client, info } = Context.current();
   const { workflowId: parent = '' } = info.workflowExecution ?? {};
-  const prefix = JSON.stringify(parent.slice(0, SHARED_PREFIX));
+  const prefix = JSON.stringify(parent.slice(0, CHILD_ID_PREFIX));
   const query = `WorkflowId STARTS_WITH ${prefix} AND WorkflowType = ${JSON.stringify(workflow)} AND ExecutionStatus = "Running"`;
   const children: string[] = [];
   for await (const { workflowId, parentExecution } of client.workflow.list({ query }))
@@ -27,7 +26,7 @@ export async function pauseChildren({ isPaused, workflow, takenUp, isRerun }: Or
       .getHandle(id)
       .signal(isPaused ? 'pause' : 'resume')
       .catch((error: unknown) => {
-        if (!(error instanceof Error && error.name === 'WorkflowNotFoundError')) throw error;
+        if (!isRunNotFound(error)) throw error;
       }),
   );
 }

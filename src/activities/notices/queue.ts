@@ -2,6 +2,7 @@ import { Context } from '@temporalio/activity';
 import { inParallel } from '../../common/async.js';
 import { deliveryQueue } from '../../common/task-queues.js';
 import { notifyUrl } from '../../connection.js';
+import { isAlreadyStarted } from '../../contracts/failures.js';
 import type { Delivery, Notice } from '../../contracts/notices.js';
 import { WORKFLOW_TASK_TIMEOUT } from '../../contracts/progress.js';
 
@@ -30,7 +31,7 @@ export async function queueNotices({
       });
       started.push(notice.id);
     } catch (error) {
-      if (!(error instanceof Error && error.name === 'WorkflowExecutionAlreadyStartedError')) throw error;
+      if (!isAlreadyStarted(error)) throw error;
     }
   });
   return started;

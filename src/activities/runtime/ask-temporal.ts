@@ -1,5 +1,5 @@
 import type { Context } from '@temporalio/activity';
-import { Failure } from '../../contracts/failures.js';
+import { Failure, isRunNotFound } from '../../contracts/failures.js';
 
 const TIMEOUT_MS = 5000;
 
@@ -23,7 +23,7 @@ export function describeRun(attempt: { context: Context }, workflowId: string, r
     try {
       return await attempt.context.client.workflow.getHandle(workflowId, runId).describe();
     } catch (error) {
-      if (error instanceof Error && error.name === 'WorkflowNotFoundError') return undefined;
+      if (isRunNotFound(error)) return undefined;
       throw error;
     }
   });

@@ -12,10 +12,12 @@ import {
 import type { Activities } from '../../activities/index.js';
 import type { Inherited } from '../../contracts/defaults.js';
 import { toRunFailure } from '../../contracts/failure-chain.js';
+import { isAlreadyStarted } from '../../contracts/failures.js';
 import { type ChildResult, type RunEnding, toEnding } from '../../contracts/fleet.js';
 import type { NoticeMemory } from '../../contracts/notices.js';
 import { clusterPins, type Pins, PINS_MEMO } from '../../contracts/pins.js';
 import {
+  CHILD_ID_PREFIX,
   OWN_LOCK_MEMO,
   QUIET_HEARTBEAT_TIMEOUT_MS,
   WORKFLOW_MEMO,
@@ -56,7 +58,7 @@ export function shortHash(text: string): string {
 export function childId(name: string): string {
   const { workflowId } = workflowInfo();
   const isTooLong = `${workflowId}/${name}`.length > LONGEST_ID && patched('short-child-ids');
-  return `${isTooLong ? `${workflowId.slice(0, 150)}-${shortHash(workflowId)}` : workflowId}/${name}`;
+  return `${isTooLong ? `${workflowId.slice(0, CHILD_ID_PREFIX)}-${shortHash(workflowId)}` : workflowId}/${name}`;
 }
 
 export interface ChildLaunch {
@@ -127,7 +129,7 @@ export class ChildRun {
         return toEnding(await handle.result());
       } catch (error) {
         if (!(error instanceof TemporalFailure)) throw error;
-        if (error.name !== 'WorkflowExecutionAlreadyStartedError')
+        if (!isAlreadyStarted(error))
           // A failure has no result, so what the child has changed is read from its memo.
           return this.hasStarted && launch.parent.version > 2 ? awaitRun(runId) : { failure: toRunFailure(error) };
       }

@@ -1,6 +1,7 @@
 import { startChild, workflowInfo } from '@temporalio/workflow';
 import type { ParsedInput } from '../../contracts/catalogue.js';
 import { FORMAT_VERSION } from '../../contracts/defaults.js';
+import { isAlreadyStarted } from '../../contracts/failures.js';
 import { needsShell, resolveShare } from '../../contracts/maintenance.js';
 import { OWN_NOTICES_MEMO } from '../../contracts/progress.js';
 import { few, pick } from '../../contracts/text.js';
@@ -104,7 +105,7 @@ export async function startRepair(run: Run, settings: Settings, window: Input['w
   );
   const memo = { ...options.memo, [OWN_NOTICES_MEMO]: true };
   await startChild('repairGpu', { ...options, memo, cancellationType: 'ABANDON' }).catch((error: unknown) => {
-    if (!(error instanceof Error && error.name === 'WorkflowExecutionAlreadyStartedError')) throw error;
+    if (!isAlreadyStarted(error)) throw error;
   });
   const started = `Started ${workflowId} for ${names}`;
   run.notices.explain([started]);
