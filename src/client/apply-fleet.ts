@@ -1,6 +1,8 @@
 import type { ScheduleDescription } from '@temporalio/client';
 import { inParallel } from '../common/async.js';
 import { clusterApiOf, LIST_TIMEOUT_MS, readSchedules } from '../common/schedules.js';
+import type { Cluster } from '../contracts/cluster.js';
+import { type ClusterApiSource, namesTakenBy } from '../contracts/cluster-api.js';
 import { Failure } from '../contracts/failures.js';
 import { type Fleet, fleetFile, schedulesOf, type WantedSchedule } from '../contracts/fleet-file.js';
 import { pinsIn } from '../contracts/pins.js';
@@ -30,10 +32,10 @@ export interface ScheduleChange {
 function requireSameFleet({ name, clusters, clusterApi }: Fleet, owned: ScheduleDescription[]): void {
   const nameOfSource = (source: Fleet['clusterApi']) => (source ? [`Cluster API's namespace ${source.namespace}`] : []);
   const earlier = new Set(owned.flatMap((one) => fleetMarkIn(one.memo)?.cluster ?? nameOfSource(clusterApiOf(one))));
-  const own = [...clusters.map((cluster) => cluster.name), ...nameOfSource(clusterApi)];
+  const names = clusters.map((cluster) => cluster.name);
   // Two fleets may share Cluster API's namespace.
   const bothList = clusters.length > 0 && owned.some(({ memo }) => fleetMarkIn(memo)?.cluster);
-  const telling = bothList ? own.slice(0, clusters.length) : own;
+  const telling = bothList ? names : [...names, ...nameOfSource(clusterApi)];
   if (earlier.size === 0 || telling.some((one) => earlier.has(one))) return;
   const message = `The fleet ${name} has schedules for ${few(earlier)}, and this file lists none of those clusters. If it is another fleet, change its name. Otherwise remove them with "slipway schedule delete"`;
   throw new Failure('Conflict', 'OtherFleet', message);
@@ -59,7 +61,21 @@ function requireSelectorsMatch(
   throw new Failure('InvalidInput', 'BadField', message);
 }
 
-/** A cluster that gets another name, or is listed for the first time, keeps its pause. */
+/** One schedule serves all of Cluster API's clusters, so it cannot keep the pause of one. */
+function requireNoPauseLost({ name, clusterApi }: Fleet, plans: SchedulePlan[], surplus: ScheduleDescription[]): void {
+  const lost = surplus.find(({ scheduleId, state, action }) => {
+    const shared = plans.find(({ id }) => id === `${name}.${nameInFleet(scheduleId)}`);
+    if (!state.paused || !clusterApi || !shared || shared.existing?.state.paused) return false;
+    const [{ cluster = {} }] = action.args as [{ cluster?: Cluster }];
+    const [{ clusterApi: source }] = shared.wanted.action.args as [{ clusterApi: ClusterApiSource }];
+    return !namesTakenBy([cluster], clusterApi).some((one) => source.except?.includes(one));
+  });
+  if (!lost) return;
+  const message = `The schedule ${lost.scheduleId} is paused, and Cluster API's schedule may take its cluster over. Add the cluster to clusterApi.except, or delete the paused schedule`;
+  throw new Failure('Conflict', 'SchedulePaused', message);
+}
+
+/** A cluster that gets another name keeps its pause. So does a newly listed one, which Cluster API may have had. */
 function pauseOf({ id, mark, wanted }: SchedulePlan, surplus: ScheduleDescription[], owned: ScheduleDescription[]) {
   const { clusterUid } = pinsIn(wanted.action.memo);
   const renamed = surplus.filter(
@@ -108,6 +124,7 @@ export async function applyFleet(temporal: Temporal, given: unknown, options: Ap
   });
   const surplus = owned.filter(({ scheduleId }) => !plans.has(scheduleId));
   requireSelectorsMatch(fleet, wanted, surplus);
+  requireNoPauseLost(fleet, [...plans.values()], surplus);
   for (const plan of plans.values()) if (!plan.existing) plan.state = pauseOf(plan, surplus, owned);
   if (!dryRun) {
     await inParallel(plans.values(), (plan) => writeSchedule(temporal, plan));

@@ -1,5 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Cluster } from '../contracts/cluster.js';
+import { toRunFailure } from '../contracts/failure-chain.js';
+import { Failure } from '../contracts/failures.js';
 import { clusterPins, type Pins, PINS_MEMO, pinsIn } from '../contracts/pins.js';
 import { Temporal } from './temporal.js';
 
@@ -15,7 +17,10 @@ export async function hasWorker(temporal: Temporal, taskQueue: string): Promise<
   return pollers.some(({ lastAccessTime }) => Date.now() - Number(lastAccessTime?.seconds) * 1000 < POLLER_LIFE_MS);
 }
 
-/** Asks a worker which cluster a reference leads to, by a run that only reads. Empty if the worker cannot tell now. */
+/**
+ * Asks a worker which cluster a reference leads to, by a run that only reads. Empty if the worker cannot tell now, and
+ * nothing if there is no worker.
+ */
 export async function identifyCluster(
   temporal: Temporal,
   cluster: Cluster,
@@ -31,7 +36,9 @@ export async function identifyCluster(
         memo: { [PINS_MEMO]: { needsUid: true } satisfies Pins },
         workflowExecutionTimeout: IDENTIFY_SECONDS * 1000,
       });
-      await run.result().catch(() => {});
+      const failure = await run.result().then(() => undefined, toRunFailure);
+      // Two sealed values cannot be compared, so no other check would notice.
+      if (failure?.reason === 'CannotUnseal') throw new Failure(failure.type, failure.reason, failure.message);
       return clusterPins(pinsIn((await run.describe()).memo));
     },
     2 * IDENTIFY_SECONDS * 1000,

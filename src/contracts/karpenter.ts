@@ -85,7 +85,9 @@ function formerly<Field extends z.ZodType>(standard: z.core.util.NoUndefined<z.o
 }
 
 const nodeClass = z.strictObject({
-  name: objectName.default('default').describe('Name of the LinodeNodeClass'),
+  name: formerly('default', objectName).describe(
+    'Name of the LinodeNodeClass. Default: the class that the pools have, or "default"',
+  ),
   imageName: z
     .string()
     .regex(/^\S+\/\S+$/, 'must be a Linode image, such as linode/ubuntu22.04')

@@ -72,8 +72,8 @@ async function deployDevicePlugin(run: Run, options: Options) {
 async function untaint(run: Run, options: Options, verifiedNodes: string[] | undefined) {
   const { untaint: section, newNodes, devicePlugin, gpuStack } = options;
   const plugin = gpuStack ? gpuStack.devicePlugin : devicePlugin;
-  const gpusPerNode = (plugin && plugin.gpusPerNode) || undefined;
-  if (section) return run.step(UNTAINT, { ...section, verifiedNodes, gpusPerNode, skipMissing: newNodes && true });
+  const count = { gpusPerNode: (plugin && plugin.gpusPerNode) || undefined, gpuStack: gpuStack?.name };
+  if (section) return run.step(UNTAINT, { ...section, ...count, verifiedNodes, skipMissing: newNodes && true });
   if (section === undefined) return run.step(UNTAINT, { onlyWithoutWorkers: true });
   run.skip(UNTAINT, 'Turned off by untaint: false');
   return undefined;

@@ -138,7 +138,7 @@ const perform = <Name extends Duty>(duty: Name, pass: Pass, section: Sections[Na
 
 export const maintainCluster = defineWorkflow('maintainCluster', async (run, input) => {
   if (run.version > 2) hearPauses(run, 'Starts no more tasks that disrupt');
-  const survey = await run.step(SURVEY, {
+  const rules = {
     deadNodes: input.deadNodes
       ? { deadAfter: input.deadNodes.deadAfter, maxUnreachable: input.deadNodes.maxUnreachable }
       : undefined,
@@ -146,16 +146,21 @@ export const maintainCluster = defineWorkflow('maintainCluster', async (run, inp
     gpu: input.gpu ? { nodeSelector: input.gpu.nodeSelector, taints: input.gpu.taints } : undefined,
     window: input.window,
     timeout: input.timeout,
-  });
-  const isInWindow = () => !input.window || Date.now() < (survey.windowClosesAt ?? 0);
+  };
+  const isInWindow = () => !input.window || Date.now() < (pass.survey.windowClosesAt ?? 0);
+  // The cluster may be down during a pause.
+  const checkWanted = () => run.inBackground({ ...SURVEY, onlyReads: true }, {}).catch(() => {});
 
-  const pass: Pass = { run, survey, isInWindow, window: input.window, attention: [] };
+  const pass: Pass = { run, survey: await run.step(SURVEY, rules), isInWindow, window: input.window, attention: [] };
   const parts = new IndependentParts();
   const duties: Result<'maintainCluster'>['duties'] = [];
   for (const duty of DUTIES) {
     const section = input[duty];
     if (!section) continue;
-    if (DISRUPTIVE.includes(duty)) await awaitResume(run);
+    while (DISRUPTIVE.includes(duty) && run.isPaused) {
+      await awaitResume(run, checkWanted);
+      pass.survey = await run.step(SURVEY, rules);
+    }
     if (DISRUPTIVE.includes(duty) && !isInWindow()) {
       duties.push({ duty, state: 'deferred', summary: 'Outside the maintenance window' });
       run.notices.keepEarlier();

@@ -122,6 +122,16 @@ describe('schedule apply', () => {
     await expect(apply({ ...fleet, clusters: [staging] })).rejects.toMatchObject({ reason: 'OtherFleet' });
   });
 
+  it("does not hand a paused cluster to Cluster API's schedule", async () => {
+    const clusters = stack.fleet(2);
+    await apply({ name: 'f', clusters, schedules: REPAIR });
+    await cli('schedule pause f.c1.repair');
+    const without = (except) =>
+      apply({ name: 'f', clusters: [clusters[0]], clusterApi: { namespace: 'default', except }, schedules: REPAIR });
+    await expect(without([])).rejects.toMatchObject({ reason: 'SchedulePaused' });
+    expect(await without(['c1'])).toContain('f.c1.repair deleted');
+  });
+
   it('keeps the pause of a cluster that gets another name', async () => {
     const [kept, east] = stack.fleet(2);
     await apply({ name: 'f', clusters: [kept, east], schedules: REPAIR });

@@ -130,6 +130,26 @@ it("keeps the release's values if the input omits them, and drops them for null"
   expect([(await installed()).revision, (await installed({ values: null })).revision]).toEqual([1, 2]);
 });
 
+it('keeps the values that someone sets while it waits for the lock', async () => {
+  await installed({ values: { image: 'first' } });
+  const rootPassword = { file: stack.file('other', 'another long password') };
+  const lock = stack.proxy.inject(
+    writeTo('/leases'),
+    before(() => installed({ values: { image: 'mirror' } })),
+    1,
+  );
+  await installed({ rootPassword });
+  expect([lock.hits, (await installed({ rootPassword, values: { image: 'mirror' } })).revision]).toEqual([1, 3]);
+});
+
+it("keeps the pools' class if the input omits its name", async () => {
+  const { nodeClass } = karpenterInput(stack);
+  await installed({ nodeClass: { ...nodeClass, name: 'gpu' } });
+  await installed({ nodePools: [{ name: 'second', limits: { cpu: 8 } }] });
+  const pools = await stack.kube.list({ kind: NodePools });
+  expect(pools.map(({ spec }) => spec.template.spec.nodeClassRef.name)).toEqual(['gpu', 'gpu']);
+});
+
 it('checks all that it can before the first write', async () => {
   const refusal = async (more) => (await failureOf(await install(more))).message;
   expect(await refusal({ rootPassword: { file: stack.file('short', 'short\n') } })).toContain(

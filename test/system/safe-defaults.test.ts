@@ -83,6 +83,19 @@ describe('bringUp', () => {
     expect([await stack.taintsOf('good'), await stack.taintsOf('bad')]).toEqual([[], taints]);
   });
 
+  it("keeps a node closed that has fewer GPUs than the stack's record asks for", async () => {
+    const taints = ['starting:NoSchedule'];
+    const gpuStack = { name: 'gpu', toolkit: false, dcgm: false, dcgmExporter: false };
+    await gpuNode('good');
+    await stack.run('deployGpuStack', { ...gpuStack, devicePlugin: { gpusPerNode: 4 } });
+    await Promise.all([gpuNode('new', { taints }), gpuNode('bad', { taints, gpus: 3 })]);
+    await stack.failureOf('bringUp', {
+      gpuStack: { ...gpuStack, timeout: '8s' },
+      untaint: { taints: ['starting'], onlyGpuReady: true },
+    });
+    expect([await stack.taintsOf('new'), await stack.taintsOf('bad')]).toEqual([[], taints]);
+  });
+
   it('stops a roll-out at a canary that has too few GPUs, unless that is accepted', async () => {
     await gpuNode('a', { gpus: 6, labels: { 'nvidia.com/gpu.count': '8' } });
     const input = { workflow: 'bringUp', clusters: stack.fleet(2) };

@@ -168,6 +168,7 @@ it.each(['pause', 'terminate'])('starts no repair after a %s of the roll-out of 
   if (verb === 'pause') await until(async () => (await stack.history(child)).events.some(isPause));
   survey.lift();
   await (verb === 'pause' ? blocked(child, 'Person', 'resume') : failureOf(child));
+  if (verb === 'pause') await stack.terminate(run).then(() => failureOf(child));
   expect(textOf(await stack.history(child))).not.toContain('gpu-repair-');
 });
 

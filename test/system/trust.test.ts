@@ -43,6 +43,11 @@ describe('references', () => {
     });
   });
 
+  it('give no schedule to a value that is sealed to another key', async () => {
+    const cluster = { sealed: await seal(config(), [strangerKey.publicKey]) };
+    await expect(stack.slipway.schedule({ cluster, monitoring: {} })).rejects.toMatchObject({ reason: 'CannotUnseal' });
+  });
+
   it("wait for Cluster API's Secret, and take another key", async () => {
     const run = await stack.begin('waitForApi', {
       cluster: { secret: { namespace: 'default', name: 'gpu-kubeconfig' } },

@@ -22,7 +22,8 @@ import {
   recoverRelease,
   RELEASE_SUBJECT,
   requireAdopted,
-  valuesIn,
+  type Revision,
+  valuesToKeep,
 } from './release.js';
 import { checkExclusion } from './upgrader.js';
 
@@ -75,8 +76,7 @@ export const installChart = defineActivity(
     const linode = await readLinodeSecrets(attempt, options);
     const nodes = await attempt.kube.list({ kind: Nodes });
     const wanted = chooseRke2Version(nodes, options.nodeClass.rke2Version);
-    const rke2Version =
-      options.nodeClass.rke2Version ?? (await liveRke2Version(attempt, options.nodeClass.name)) ?? wanted;
+    const rke2Version = options.nodeClass.rke2Version ?? (await liveRke2Version(attempt, options)) ?? wanted;
     if (rke2Version !== wanted)
       attempt.report.warn(
         `New machines keep getting ${rke2Version}, but the cluster runs ${wanted}. Set nodeClass.rke2Version. Karpenter may then replace its machines`,
@@ -89,8 +89,9 @@ export const installChart = defineActivity(
 
     return withChart(attempt, options.chart, async (path, digest) => {
       const secrets = { ...linode, ...(await findJoinDetails(attempt, nodes, options)) };
-      const kept = options.values === undefined && found?.isAdopted ? valuesIn(found) : undefined;
-      const values = valuesOf(options.values ?? kept ?? {}, secrets);
+      const valuesAfter = (live: Revision | undefined) =>
+        valuesOf(options.values === undefined ? valuesToKeep(live) : (options.values ?? {}), secrets);
+      let values = valuesAfter(found);
       const upgrade = (flag: string, permit?: KubeWriter) => {
         const args = [
           'upgrade',
@@ -110,6 +111,7 @@ export const installChart = defineActivity(
       if (!isCurrent(found, digest, values)) {
         if (!isPending(found)) await upgrade('--dry-run=server');
         revision = await readUnderLock(attempt, 'a Helm release', () => recoverRelease(attempt));
+        values = valuesAfter(revision);
       }
       if (revision && isCurrent(revision, digest, values)) {
         attempt.report.unchanged(RELEASE_SUBJECT);

@@ -8,7 +8,9 @@ import { NODE_CLASS, type NodePool } from '../cluster/karpenter/kinds.js';
 import { forbids, SAFE } from '../cluster/karpenter/pool-safety.js';
 import { OURS } from '../ops/ownership.js';
 
-export type PoolOptions = Pick<InstallOptions, 'regions' | 'nodeClass' | 'nodePools' | 'allowInUse'>;
+export type PoolOptions = Pick<InstallOptions, 'regions' | 'nodeClass' | 'nodePools' | 'allowInUse'> & {
+  nodeClass: { name: string };
+};
 type PoolInput = PoolOptions['nodePools'][number];
 
 /** The vendor has Linode's regions as zones. */

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
-import { installOptions } from '../../contracts/karpenter.js';
+import { type InstallOptions, installOptions } from '../../contracts/karpenter.js';
 import { canonical, clip, few } from '../../contracts/text.js';
 import { type Address, type Kind, type KubeObject, nameOf, Nodes } from '../../kube/objects.js';
 import {
@@ -39,9 +39,22 @@ async function findOurs<T extends KubeObject>({ kube }: Attempt, kind: Kind<T> |
   throw notOurs(`The ${kind.kind} ${address.name}`, advice, live);
 }
 
+type GivenPools = Pick<InstallOptions, keyof PoolOptions>;
+
+/** Another class would make Karpenter replace a pool's machines. */
+async function classNameOf({ kube }: Attempt, { nodeClass, nodePools }: GivenPools): Promise<string> {
+  if (nodeClass.name) return nodeClass.name;
+  const ours = await kube.list({ kind: NodePools, optional: true, keep: isOurs });
+  const named = ours.filter((live) => nodePools.some(({ name }) => name === nameOf(live)));
+  const classes = new Set((named[0] ? named : ours).flatMap(({ spec }) => spec.template.spec.nodeClassRef?.name ?? []));
+  if (classes.size <= 1) return [...classes][0] ?? 'default';
+  throw new Failure('InvalidInput', 'BadField', `nodeClass.name: is required, since the pools have ${few(classes)}`);
+}
+
 /** The class first, since a pool is not ready without it. */
-async function manifestsOf(attempt: Attempt, options: PoolOptions): Promise<Manifest[]> {
+async function manifestsOf(attempt: Attempt, input: GivenPools): Promise<Manifest[]> {
   const { kube } = attempt;
+  const options = { ...input, nodeClass: { ...input.nodeClass, name: await classNameOf(attempt, input) } };
   const { name, ...given } = options.nodeClass;
   const [classes, hasPools] = await Promise.all([findNodeClassKind(kube), kube.serves({ kind: NodePools })]);
   const metadata = { name, namespace: classes?.namespace, labels: OURS };
@@ -89,14 +102,14 @@ async function refuseDrift(attempt: Attempt, options: PoolOptions, isClassChange
   throw new Failure('Unsafe', 'NodesInUse', message);
 }
 
-export async function liveRke2Version({ kube }: Attempt, name: string): Promise<string | undefined> {
-  const classes = await findNodeClassKind(kube);
-  const live = classes && (await kube.find(classes.kind, { name, namespace: classes.namespace }));
+export async function liveRke2Version(attempt: Attempt, options: GivenPools): Promise<string | undefined> {
+  const [classes, name] = await Promise.all([findNodeClassKind(attempt.kube), classNameOf(attempt, options)]);
+  const live = classes && (await attempt.kube.find(classes.kind, { name, namespace: classes.namespace }));
   return (live as { spec?: { rke2Version?: string } } | undefined)?.spec?.rke2Version;
 }
 
 /** Asks the server, where it already has the kinds, whether it would take the class and the pools. */
-export async function checkPools(attempt: Attempt, options: PoolOptions): Promise<void> {
+export async function checkPools(attempt: Attempt, options: GivenPools): Promise<void> {
   for (const { kind, live, desired } of await manifestsOf(attempt, options)) {
     if (kind && live) await preview(attempt, kind, desired, live);
     else if (kind && !desired.metadata.namespace) await attempt.writer.preview.create(kind, desired);

@@ -66,8 +66,15 @@ export function isCurrent(revision: Revision | undefined, chartDigest: string, v
   return isDeployed && hasChart && canonical(valuesIn(revision)) === canonical(values);
 }
 
+export function valuesToKeep(revision: Revision | undefined): Record<string, unknown> {
+  const values = revision?.isAdopted ? valuesIn(revision) : {};
+  if (values) return values;
+  const message = `Cannot read the values of the release ${fullName(RELEASE)} from Helm's record, so an upgrade would lose them. Give values`;
+  throw new Failure('Unsupported', 'UnknownRecord', message);
+}
+
 /** Nothing if Helm's record cannot be read. */
-export function valuesIn({ secret }: Revision): Record<string, unknown> | undefined {
+function valuesIn({ secret }: Revision): Record<string, unknown> | undefined {
   try {
     const packed = Buffer.from(Buffer.from(secret.data?.release ?? '', 'base64').toString(), 'base64');
     const values = parseJson(gunzipSync(packed).toString())?.config;

@@ -8,6 +8,7 @@ import { nameOf, type Node, Nodes, Pods } from '../../kube/objects.js';
 import { CensusTaker, SLICES_QUERY } from '../cluster/gpus/census.js';
 import { promisedShares } from '../cluster/gpus/health/counts.js';
 import { isPluginPod } from '../cluster/gpus/health/inspect.js';
+import { findRecordNamed } from '../cluster/gpus/stack/record.js';
 import { Stragglers } from '../cluster/gpus/stragglers.js';
 import { describeChoice, missingNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { confirmEdits } from '../cluster/nodes/edit-nodes.js';
@@ -30,6 +31,8 @@ const input = z
     skipMissing: z.boolean().optional(),
     /** From `bringUp`'s deploy. A node with fewer GPUs keeps its taint. */
     gpusPerNode: z.int().optional(),
+    /** The GPU stack whose record has that count, if the input omits it. */
+    gpuStack: z.string().optional(),
     /** From `verifyGpu`: only these nodes count as passed. */
     verifiedNodes: z.array(z.string()).optional(),
   })
@@ -44,7 +47,8 @@ async function untaintGpuReady(attempt: Attempt, choice: Input, remove: TaintPat
   const edited = new Map<string, Node>();
   const stragglers = new Stragglers(attempt.deadline);
 
-  const { gpusPerNode = 1 } = choice;
+  const stack = choice.gpuStack ? await findRecordNamed(attempt.kube, choice.gpuStack) : undefined;
+  const { gpusPerNode = stack?.spec.devicePlugin?.gpusPerNode ?? 1 } = choice;
   // A plugin's pod says how many shares make one GPU.
   const plugins = gpusPerNode > 1 ? { kind: Pods, keep: isPluginPod } : undefined;
   const queries = { nodes: nodeQuery(choice), resourceSlices: SLICES_QUERY, plugins };

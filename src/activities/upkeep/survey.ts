@@ -39,6 +39,7 @@ export const surveyCluster = defineActivity(
   }),
   async (attempt, { deadNodes, purges, gpu, window }) => {
     const { kube, clock } = attempt;
+    await attempt.ancestry.requireWanted();
     const [nodes, census] = await Promise.all([kube.list({ kind: Nodes }), gpu && takeCensus(attempt)]);
     const selector = gpu && parseSelector(gpu.nodeSelector);
     const waits = (node: Node) =>

@@ -11,6 +11,8 @@ import type { Activities } from '../../activities/index.js';
 import type { Run } from './run.js';
 
 const AWAIT_RESUME = { activity: 'awaitResume', title: 'Wait for the end of the pause' };
+const FIRST_CHECK_MS = 5000;
+const LAST_CHECK_MS = 30 * 60_000;
 
 const { slipwayPauseChildren } = proxyActivities<Activities>({
   startToCloseTimeout: '1m',
@@ -35,10 +37,13 @@ export function hearPauses(run: Run, description: string, onChange: (isPaused: b
   hearResumes();
 }
 
-export async function awaitResume(run: Run): Promise<void> {
-  if (!run.isPaused) return;
+/** No signal comes from a run above that was terminated. So `checkWanted` runs now and then, and cancels an orphan. */
+export async function awaitResume(run: Run, checkWanted: () => Promise<unknown>): Promise<void> {
   const waitingFor = `the signal resume, from the run above ${workflowInfo().workflowId}`;
-  await run.wait(AWAIT_RESUME, { waitReason: 'Person', waitingFor }, () => condition(() => !run.isPaused));
+  await run.wait(AWAIT_RESUME, { waitReason: 'Person', waitingFor }, async () => {
+    for (let ms = FIRST_CHECK_MS; !(await condition(() => !run.isPaused, ms)); ms = Math.min(2 * ms, LAST_CHECK_MS))
+      await checkWanted();
+  });
 }
 
 /** After a reset, a run has children that it has not taken up yet. Returns the function that tells those, in order. */

@@ -68,7 +68,7 @@ export const endDriverHold = defineActivity(
     const left = (await writeState(attempt, held, (node) => (ends(node) ? { driverHold: null } : {}))).filter(keep);
     if (left.length > 0)
       attempt.report.warn(
-        `These nodes keep the label ${MARKED}, so that the GPU Operator evicts no job there: ${few(left.map(nameOf), 20)}. A retry upgrades them. To leave them to the Operator, remove that label`,
+        `These nodes keep the label ${MARKED}, so that the GPU Operator evicts no job there: ${few(left.map(nameOf), 20)}. A retry upgrades them, unless they match expect. To leave them to the Operator, remove that label`,
       );
     return { summary: `${plural(left.length, 'node')} still held` };
   },

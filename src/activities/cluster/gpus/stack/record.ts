@@ -142,12 +142,15 @@ export function present({ spec: { name, namespace }, conditions, isRemoving }: S
   return { summary, name, namespace, ready, conditions };
 }
 
+export async function findRecordNamed(kube: KubeReader, name: string): Promise<StackRecord | undefined> {
+  const claim = (await readClaims(kube)).find((other) => other.name === name);
+  return claim && findRecord(kube, claim);
+}
+
 export async function requireRecord(kube: KubeReader, name: string): Promise<StackRecord> {
-  const claims = await readClaims(kube);
-  const claim = claims.find((other) => other.name === name);
-  const record = claim && (await findRecord(kube, claim));
+  const record = await findRecordNamed(kube, name);
   if (record) return record;
-  const others = claims.filter((other) => other !== claim).map((other) => other.name);
+  const others = (await readClaims(kube)).flatMap((other) => (other.name === name ? [] : other.name));
   const hint = others.length > 0 ? `The cluster has ${few(others)}` : 'deployGpuStack creates one';
   throw new Failure('NotFound', 'StackNotFound', `The GPU stack ${name} has no record. ${hint}`);
 }
