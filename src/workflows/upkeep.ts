@@ -84,13 +84,18 @@ async function certs({ run }: Pass, { checkInterval, ...options }: Sections['cer
     hostTask: { namespace },
     targets,
   } = options;
-  const check = await run.step(CERTS_DUE, { namespace, targets, interval: checkInterval });
-  if (!check.due) return check;
   const uncheckedBefore = run.unchecked().length;
+  const findUnchecked = () => run.unchecked().slice(uncheckedBefore);
+  const check = await run.step(CERTS_DUE, { namespace, targets, interval: checkInterval });
+  if (findUnchecked().length > 0) run.notices.keepEarlier();
+  if (!check.due) return check;
   const rotation = await rotate(run, options);
+  const { attention = [] } = rotation;
+  const unchecked = findUnchecked();
   // A stamp would hide a due certificate from the next passes.
-  if (!rotation.attention?.length && run.unchecked().length === uncheckedBefore)
-    await run.step(STAMP, { namespace, targets });
+  if (attention.length + unchecked.length === 0) await run.step(STAMP, { namespace, targets });
+  else if (run.version > 2 && attention.every((sentence) => unchecked.includes(sentence)))
+    await run.step(STAMP, { namespace, targets, isPartial: true });
   return rotation;
 }
 

@@ -219,6 +219,9 @@ it("takes K3s's own warnings for due certificates, which upkeep never stamps", a
     1,
     `kubelet/client.crt: certificate CN=a will expire within 120 days at ${tomorrow}`,
   );
+  expect((await stack.run('clusterStatus', { renewBefore: '1h' })).certificates).toContainEqual(
+    expect.objectContaining({ where: 'Node server', due: false }),
+  );
   const cluster = stack.fleet(1, 'checkCerts')[0];
   expect(await stack.run('checkCerts', { cluster })).toMatchObject({
     dueCount: 1,
@@ -234,7 +237,13 @@ it("takes K3s's own warnings for due certificates, which upkeep never stamps", a
 
   await report('CertificateExpirationOK', 2);
   const { attention, unchecked } = await stack.run('maintainCluster', { certs: {} });
-  expect([attention, unchecked, await stamp()]).toEqual([[], [expect.stringContaining('server')], undefined]);
+  expect([attention, unchecked]).toEqual([[], [expect.stringContaining('server')]]);
+  expect(Object.keys((await stamp()).data).join()).not.toContain('succeeded');
+  stack.proxy.reset();
+  expect([(await stack.run('maintainCluster', { certs: {} })).unchecked, stack.proxy.writes()]).toEqual([
+    [expect.stringContaining('was incomplete')],
+    [],
+  ]);
 });
 
 it('fails also when the nodes give more warnings than a result holds', async () => {

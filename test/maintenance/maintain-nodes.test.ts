@@ -268,6 +268,9 @@ describe('a person', () => {
     await addNodes('ab');
     const run = await begin('ab', { action: { manual: {} }, maxUnavailable: 2 });
     await Promise.all([...'ab'].map((name) => blocked(run, 'Person', `node-done ${run.id} ${name}`)));
+    expect((await stack.run('clusterStatus')).attention).toContainEqual(
+      expect.stringContaining('manual maintenance: a, b'),
+    );
     await stack.terminate({ id: `${run.id}/a` });
     await expect.poll(async () => (await run.status()).nodes.failed).toBe(1);
     await run.nodeDone('b');

@@ -72,6 +72,7 @@ describe('a repair', () => {
     const { nodes, attention } = await run.result();
     expect([outcomesOf(nodes), rebootsOf([machine]), await cordons('a')]).toEqual([['a handedOver'], [1], [true]]);
     expect(attention).toEqual([expect.stringMatching(/^a stays cordoned for a person: .*1 of 4 GPUs/)]);
+    expect((await stack.run('clusterStatus')).cordons[0].why).toContain('1 of 4 GPUs');
     const { attempts, handedOver } = await repairRecordOf(stack, 'a');
     expect([attempts.map(({ action }) => action), handedOver]).toEqual([
       ['restartPlugin', 'reboot'],

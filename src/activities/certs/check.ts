@@ -7,7 +7,7 @@ import { type Attempt, defineActivity } from '../ops/activity.js';
 import { contourRows } from './contour.js';
 import { CAS, findControlPlane, LEAVES, readHostPki } from './host-pki.js';
 import { isKurlsOwn } from './kurl-proxy.js';
-import { findRancherCluster, RANCHER_CAS, type RancherCluster, readAllNodes } from './rancher-pki.js';
+import { findRancherCluster, RANCHER_CAS, type RancherCluster, readAllNodes, reportUnread } from './rancher-pki.js';
 import { certificatesIn, secretRow } from './secrets.js';
 import { type CheckInput, checkInput, NotRotatable } from './target.js';
 
@@ -39,7 +39,7 @@ async function nodeRows(attempt: Attempt, input: CheckInput): Promise<Certificat
 
 /** A node that cannot be read still has its own warning in the API, if it has given one. */
 async function rancherRows(attempt: Attempt, cluster: RancherCluster, input: CheckInput) {
-  const { found, unread } = await readAllNodes(attempt, cluster, input);
+  const { found, missed } = await readAllNodes(attempt, cluster, input);
   const rows = cluster.nodes.flatMap((node) =>
     [...(found.get(node) ?? [])].map(([file, certificate]) => {
       const row = toRow(file, `Node ${nameOf(node)}`, certificate, input.renewBefore);
@@ -48,7 +48,7 @@ async function rancherRows(attempt: Attempt, cluster: RancherCluster, input: Che
   );
   const read = new Set(rows.map(({ where }) => where));
   const others = (await apiRows(attempt, input.renewBefore)).filter(({ where }) => !read.has(where));
-  return { rows: [...others, ...rows], unread };
+  return { rows: [...others, ...rows], unread: reportUnread(attempt, missed) };
 }
 
 async function controlPlaneRows(attempt: Attempt, input: CheckInput) {

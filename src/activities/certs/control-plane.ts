@@ -8,6 +8,7 @@ import { ConfigMaps, isPodReady, nameOf, type Node } from '../../kube/objects.js
 import type { KubeWriter } from '../../kube/writer.js';
 import { apiRows, ownCertificateRows } from '../cluster/control-plane/certificate-rows.js';
 import { certificateLifetime, KUBEADM_CONFIG } from '../cluster/control-plane/kubeadm-config.js';
+import { requireNoServerInManualWork } from '../cluster/control-plane/manual-work.js';
 import { expiryOf, isDue, requireFresh } from '../cluster/control-plane/x509.js';
 import type { Attempt } from '../ops/activity.js';
 import { checkHostTask, runHostTask } from '../ops/host-task.js';
@@ -207,6 +208,7 @@ export const rotateControlPlaneCerts = defineRotation(
       if (error instanceof NotRotatable) await warnOfWhatTheApiShows(attempt, input, error);
       throw error;
     });
+    if ([...plans.values()].some(hasWork)) await requireNoServerInManualWork(attempt, 'restart the control plane');
     for (const [node, plan] of plans) progressOf(node).plan = plan;
 
     // A restart that an earlier run asked for must have ended before any other node is touched.

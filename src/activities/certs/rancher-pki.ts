@@ -8,9 +8,11 @@ import { Failure } from '../../contracts/failures.js';
 import { hostPath } from '../../contracts/names.js';
 import { clip, few, groupBy } from '../../contracts/text.js';
 import { byName, isLinux, isReporting, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { rancherProduct } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
 import { withHostShell } from '../ops/host-shell.js';
+import { waitUntil } from '../runtime/wait.js';
 import { parseHostPki } from './host-pki.js';
 import type { CheckInput } from './target.js';
 
@@ -72,6 +74,11 @@ export interface RancherCluster {
   nodes: Node[];
 }
 
+export interface Missed {
+  name: string;
+  why: string;
+}
+
 /** Nothing on another distribution. */
 export async function findRancherCluster(attempt: Attempt): Promise<RancherCluster | undefined> {
   const nodes = byName(await attempt.kube.list({ kind: Nodes }));
@@ -79,10 +86,10 @@ export async function findRancherCluster(attempt: Attempt): Promise<RancherClust
   return product && { product, nodes };
 }
 
-/** Reads every node that can be read. `unread` has a sentence for the others. */
+/** Reads every node that can be read. */
 export async function readAllNodes(attempt: Attempt, { product, nodes }: RancherCluster, input: CheckInput) {
   const found = new Map<Node, NodeCertificates>();
-  const missed: { name: string; why: string }[] = [];
+  const missed: Missed[] = [];
   async function read(node: Node, tries: number): Promise<unknown> {
     try {
       attempt.deadline.renew();
@@ -92,6 +99,10 @@ export async function readAllNodes(attempt: Attempt, { product, nodes }: Rancher
       if (error.retry === 'never' || tries >= MOST_TRIES)
         return missed.push({ name: nameOf(node), why: error.message });
       await sleep(500 * tries, undefined, { signal: attempt.signal });
+      // An outage of the API is not the node's fault, and must not use up its tries.
+      await waitUntil(attempt, {}, async () => ({
+        done: await attempt.kube.list(nodeQuery({ nodes: [nameOf(node)] })),
+      }));
       return read(node, tries + 1);
     }
   }
@@ -99,12 +110,16 @@ export async function readAllNodes(attempt: Attempt, { product, nodes }: Rancher
   for (const node of nodes.filter((one) => !readable.includes(one)))
     missed.push({ name: nameOf(node), why: isLinux(node) ? 'its kubelet does not report' : 'not Linux' });
   await inParallel(readable, (node) => read(node, 1), PARALLEL_READS);
+  return { found, missed };
+}
 
+/** Returns a sentence for each cause. */
+export function reportUnread(attempt: Attempt, missed: readonly Missed[]): string[] {
   for (const { name, why } of missed) attempt.report.skipped({ kind: 'Certificates', name }, why);
   const unread = [...groupBy(missed, ({ why }) => why.slice(0, 20)).values()].map(
     (same) =>
       `The certificates on ${few(same.map(({ name }) => name))} were not read: ${clip(same[0]?.why ?? '', 400)}`,
   );
   for (const sentence of unread) attempt.gaps.unchecked(sentence);
-  return { found, unread };
+  return unread;
 }

@@ -5,6 +5,7 @@ import { nodeLeasePermissions } from '../../contracts/maintenance.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
 import { isFinished, nameOf, type Node } from '../../kube/objects.js';
+import { requireNoServerInManualWork } from '../cluster/control-plane/manual-work.js';
 import { isServer, whyControlPlaneNeeds } from '../cluster/control-plane/stopping.js';
 import { expiryOf, isDue, isSignedBy } from '../cluster/control-plane/x509.js';
 import { awaitSignOfLife } from '../cluster/nodes/liveness.js';
@@ -19,6 +20,7 @@ import { defineState } from '../runtime/saved-state.js';
 import { type Waiting, waitUntil } from '../runtime/wait.js';
 import {
   dataDirOf,
+  findRancherCluster,
   leavesOf,
   type NodeCertificates,
   type Product,
@@ -26,6 +28,7 @@ import {
   type RancherCluster,
   readAllNodes,
   readNodeCertificates,
+  reportUnread,
   SELF_MADE,
 } from './rancher-pki.js';
 import { awaitStaticPods, readStaticPods } from './static-pods.js';
@@ -74,8 +77,8 @@ export function planRestart(
 ): Restart | undefined {
   const due = leavesIn(certificates, product).filter(({ leaf }) => renewNow || isDue(leaf, renewBefore));
   if (due.length === 0) return undefined;
-  // An agent's certificates are new at every start.
-  const isKept = due.some(({ file, leaf }) => file.startsWith('server/') && !isDue(leaf, RENEWED_BY_A_START));
+  // An agent's certificates are new at every start. A server keeps one that it cannot parse.
+  const isKept = due.some(({ file, leaf }) => file.startsWith('server/') && !(leaf && isDue(leaf, RENEWED_BY_A_START)));
   const expiries = due.flatMap(({ leaf }) => (leaf ? expiryOf(leaf) : [])).sort();
   return { mode: isKept ? 'rotate' : 'restart', until: expiries.at(-1) ?? '' };
 }
@@ -165,14 +168,10 @@ async function restartNode(attempt: Attempt, node: Node, product: Product, plan:
   return task;
 }
 
-async function survey(
-  attempt: Attempt,
-  cluster: RancherCluster,
-  input: RotateInput,
-): Promise<Record<string, Restart> | undefined> {
-  const { found, unread } = await readAllNodes(attempt, cluster, input);
-  if (found.size === 0) return undefined;
-  for (const sentence of unread) callForAttention(attempt, sentence);
+/** It reads the nodes too, since one that was away may be back after the wait for the lock. */
+async function survey(attempt: Attempt, first: RancherCluster, input: RotateInput) {
+  const cluster = (await findRancherCluster(attempt)) ?? first;
+  const { found, missed } = await readAllNodes(attempt, cluster, input);
   const plans = [...found].flatMap(([node, certificates]): [string, Restart][] => {
     const plan = planRestart(certificates, cluster.product, input);
     warnOfTheRest(
@@ -185,18 +184,23 @@ async function survey(
     if (!plan) attempt.report.unchanged({ kind: 'Certificates', name: nameOf(node) });
     return plan ? [[nodeMark(node), plan]] : [];
   });
-  return Object.fromEntries(plans);
+  return { nodes: cluster.nodes, missed, left: found.size > 0 ? Object.fromEntries(plans) : undefined };
 }
 
 /** False if no node's certificates could be read. */
 export async function renewByRestart(attempt: Attempt, cluster: RancherCluster, input: RotateInput): Promise<boolean> {
   await requirePermissions(attempt, nodeLeasePermissions);
   const state = attempt.state.get(RESTARTS_DUE_STATE, {});
-  const read = async () => state.left ?? survey(attempt, cluster, input);
-  const left = await readUnderLock(attempt, ROTATION_WORK, read, (plans = {}) => Object.keys(plans).length > 0);
+  const read = async () =>
+    state.left ? { nodes: cluster.nodes, missed: [], left: state.left } : survey(attempt, cluster, input);
+  const hasWork = ({ left = {} }) => Object.keys(left).length > 0;
+  const { nodes, missed, left } = await readUnderLock(attempt, ROTATION_WORK, read, hasWork);
+  const unread = reportUnread(attempt, missed);
   if (!left) return false;
+  for (const sentence of unread) callForAttention(attempt, sentence);
   state.left = left;
-  const due = cluster.nodes.filter((node) => nodeMark(node) in left);
+  const due = nodes.filter((node) => nodeMark(node) in left);
+  if (due.some(isServer)) await requireNoServerInManualWork(attempt, 'restart the servers');
   const { dead } = await forEachHost(attempt, due, {
     kind: 'Certificates',
     rankOf,

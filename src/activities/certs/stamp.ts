@@ -17,6 +17,9 @@ import { taskNamespace } from '../ops/task-pods.js';
 
 /** ekco keeps its attempts in the same ConfigMap, under another key. */
 const KEY = 'rotate-certs-last-succeeded';
+/** A check that could not read some nodes. On RKE2 and K3s, a repeat at each pass would start a pod on every node. */
+const PARTIAL_KEY = 'rotate-certs-last-partial';
+const PARTIAL_SHARE_OF_INTERVAL = 1 / 4;
 const CLOCK_SKEW_MS = 60_000;
 
 const addressOf = async (attempt: Attempt, namespace: string | undefined) => ({
@@ -35,13 +38,18 @@ export const checkRotateCertsDue = defineActivity(
   z.strictObject({ ...target, ...stampOptions, targets, interval: checkInterval, reset: z.boolean().optional() }),
   async (attempt, { namespace, targets = DEFAULT_CERT_TARGETS, interval, reset }) => {
     const { data = {} } = (await attempt.kube.find(ConfigMaps, await addressOf(attempt, namespace))) ?? {};
-    const isFresh = (key: string) => {
+    const isFresh = (key: string, share = 1) => {
       const ageMs = attempt.clock.now() - Date.parse(data[key] ?? '');
-      return ageMs > -CLOCK_SKEW_MS && ageMs < toMs(interval);
+      return ageMs > -CLOCK_SKEW_MS && ageMs < toMs(interval) * share;
     };
     const isCovered = (name: CertTarget) =>
       isFresh(keyOf(name)) || (DEFAULT_CERT_TARGETS.includes(name) && isFresh(KEY));
     const due = Boolean(reset) || !targets.every(isCovered);
+    if (due && !reset && targets.every((name) => isFresh(`${PARTIAL_KEY}.${name}`, PARTIAL_SHARE_OF_INTERVAL))) {
+      const summary = `The last certificate check was incomplete, and is repeated after a quarter of ${interval}. "slipway check-certs" says what it missed`;
+      attempt.gaps.unchecked(summary);
+      return { due: false, summary };
+    }
     return {
       due,
       summary: due ? 'A certificate check is due' : `The certificates were checked less than ${interval} ago`,
@@ -50,10 +58,11 @@ export const checkRotateCertsDue = defineActivity(
 );
 
 export const stampCertRotation = defineActivity(
-  z.strictObject({ ...target, ...stampOptions, targets }),
+  z.strictObject({ ...target, ...stampOptions, targets, isPartial: z.boolean().optional() }),
   async (attempt, input) => {
     const address = await addressOf(attempt, input.namespace);
-    const keys = input.targets?.map(keyOf) ?? [KEY];
+    const partial = (input.targets ?? DEFAULT_CERT_TARGETS).map((name) => `${PARTIAL_KEY}.${name}`);
+    const keys = input.isPartial ? partial : (input.targets?.map(keyOf) ?? [KEY]);
     const time = new Date(attempt.startedAt).toISOString();
     const data = Object.fromEntries(keys.map((key) => [key, time]));
     await attempt.writer.retryConflicts(async () => {

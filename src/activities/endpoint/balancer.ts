@@ -188,7 +188,7 @@ export const reconcileInternalLoadBalancer = defineActivity(input, async (attemp
     () => survey(attempt, options),
     ({ hasWork }) => hasWork,
   );
-  const { dead, notLinux } = await forEachHost(attempt, all, {
+  const { dead, notLinux, gone } = await forEachHost(attempt, all, {
     kind: KIND,
     isDone: isCurrent,
     run: (node, isFirst) => install(attempt, nameOf(node), balancer, options, isFirst ? TRIAL_MS : 0),
@@ -198,7 +198,7 @@ export const reconcileInternalLoadBalancer = defineActivity(input, async (attemp
   if (dead.length > 0)
     attempt.gaps.undone(`Skipped ${few(dead)}, whose kubelet does not report. Run this again when the kubelet is back`);
 
-  const balancedNodes = all.length - notLinux.length - dead.length;
+  const balancedNodes = all.length - notLinux.length - dead.length - gone.length;
   if (balancedNodes === 0)
     throw new Failure('Unhealthy', 'NodeDown', `No node has a kubelet that reports: ${few(dead)}`);
   return {

@@ -7,9 +7,9 @@ import { requiredNodeChoice } from '../../contracts/nodes.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
-import { internalAddresses, isLinux, Leases, nameOf, type Node, Nodes } from '../../kube/objects.js';
+import { internalAddresses, isLinux, Leases, nameOf, type Node, Nodes, uidOf } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
-import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
+import { chooseNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { isControlPlane } from '../cluster/nodes/roles.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { forgetHostTask, type HostTask, probeHost, runHostTask } from '../ops/host-task.js';
@@ -111,15 +111,28 @@ async function requireEveryNode({ kube }: Attempt, chosen: Node[]): Promise<void
     );
 }
 
+async function findLateNodes({ kube }: Attempt, options: Input, chosen: Node[]): Promise<string[]> {
+  const known = new Set(chosen.map(uidOf));
+  const now = await kube.list(nodeQuery(options.updateConfigMaps ? {} : options));
+  return now.filter((node) => isLinux(node) && !known.has(uidOf(node))).map(nameOf);
+}
+
 export const setKubeconfigServer = defineActivity(input, async (attempt, given) => {
   const options = { ...given, server: given.server.replace(/\/$/, '') };
   const nodes = await chooseNodes(attempt.kube, options);
   refuseRancher(nodes);
   if (options.updateConfigMaps) await requireEveryNode(attempt, nodes);
-  const skipped = await forEachHost(attempt, nodes, { kind: KIND, run: (node) => repoint(attempt, node, options) });
+  const skipped = await forEachHost(attempt, nodes, {
+    kind: KIND,
+    run: (node) => repoint(attempt, node, options),
+    skipsDyingNodes: true,
+  });
+  const late = await findLateNodes(attempt, options, nodes);
+  if (late.length > 0)
+    attempt.gaps.undone(`${few(late)} joined during the run, and may use the old address. Run this again`);
   const left = [...skipped.dead, ...skipped.notLinux];
-  if (left.length === nodes.length)
-    throw new Failure('Unhealthy', 'NodeDown', `None of the chosen nodes can run a task: ${few(left)}`);
+  if (left.length + skipped.gone.length === nodes.length)
+    throw new Failure('Unhealthy', 'NodeDown', `None of the chosen nodes can run a task: ${few(nodes.map(nameOf))}`);
   if (left.length > 0)
     attempt.gaps[skipped.dead.length > 0 ? 'undone' : 'unchecked'](
       `${few(left)} may still use the old address. Keep the old address working until this workflow has run there`,
@@ -128,9 +141,9 @@ export const setKubeconfigServer = defineActivity(input, async (attempt, given) 
     staleConfigMaps: await repointConfigMaps(
       attempt,
       options.server,
-      Boolean(options.updateConfigMaps) && skipped.dead.length === 0,
+      Boolean(options.updateConfigMaps) && skipped.dead.length + late.length === 0,
     ),
     deadNodes: skipped.dead.slice(0, MOST_LISTED),
-    summary: `${plural(nodes.length - left.length, 'node')} ${attempt.dryRun ? 'would be' : 'now'} set for ${options.server}`,
+    summary: `${plural(nodes.length - left.length - skipped.gone.length, 'node')} ${attempt.dryRun ? 'would be' : 'now'} set for ${options.server}`,
   };
 });

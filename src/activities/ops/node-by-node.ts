@@ -3,7 +3,7 @@ import { inParallel } from '../../common/async.js';
 import { digest } from '../../common/digest.js';
 import { Failure } from '../../contracts/failures.js';
 import { groupBy } from '../../contracts/text.js';
-import { byName, isLinux, isReporting, nameOf, type Node } from '../../kube/objects.js';
+import { byName, isLinux, isReporting, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { defineState } from '../runtime/saved-state.js';
 import type { Attempt } from './activity.js';
 
@@ -115,33 +115,46 @@ export interface HostWork {
   skipsDyingNodes?: boolean;
 }
 
+const WHY_SKIPPED = { dead: 'its kubelet does not report', notLinux: 'not Linux', gone: 'its Node was deleted' };
+
 /** Works on hosts in the order of their names. Returns those that cannot run a task, which it reports as skipped. */
 export async function forEachHost(
   attempt: Attempt,
   nodes: readonly Node[],
   work: HostWork,
-): Promise<{ dead: string[]; notLinux: string[] }> {
+): Promise<Record<keyof typeof WHY_SKIPPED, string[]>> {
   const { kind, maxParallel = 1, rankOf = () => 0 } = work;
   const turns = new NodeTurns(attempt, kind);
   const position = attempt.state.get(POSITION_STATE, { last: '', current: '', missed: {} });
   const isPassed = ({ metadata: { name, creationTimestamp = '' } }: Node) =>
     name <= position.last && !position.missed[name] && Date.parse(creationTimestamp) < attempt.startedAtInCluster;
   const { isDone = isPassed } = work;
-  const skipped = { dead: [] as string[], notLinux: [] as string[] };
+  const { current, last } = position;
+  // A node that is at work may be silent because of that work.
+  const isAtWork = (node: Node) =>
+    turns.has(node) || (nameOf(node) === current && current > last && attempt.state.isUnversioned);
+  const skipped = { dead: [] as string[], notLinux: [] as string[], gone: [] as string[] };
 
   function skip(name: string, why: keyof typeof skipped): void {
     skipped[why].push(name);
     if (why === 'dead' && !work.isDone) position.missed[name] = true;
-    attempt.report.skipped({ kind, name }, why === 'dead' ? 'its kubelet does not report' : 'not Linux');
+    attempt.report.skipped({ kind, name }, WHY_SKIPPED[why]);
   }
 
-  async function take(node: Node, isFirst: boolean): Promise<void> {
+  let done = 0;
+  async function take(node: Node): Promise<void> {
     const name = nameOf(node);
-    position.current = name;
     position.missed[name] = true;
+    // Hours may have passed since the list.
+    const [live] = isAtWork(node)
+      ? [node]
+      : await attempt.kube.list({ kind: Nodes, fieldSelector: `metadata.name=${name}` });
+    if (!live || !(isReporting(live) || isAtWork(node))) return skip(name, live ? 'dead' : 'gone');
+    position.current = name;
     turns.begin(node);
     try {
-      await work.run(node, isFirst);
+      await work.run(node, done === 0);
+      done++;
       delete position.missed[name];
       if (name > position.last) position.last = name;
     } catch (error) {
@@ -154,16 +167,13 @@ export async function forEachHost(
   const due: Node[] = [];
   for (const node of byName(nodes).sort((a, b) => rankOf(a) - rankOf(b))) {
     const name = nameOf(node);
-    // A node that is at work may be silent because of that work.
-    const isAtWork =
-      turns.has(node) || (name === position.current && name > position.last && attempt.state.isUnversioned);
     if (!isLinux(node)) skip(name, 'notLinux');
-    else if (!isReporting(node) && !isAtWork) skip(name, 'dead');
+    else if (!isReporting(node) && !isAtWork(node)) skip(name, 'dead');
     else if (isDone(node)) attempt.report.unchanged({ kind, name });
     else due.push(node);
   }
   turns.update(due.filter((node) => turns.has(node)));
-  await inParallel(due.slice(0, 1), (node) => take(node, true));
-  await inParallel(due.slice(1), (node) => take(node, false), maxParallel);
+  while (due[0] && done === 0) await take(due.shift() as Node);
+  await inParallel(due, take, maxParallel);
   return skipped;
 }

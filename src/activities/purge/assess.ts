@@ -19,7 +19,9 @@ import { guardMonitors } from '../cluster/ceph/monitors.js';
 import { crushName, readRookHostnames } from '../cluster/ceph/osd-survey.js';
 import { Etcd, etcdPodsQuery, findMember, type Member } from '../cluster/control-plane/etcd.js';
 import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from '../cluster/control-plane/kubeadm-config.js';
+import { requireNoServerInManualWork } from '../cluster/control-plane/manual-work.js';
 import { rancherEtcd, rancherMembers } from '../cluster/control-plane/rancher.js';
+import { isServer } from '../cluster/control-plane/stopping.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { whyNotPurged } from '../cluster/nodes/dead-nodes.js';
@@ -134,7 +136,9 @@ async function findEtcd(
 }
 
 /** Reads everything that a purge depends on, and throws if it is unsafe. Each irreversible step calls it again. */
-export async function assess({ kube, pinning: { pins } }: Attempt, options: PurgeInput): Promise<Assessment> {
+export async function assess(attempt: Attempt, options: PurgeInput): Promise<Assessment> {
+  const { kube } = attempt;
+  const { pins } = attempt.pinning;
   const { node: name, identity: known } = options;
   const [nodes, etcdPods, config, hostnameOf] = await Promise.all([
     kube.list({ kind: Nodes }),
@@ -158,6 +162,7 @@ export async function assess({ kube, pinning: { pins } }: Attempt, options: Purg
     throw unsafe('NodeAlive', `${name} has come back (${sign}) since the purge began, and has not been drained`);
 
   if (sign && isControlPlane(node)) await guardOwnServer(node, kube.server, config);
+  if (sign && isServer(node)) await requireNoServerInManualWork(attempt, `purge ${name}`);
 
   const spared = node && options.deadNodes && whyNotPurged(node, nodes, options.deadNodes, kube.now());
   if (spared) throw unsafe('NotDead', `${name} is no longer safe to purge: ${spared}`);

@@ -10,7 +10,7 @@ import { apiRows, ownCertificateRows } from '../cluster/control-plane/certificat
 import { summariseGpus } from '../cluster/gpus/overview.js';
 import { readStacks } from '../cluster/gpus/stack/record.js';
 import { cordonManagers, NodeClaims } from '../cluster/nodes/claims.js';
-import { stateOf } from '../cluster/nodes/state.js';
+import { isInManualWork, stateOf } from '../cluster/nodes/state.js';
 import { type Attempt, defineActivity } from '../ops/activity.js';
 import { readLockHolder } from '../ops/lock.js';
 import { surveyNeighbours } from './neighbours.js';
@@ -22,10 +22,10 @@ async function describeCordons({ kube }: Attempt, cordoned: readonly Node[]) {
     managers.set(node, cordonManagers((await kube.find(Nodes, node.metadata)) ?? node)),
   );
   return cordoned.map((node) => {
-    const { claim, maintenance, acceptance } = stateOf(node);
+    const { claim, maintenance, repair, acceptance } = stateOf(node);
     const record = claim ?? (maintenance?.state === 'done' ? undefined : maintenance);
     const by = record?.workflowId ?? (few(managers.get(node) ?? []) || 'unknown');
-    const why = record?.reason ?? acceptance?.rejection;
+    const why = record?.reason ?? repair?.handedOver ?? acceptance?.rejection;
     return { node: nameOf(node), by, why: why && clip(why, 200) };
   });
 }
@@ -37,6 +37,7 @@ async function readNodes(attempt: Attempt, nodes: Node[]) {
   const held = await new NodeClaims(attempt).findAllHeld(cordoned.filter((node) => stateOf(node).claim));
   return {
     notReady,
+    manual: held.filter(isInManualWork).map(nameOf),
     nodeCounts: { total: nodes.length, ready: nodes.length - notReady.length, cordoned: cordoned.length },
     cordons: await describeCordons(attempt, cordoned.slice(0, MOST_LISTED)),
     claims: held.slice(0, MOST_LISTED).flatMap((node) => {
@@ -50,23 +51,33 @@ async function readNodes(attempt: Attempt, nodes: Node[]) {
 
 export const clusterStatus = defineActivity(z.strictObject({ ...target, ...statusOptions }), async (attempt, input) => {
   const listing = attempt.kube.list({ kind: Nodes });
-  const [about, { notReady, ...ofNodes }, { problems, gpus, providers }, stacks, certificates, lock, neighbours] =
-    await Promise.all([
-      attempt.kube.text({ path: '/version', action: 'read /version' }),
-      listing.then((nodes) => readNodes(attempt, nodes)),
-      summariseGpus(attempt, listing),
-      readStacks(attempt.kube),
-      Promise.all([apiRows, ownCertificateRows].map((read) => read(attempt, input.renewBefore))).then((rows) =>
-        rows.flat(),
-      ),
-      readLockHolder(attempt),
-      surveyNeighbours(attempt, listing),
-    ]);
+  const [
+    about,
+    { notReady, manual, ...ofNodes },
+    { problems, gpus, providers },
+    stacks,
+    certificates,
+    lock,
+    neighbours,
+  ] = await Promise.all([
+    attempt.kube.text({ path: '/version', action: 'read /version' }),
+    listing.then((nodes) => readNodes(attempt, nodes)),
+    summariseGpus(attempt, listing),
+    readStacks(attempt.kube),
+    Promise.all([apiRows, ownCertificateRows].map((read) => read(attempt, input.renewBefore))).then((rows) =>
+      rows.flat(),
+    ),
+    readLockHolder(attempt),
+    surveyNeighbours(attempt, listing),
+  ]);
   const version = clip(String(parseJson(about)?.gitVersion), 64);
   const { total, ready, cordoned } = ofNodes.nodeCounts;
   const due = certificates.filter((one) => one.due).map(({ name }) => name);
   const attention = [
     ...(notReady.length > 0 ? [`Nodes that are not Ready: ${few(notReady)}`] : []),
+    ...(manual.length > 0
+      ? [`Nodes in manual maintenance: ${few(manual)}. "slipway report" says how to end each wait`]
+      : []),
     ...problems,
     ...neighbours.attention,
     ...stacks.flatMap(({ ready, message }) => (ready ? [] : message)),

@@ -13,7 +13,7 @@ import {
 import { clip, few, groupBy, plural } from '../../contracts/text.js';
 import { nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { endOf, type Fault, isOpen, readFaults } from '../cluster/gpus/health/fault-log.js';
-import { stateOf } from '../cluster/nodes/state.js';
+import { isInManualWork, stateOf } from '../cluster/nodes/state.js';
 import { defineActivity } from '../ops/activity.js';
 
 const HOUR_MS = 3_600_000;
@@ -28,7 +28,7 @@ function toPersonRow(node: Node): FaultReport['waiting'] {
   if (repair?.handedOver) return row(repair.handedOver, repair.handedOverAt);
   if (maintenance?.state === 'failed') return row(maintenance.reason ?? 'Its maintenance failed', maintenance.at);
   if (acceptance?.rejection) return row(acceptance.rejection, acceptance.at, `slipway accept-nodes ${name}`);
-  if (maintenance?.state !== 'active' || maintenance.awaitsPerson === undefined) return [];
+  if (!maintenance || !isInManualWork(node)) return [];
   return row(
     'It waits for the manual work',
     maintenance.at,

@@ -10,9 +10,12 @@ if [ "$*" = "certificate rotate --data-dir $data" ]; then
   exec xargs -a leaves rm
 fi
 
-# An agent's certificates are new at every start. A server's are if they are missing, or have under 120 days left.
+# An agent's certificates are new at every start. A server's are if they are missing, or parse and have under 120 days left.
 [ "$1" = start ]
 while read -r file; do
-  case $file in server/*) ! openssl x509 -in "$file" -checkend $((120 * 86400)) -noout || continue ;; esac
+  case $file in server/*)
+    if [ -e "$file" ] && ! openssl x509 -in "$file" -checkend $((120 * 86400)) -noout | grep -q 'will expire'; then continue; fi
+    ;;
+  esac
   cp /run/harness/fresh.crt "$file"
 done <leaves

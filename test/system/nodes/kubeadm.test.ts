@@ -15,8 +15,9 @@ import {
   verifyLater,
 } from '../../support/certificates.js';
 import { formsOf, installKarpenterKinds, karpenterInput, playKarpenter } from '../../support/karpenter.js';
+import { withSilentNode } from '../../support/node-lists.js';
 import { slipway, until } from '../../support/processes.js';
-import { hang, writeTo } from '../../support/proxy.js';
+import { before, hang, writeTo } from '../../support/proxy.js';
 import { BUSYBOX } from '../../support/real-node/images.js';
 import { containersOf, KubeadmPlane, servedCertificate, servedDays } from '../../support/real-node/kubeadm-plane.js';
 import { BRIDGE } from '../../support/real-node/real-node.js';
@@ -51,17 +52,6 @@ function collectLogs() {
   );
   return logs;
 }
-
-/** A fault for a list of nodes. */
-const withSilentNode =
-  (name) =>
-  async ({ response }) => {
-    const items = await stack.kube.list({ kind: Nodes });
-    items.find((node) => nameOf(node) === name).status.conditions = [{ type: 'Ready', status: 'Unknown' }];
-    response
-      .writeHead(200, { 'Content-Type': 'application/json' })
-      .end(JSON.stringify({ kind: 'NodeList', metadata: {}, items }));
-  };
 
 it('purges no server that Slipway or the kubelets depend on', async () => {
   const cluster = { kubeconfig: stack.kubeconfigOf('purgeNode', { server: `https://${cp2.address}:6443` }) };
@@ -338,7 +328,7 @@ describe('the endpoint', () => {
     // The first attempt takes cp2 for dead, and ends after the last node, with its progress saved.
     // The second must go back to cp2.
     const isNodeList = ({ url }) => url.startsWith('/api/v1/nodes?') && !url.includes('watch');
-    stack.proxy.inject(isNodeList, withSilentNode('cp2'), 1);
+    stack.proxy.inject(isNodeList, withSilentNode(stack, 'cp2'), 1);
     const end = stack.proxy.inject(({ url }) => url.includes('/configmaps'), hang, 1);
     const run = await stack.begin('setKubeconfigServer', input);
     await expect.poll(() => end.hits, { timeout: 90_000 }).toBe(1);
@@ -366,11 +356,12 @@ describe('the endpoint', () => {
     const some = { ...input, nodes: ['w1'], updateConfigMaps: true };
     expect((await stack.failureOf('setKubeconfigServer', some)).reason).toBe('NodesLeftOut');
     await stack.kube.delete(Nodes, await stack.node('dead'));
-    const { changes } = await stack.run('setKubeconfigServer', {
-      ...input,
-      nodes: ['cp1', 'cp2', 'w1'],
-      updateConfigMaps: true,
-    });
+    const all = { ...input, nodes: ['cp1', 'cp2', 'w1'], updateConfigMaps: true };
+    const join = () => stack.kube.create(Nodes, { metadata: { name: 'late' } });
+    stack.proxy.inject(writeTo('/pods'), before(join), 1);
+    expect((await stack.failureOf('setKubeconfigServer', all)).message).toContain('late joined during the run');
+    await stack.kube.delete(Nodes, await stack.node('late'));
+    const { changes } = await stack.run('setKubeconfigServer', all);
     const { data } = await stack.kube.find(ConfigMaps, { namespace: 'kube-system', name: 'kubeadm-config' });
     expect([changes.map(({ name }) => name), [cp1, cp2, w1].map(restarts), data.ClusterConfiguration]).toEqual([
       ['kubeadm-config'],

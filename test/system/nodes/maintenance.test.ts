@@ -6,8 +6,9 @@ import { defineKind, nameOf, Nodes, Pods } from '../../../src/kube/objects.js';
 import { KUBERNETES_VERSION } from '../../../src/programs/pins.js';
 import { makePair } from '../../support/certificates.js';
 import { outcomesOf, REBOOT } from '../../support/maintenance.js';
+import { withNodes, withSilentNode } from '../../support/node-lists.js';
 import { until } from '../../support/processes.js';
-import { swallowAnswer, writeTo } from '../../support/proxy.js';
+import { answer, before, swallowAnswer, writeTo } from '../../support/proxy.js';
 import { baseArchive, BUSYBOX, pluginArchive } from '../../support/real-node/images.js';
 import { BRIDGE, RealNode } from '../../support/real-node/real-node.js';
 import { blocked, GPU_LABEL } from '../../support/stack.js';
@@ -186,6 +187,49 @@ describe("RKE2's certificates", () => {
     await issue(200);
     await stack.run('rotateCerts', { renewBefore: '250d' });
     expect(calls()).toEqual(['server rotate', 'server start rke2-server', 'agent start rke2-agent']);
+  });
+
+  it('are rotated on a server that cannot parse one', async () => {
+    await issue(200);
+    writeFileSync(server.path(`${DATA}/server/tls/serving-kube-apiserver.crt`), 'damaged');
+    await stack.run('rotateCerts');
+    expect(calls()).toEqual(['server rotate', 'server start rke2-server']);
+  });
+
+  it('are all read across an outage of the API', async () => {
+    await issue(20);
+    let endsAt;
+    const isDown = ({ url }) => Date.now() < (endsAt ??= url.includes('/pods') ? Date.now() + 4000 : undefined);
+    stack.proxy.inject(isDown, answer(503));
+    expect(await stack.run('checkCerts')).toMatchObject({ dueCount: 5, unchecked: [] });
+  });
+
+  it('wait for the manual work on a server', async () => {
+    await issue(20);
+    const manual = await stack.begin('maintainNodes', { nodes: ['server'], action: { manual: {} } });
+    await blocked(manual, 'Person', 'node-done');
+    expect([(await stack.failureOf('rotateCerts')).reason, calls()]).toEqual(['NodeClaimed', []]);
+    await manual.nodeDone('server');
+    await manual.result();
+  });
+
+  it('are renewed on a node that was silent before the wait for the lock', async () => {
+    await issue(20);
+    const isAll = ({ url }) => url.startsWith('/api/v1/nodes?limit');
+    const silent = stack.proxy.inject(isAll, withSilentNode(stack, 'agent'));
+    stack.proxy.inject(
+      writeTo('/leases'),
+      before(() => (silent.times = 0)),
+      1,
+    );
+    expect(await stack.run('rotateCerts')).toMatchObject({ attention: [], counts: { configured: 2 } });
+  });
+
+  it('go on without a node that is deleted before its turn', async () => {
+    await issue(20);
+    const isAgent = ({ url }) => calls().length > 0 && decodeURIComponent(url).includes('metadata.name=agent');
+    stack.proxy.inject(isAgent, withNodes([]));
+    expect((await stack.run('rotateCerts')).counts).toMatchObject({ configured: 1, skipped: 1 });
   });
 
   it("that cannot be rotated give the program's error, and the service returns", async () => {

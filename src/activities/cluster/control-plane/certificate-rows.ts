@@ -42,7 +42,11 @@ function rowOfWarning(
   const dated = earliest ? rowAt(row.name, row.where, earliest, renewBefore) : row;
   return isCa
     ? { ...dated, note: 'a CA, which Slipway does not renew' }
-    : { ...dated, due: true, note: "restart the node's service to renew them" };
+    : {
+        ...dated,
+        due: dated.due || message.includes('is not valid before'),
+        note: "restart the node's service to renew them",
+      };
 }
 
 export async function readRootCas(kube: KubeReader) {

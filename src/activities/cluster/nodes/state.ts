@@ -282,3 +282,9 @@ export function currentRepairRecord(node: Node): RepairRecord {
 
 /** Why a node is cordoned for its speed. */
 export const rejectionOf = (node: Node) => (isCordoned(node) ? stateOf(node).acceptance?.rejection : undefined);
+
+/** From the hand-over to a technician until the node has been proved. */
+export function isInManualWork(node: Node): boolean {
+  const { maintenance } = stateOf(node);
+  return maintenance?.state === 'active' && maintenance.awaitsPerson !== undefined;
+}
