@@ -1,108 +1,85 @@
 import { type AccessPolicy, policyFromEnv } from '../credentials/policy.js';
-import { concludeAcceptance, endAcceptance, runRound, takeNodesToTest } from './acceptance/index.js';
-import { waitForApi } from './api/index.js';
-import {
-  checkCerts,
-  checkRotateCertsDue,
-  rotateContourCerts,
-  rotateControlPlaneCerts,
-  rotateKurlProxyCert,
-  rotateRegistryCert,
-  stampCertRotation,
-  updateKubeletClientCert,
-} from './certs/index.js';
-import { reconcileInternalLoadBalancer, setKubeconfigServer } from './endpoint/index.js';
-import { awaitRun, findClusters, pauseChildren } from './fleet/index.js';
-import {
-  deployDevicePlugin,
-  deployGpuStack,
-  diagnoseGpu,
-  gpuStackStatus,
-  keepGpuStack,
-  loadDriver,
-  removeDevicePlugin,
-  removeGpuStack,
-  verifyGpu,
-} from './gpu/index.js';
-import {
-  applyNodePools,
-  excludeUpgrader,
-  installChart,
-  removeNodePools,
-  restoreUpgrader,
-  uninstallChart,
-  verifyKarpenter,
-  waitForKarpenter,
-} from './karpenter/index.js';
+import { concludeAcceptance } from './acceptance/conclude.js';
+import { endAcceptance } from './acceptance/let-go.js';
+import { runRound } from './acceptance/round.js';
+import { takeNodesToTest } from './acceptance/take.js';
+import { waitForApi } from './api/wait-for-api.js';
+import { checkCerts } from './certs/check.js';
+import { rotateContourCerts } from './certs/contour.js';
+import { rotateControlPlaneCerts } from './certs/control-plane.js';
+import { updateKubeletClientCert } from './certs/kubelet-client.js';
+import { rotateKurlProxyCert } from './certs/kurl-proxy.js';
+import { rotateRegistryCert } from './certs/registry.js';
+import { checkRotateCertsDue, stampCertRotation } from './certs/stamp.js';
+import { reconcileInternalLoadBalancer } from './endpoint/balancer.js';
+import { setKubeconfigServer } from './endpoint/repoint.js';
+import { awaitRun } from './fleet/await-run.js';
+import { findClusters } from './fleet/find-clusters.js';
+import { pauseChildren } from './fleet/pause-children.js';
+import { diagnoseGpu } from './gpu/diagnose-gpu.js';
+import { deployDevicePlugin } from './gpu/plugin/deploy.js';
+import { removeDevicePlugin } from './gpu/plugin/remove.js';
+import { deployGpuStack } from './gpu/stack/deploy.js';
+import { loadDriver } from './gpu/stack/driver-upgrade.js';
+import { keepGpuStack } from './gpu/stack/keep.js';
+import { removeGpuStack } from './gpu/stack/remove.js';
+import { gpuStackStatus } from './gpu/stack/status.js';
+import { verifyGpu } from './gpu/verify/verify-gpu.js';
+import { waitForKarpenter } from './karpenter/controller.js';
+import { installChart } from './karpenter/install.js';
+import { applyNodePools } from './karpenter/pools.js';
+import { removeNodePools, uninstallChart } from './karpenter/remove.js';
+import { excludeUpgrader, restoreUpgrader } from './karpenter/upgrader.js';
+import { verifyKarpenter } from './karpenter/verify.js';
+import { checkNeed, checkNode, handOverNode, reboot, runTask } from './maintenance/actions.js';
 import { closeSeries } from './maintenance/close-series.js';
-import {
-  askController,
-  awaitDriverVersion,
-  awaitIdleNodes,
-  awaitJobs,
-  checkNeed,
-  checkNode,
-  checkOutcome,
-  checkReturn,
-  clearLatePods,
-  cordonAhead,
-  emptyNode,
-  endDriverHold,
-  giveUpNode,
-  guardNode,
-  handOverNode,
-  holdDriverUpgrade,
-  lockKured,
-  proveNode,
-  readWindowAt,
-  reboot,
-  reopenNode,
-  returnNodes,
-  runTask,
-  surveyNodes,
-  takeNode,
-  watchNodes,
-} from './maintenance/index.js';
-import {
-  clearNode,
-  cordon,
-  drain,
-  label,
-  liftCordons,
-  releaseClaims,
-  taint,
-  uncordon,
-  untaint,
-} from './nodes/index.js';
-import { postNotice, queueNotices } from './notices/index.js';
+import { askController } from './maintenance/controllers/ask.js';
+import { awaitDriverVersion, endDriverHold, holdDriverUpgrade } from './maintenance/controllers/driver-hold.js';
+import { cordonAhead } from './maintenance/cordon-ahead.js';
+import { emptyNode } from './maintenance/empty.js';
+import { guardNode } from './maintenance/guard.js';
+import { clearLatePods } from './maintenance/late-pods.js';
+import { lockKured } from './maintenance/lock-kured.js';
+import { checkOutcome } from './maintenance/outcome.js';
+import { awaitIdleNodes, awaitJobs } from './maintenance/released.js';
+import { giveUpNode, proveNode, reopenNode } from './maintenance/reopen.js';
+import { checkReturn, returnNodes } from './maintenance/return-nodes.js';
+import { surveyNodes } from './maintenance/survey.js';
+import { takeNode } from './maintenance/take.js';
+import { watchNodes } from './maintenance/watch.js';
+import { clearNode } from './nodes/clear.js';
+import { drain, liftCordons, releaseClaims } from './nodes/drain.js';
+import { cordon, label, taint, uncordon } from './nodes/marks.js';
+import { untaint } from './nodes/untaint.js';
+import { queueNotices } from './notices/queue.js';
+import { postNotice } from './notices/webhook.js';
 import { releaseLock } from './ops/lock.js';
 import { removeTaskPods } from './ops/task-pods.js';
+import { readWindowAt } from './ops/window.js';
+import { removeOsds, restoreOsds } from './purge/osds.js';
 import {
   checkPurge,
   deleteNode,
   editKubeadmConfig,
   recheckPurge,
   removeEtcdMember,
-  removeOsds,
-  restoreOsds,
   snapshotEtcd,
-} from './purge/index.js';
-import { checkFault, confirmFault, findGpuFaults, restartPlugin } from './repair/index.js';
+} from './purge/steps.js';
+import { findGpuFaults } from './repair/find.js';
+import { checkFault, confirmFault, restartPlugin } from './repair/steps.js';
 import { cancelIdleSteps } from './runtime/cancel-idle.js';
 import { readServiceFacts } from './runtime/service-facts.js';
-import { clusterStatus, reportFaults } from './status/index.js';
-import {
-  cephFilesystemOk,
-  prioritizeRook,
-  reconcileMgrCount,
-  reconcileMonCount,
-  setManagerPoolReplication,
-  setReplication,
-  useNodesForStorage,
-  waitForCephFilesystem,
-} from './storage/index.js';
-import { uninstall } from './uninstall/index.js';
-import { confirmGpuNodes, scaleMonitoring, surveyCluster } from './upkeep/index.js';
+import { clusterStatus } from './status/cluster-status.js';
+import { reportFaults } from './status/report.js';
+import { reconcileMgrCount, reconcileMonCount } from './storage/daemon-counts.js';
+import { cephFilesystemOk, waitForCephFilesystem } from './storage/filesystem.js';
+import { setManagerPoolReplication } from './storage/manager-pool.js';
+import { prioritizeRook } from './storage/priority.js';
+import { setReplication } from './storage/replication.js';
+import { useNodesForStorage } from './storage/storage-nodes.js';
+import { uninstall } from './uninstall/uninstall.js';
+import { scaleMonitoring } from './upkeep/monitoring.js';
+import { confirmGpuNodes, surveyCluster } from './upkeep/survey.js';
 
 export { kubeConfigFor, type KubeConfigOptions } from './runtime/kube-config.js';
 export type { AccessPolicy };

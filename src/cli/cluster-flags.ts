@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import type { Cluster } from '../contracts/cluster.js';
+import { withoutUndefined } from '../contracts/text.js';
 import { decodeText } from '../credentials/documents.js';
 import { splitPaths } from '../credentials/kubeconfig-files.js';
 import { badInput } from './exit.js';
@@ -18,9 +19,6 @@ export interface ClusterFlags {
   sealed?: string;
   inCluster?: true;
 }
-
-const withoutUndefined = (given: object) =>
-  Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
 
 function absolute(list: string): string {
   // Left as it is, an empty or pasted value is refused by name.

@@ -17,9 +17,7 @@ function toRules(permissions: readonly Permission[]) {
     .map(([resource, same]) => {
       const [name = '', group = ''] = resource.split(':').reverse();
       const verbs = [...new Set(same.flatMap(({ verbs }) => verbs))].sort();
-      return name.startsWith('/')
-        ? { nonResourceURLs: [name], verbs }
-        : { apiGroups: [group], resources: [name], verbs };
+      return { apiGroups: [group], resources: [name], verbs };
     });
 }
 

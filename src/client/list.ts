@@ -5,7 +5,7 @@ import { WORKFLOW_NAMES } from '../contracts/catalogue.js';
 import { duration, toMs } from '../contracts/duration.js';
 import { isNoticeId } from '../contracts/notices.js';
 import { type Progress, PROGRESS_MEMO } from '../contracts/progress.js';
-import { type Counts, emptyReport } from '../contracts/report.js';
+import { emptyReport } from '../contracts/report.js';
 import {
   BRIEF_MEMO,
   briefOf,
@@ -33,24 +33,13 @@ export interface ListOptions {
   since?: string | undefined;
 }
 
-export interface RunSummary {
+export interface RunSummary extends RunBrief {
   id: string;
   workflow: string;
   /** Temporal's word for it, in lower case. */
   status: string;
   startedAt: string;
   endedAt?: string | undefined;
-  /** A roll-out has none. */
-  cluster?: string | undefined;
-  state: ListedState;
-  /** A stable code for `detail`. */
-  reason?: string | undefined;
-  /** What it waits for, why it failed, or what needs attention. */
-  detail?: string | undefined;
-  /** What it has changed. */
-  counts: Counts;
-  /** Set if the counts are only planned. */
-  dryRun?: true | undefined;
 }
 
 const listOptions = z.object({

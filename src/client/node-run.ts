@@ -1,6 +1,5 @@
 // A node of a maintenance has the id ID/NODE from the start, but a run of its own only from its turn.
 import type { Client, WorkflowExecutionDescription } from '@temporalio/client';
-import { Failure } from '../contracts/failures.js';
 import {
   CANCEL_NODE_SIGNAL,
   isUndone,
@@ -14,7 +13,7 @@ import {
 import { emptyReport } from '../contracts/report.js';
 import { canonical } from '../contracts/text.js';
 import { RunCancelledError, RunFailedError } from './errors.js';
-import { narrowedToNode, nothingLeft } from './retrying.js';
+import { narrowedToNode, nothingLeft, stillRunning } from './retrying.js';
 import { QUERY_TIMEOUT_MS, Run, type RunStatus } from './run.js';
 import { findRun, launchOf, startOrJoin } from './starting.js';
 import { Temporal } from './temporal.js';
@@ -138,12 +137,7 @@ class NodeRun<Result> extends Run<Result> {
       const { runId, joined } = await startOrJoin(this.temporal, again);
       return new Run(this.temporal, this.id, runId, joined);
     }
-    if (look.step && !look.step.isPaused)
-      throw new Failure(
-        'Conflict',
-        'StillRunning',
-        `The run ${this.id} is still running, so there is nothing to retry`,
-      );
+    if (look.step && !look.step.isPaused) throw stillRunning(this.id);
     await this.signal(RETRY_NODE_SIGNAL);
     return this;
   }

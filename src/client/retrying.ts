@@ -12,6 +12,9 @@ import { type Launch, type Launched, launchOf } from './starting.js';
 import { findStoredContext } from './stored-context.js';
 import { Temporal } from './temporal.js';
 
+export const stillRunning = (id: string) =>
+  new Failure('Conflict', 'StillRunning', `The run ${id} is still running, so there is nothing to retry`);
+
 export const nothingLeft = (id: string) =>
   new Failure(
     'Conflict',

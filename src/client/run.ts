@@ -13,7 +13,7 @@ import { canonical, few } from '../contracts/text.js';
 import { explainQueryError, RunCancelledError, RunFailedError } from './errors.js';
 import { withHeartbeats } from './live-steps.js';
 import { QuerySchedule } from './query-schedule.js';
-import { launchOfRetry } from './retrying.js';
+import { launchOfRetry, stillRunning } from './retrying.js';
 import { findRun, launchOf, startOrJoin } from './starting.js';
 import type { Temporal } from './temporal.js';
 
@@ -175,13 +175,7 @@ export class Run<Result = unknown> {
       await this.temporal.call(() => this.handle().signal(RETRY_SIGNAL));
       return new Run(this.temporal, this.id, this.runId, true);
     }
-    if (state === 'running') {
-      throw new Failure(
-        'Conflict',
-        'StillRunning',
-        `The run ${this.id} is still running, so there is nothing to retry`,
-      );
-    }
+    if (state === 'running') throw stillRunning(this.id);
     const launch = await launchOf(this.temporal, this.id, this.runId);
     const again = await launchOfRetry(this.temporal, launch, status, onlyFailed);
     const { runId, joined } = await startOrJoin(this.temporal, again);

@@ -87,18 +87,7 @@ async function isSameLaunch(running: Launched, { fingerprint, storedFingerprints
 
 /** Starts a run, or joins the one in flight if it does the same thing. */
 export async function startOrJoin(temporal: Temporal, launch: Launch): Promise<{ runId: string; joined: boolean }> {
-  const {
-    id,
-    workflow,
-    taskQueue,
-    input,
-    fingerprint,
-    summary,
-    clusterName,
-    pins = {},
-    leftOut,
-    versioningOverride,
-  } = launch;
+  const { id, workflow, taskQueue, input, fingerprint, summary, clusterName, pins = {}, leftOut } = launch;
   try {
     const handle = await temporal.call((client) =>
       client.workflow.start(workflow, {
@@ -112,7 +101,7 @@ export async function startOrJoin(temporal: Temporal, launch: Launch): Promise<{
           [PINS_MEMO]: pins,
           [WORKFLOW_MEMO]: workflow,
         },
-        versioningOverride,
+        versioningOverride: launch.versioningOverride,
         staticSummary: summary,
         workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT,
       }),

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { orFalse } from './cluster.js';
 import { duration } from './duration.js';
 import { image, verifyPermissions } from './gpu.js';
-import { dnsLabel, labelKey } from './names.js';
+import { commandWords, dnsLabel, labelKey } from './names.js';
 import { nodeEditPermissions } from './nodes.js';
 import { neighbourPermissions, type Permission } from './permissions.js';
 import { nodeChoice } from './selectors.js';
@@ -28,10 +28,7 @@ export const podFragment = z.looseObject({
 
 const test = z.strictObject({
   image: image.optional().describe(`Image of the test pod. Default: ${TEST_DEFAULTS.image}`),
-  command: z
-    .array(z.string().max(4096))
-    .min(1)
-    .max(100)
+  command: commandWords
     .optional()
     .describe("Command of the test pod. Default: Slipway's test in an image named pytorch, else the image's command"),
   timeout: duration.optional().describe(`How long the pods of a pair may run. Default: ${TEST_DEFAULTS.timeout}`),

@@ -7,7 +7,7 @@ import { duration } from './duration.js';
 import { stackImages } from './gpu-images.js';
 import { allowInUse, devicePluginPermissions, image, inUsePermissions, oneVersion, pluginSettings } from './gpu.js';
 import { driverUpgradePermissions, nodeSettings, paceSettings } from './maintenance.js';
-import { dnsLabel, hostPath } from './names.js';
+import { commandWords, dnsLabel, hostPath } from './names.js';
 import { APPLY, type Permission, WATCH, workloadPermissions } from './permissions.js';
 import { nodeSelector } from './selectors.js';
 import { tolerations } from './taints.js';
@@ -43,10 +43,7 @@ const driver = component({
     .regex(/^\d[\w.-]{0,40}$/, 'must be a driver version, such as "580.65.06"')
     .nullish()
     .describe('Driver version. Kernel Module Management (KMM) loads it from IMAGE:VERSION-KERNEL'),
-  hostCommand: z
-    .array(z.string().max(4096))
-    .min(1, 'must not be empty')
-    .max(100)
+  hostCommand: commandWords
     .nullish()
     .describe(
       "Installs the driver's libraries and firmware on a host, with DRIVER_VERSION set. A new version needs it",

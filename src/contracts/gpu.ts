@@ -3,7 +3,7 @@ import { timeout } from './cluster.js';
 import { changedDefault } from './defaults.js';
 import { duration } from './duration.js';
 import { finding } from './findings.js';
-import { dnsLabel, objectName } from './names.js';
+import { commandWords, dnsLabel, objectName } from './names.js';
 import { APPLY, type Permission, WATCH, workloadPermissions } from './permissions.js';
 import { nodeChoice, nodeSelector } from './selectors.js';
 import { tolerations } from './taints.js';
@@ -159,12 +159,7 @@ export const diagnosis = z.object({
 export const verifyOptions = {
   ...nodeChoice,
   image: image.optional().describe(`Image of the test pod. Default: ${nvidia.test}, or ${amd.test} for AMD`),
-  command: z
-    .array(z.string().max(4096))
-    .min(1)
-    .max(100)
-    .optional()
-    .describe("Command of the test pod. Default: the image's own command"),
+  command: commandWords.optional().describe("Command of the test pod. Default: the image's own command"),
   imagePullSecrets: z.array(objectName).max(20).optional().describe('Names of image pull Secrets'),
   namespace: dnsLabel.default('kube-system').describe('Namespace of the test pods'),
   runtimeClassName: runtimeClassName

@@ -4,7 +4,7 @@ import { orFalse, timeout } from './cluster.js';
 import { hostTaskOptions, hostTaskPermissions } from './disruption.js';
 import { drainPermissions, drainSettings } from './drain.js';
 import { diagnoseOptions, image, verifyOptions, verifyPermissions } from './gpu.js';
-import { labelValue, objectName } from './names.js';
+import { commandWords, labelValue, objectName } from './names.js';
 import { expect, finishBy } from './outcome.js';
 import { neighbourPermissions, type Permission, WATCH, workloadPermissions } from './permissions.js';
 import type { StepProgress } from './progress.js';
@@ -43,7 +43,7 @@ export function resolveShare(share: number | string, nodeCount: number): number 
 
 const task = z.strictObject({
   image: image.optional().describe('Image of the pod. Default: hostTask.image'),
-  command: z.array(z.string().max(4096)).min(1, 'must not be empty').max(100).describe('The command and its arguments'),
+  command: commandWords.describe('The command and its arguments'),
   onHost: z.boolean().optional().describe("Run the command on the host itself, with the host's programs and files"),
   privileged: z
     .boolean()

@@ -63,3 +63,5 @@ export function parsedBy(parse: (text: string) => unknown) {
 
 /** Any character but a control character. Python's `re` has no `\p{Cc}`, and schemas are read in other languages too. */
 export const PRINTABLE = '[^\\x00-\\x1f\\x7f-\\x9f]';
+
+export const commandWords = z.array(z.string().max(4096)).min(1, 'must not be empty').max(100);

@@ -1,5 +1,6 @@
 // What a run has settled, and what each way of running it again must keep.
 import { z } from 'zod';
+import { withoutUndefined } from './text.js';
 
 /** The memo with a run's pins. A retry, a schedule and a parent also hand pins to a new run there. */
 export const PINS_MEMO = 'slipwayPins';
@@ -47,7 +48,7 @@ export function clusterPins({ clusterUid, server, context, isContextImplied }: P
 
 /** Each pin keeps the first value that it got. */
 export function mergePins(first: Pins, later: Pins | undefined): Pins {
-  return { ...later, ...Object.fromEntries(Object.entries(first).filter(([, value]) => value !== undefined)) };
+  return { ...later, ...withoutUndefined(first) };
 }
 
 /** Where an activity finds the pins of an earlier run. Without `runId` or `isLatest`, it searches the runs of its cron and, unless `onlyCluster` is set, of its lineage. */

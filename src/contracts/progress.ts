@@ -147,7 +147,8 @@ export interface Handover {
 }
 
 /** What every activity returns beside its own findings. */
-export interface StepResult extends Report {
+export interface StepResult
+  extends Report, Pick<StepNews, 'context' | 'pins' | 'service' | 'owesCleanUp' | 'conditions'> {
   /** One line on what the step found. */
   summary: string;
   /** Set when the step chose to do nothing; `summary` says why. */
@@ -158,11 +159,6 @@ export interface StepResult extends Report {
   needs?: Need[] | undefined;
   /** What the step could not check. */
   unchecked?: string[] | undefined;
-  context?: string;
-  pins?: Pins | undefined;
-  service?: ServiceFacts | undefined;
-  owesCleanUp?: boolean;
-  conditions?: Condition[];
 }
 
 /** Activities that are not public have a prefix, so that they clash with no one's. Their steps' ids do not. */

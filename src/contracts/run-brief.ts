@@ -13,6 +13,7 @@ export const LISTED_STATES = [...OPEN_STATES, 'needs-attention', 'completed', 'f
 export type ListedState = (typeof LISTED_STATES)[number];
 
 export interface RunBrief {
+  /** A roll-out has none. */
   cluster?: string | undefined;
   state: ListedState;
   /** A stable code: a finding's, a failure's or a wait's, or the signal that the run waits for. */

@@ -148,3 +148,10 @@ export function isReporting({ status }: Node): boolean {
 }
 
 export const isCordoned = ({ spec }: Node) => spec?.unschedulable ?? false;
+
+export const statusesOf = ({ status }: Pod) => [
+  ...(status?.initContainerStatuses ?? []),
+  ...(status?.containerStatuses ?? []),
+];
+
+export const fullNameOf = ({ metadata }: KubeObject) => fullName(metadata);

@@ -32,13 +32,16 @@ const DISRUPTIVE: readonly Duty[] = [
 
 type Sections = { [Name in Duty]: Exclude<ParsedInput<'maintainCluster'>[Name], false | undefined> };
 
+interface Outcome {
+  summary: string;
+  attention?: string[] | undefined;
+}
+
 interface Pass {
   run: Run;
   survey: ResultOf<'slipwaySurveyCluster'>;
   isInWindow: () => boolean;
   window: ParsedInput<'maintainCluster'>['window'];
-  /** What no step's own result says. */
-  attention: string[];
 }
 
 async function deadNodes({ run, survey: first, isInWindow }: Pass, section: Sections['deadNodes']) {
@@ -115,27 +118,15 @@ async function gpu(
   return run.step(CONFIRM_GPUS, { nodeSelector, taints, nodes, timeout });
 }
 
-async function gpuRepair({ run, window, attention }: Pass, section: Sections['gpuRepair']) {
-  const found = await startRepair(run, section, window);
-  attention.push(...found.attention);
-  return found;
-}
-
-async function acceptance({ run, attention }: Pass, section: Sections['acceptance']) {
-  const found = await sampleSpeed(run, section);
-  attention.push(...found.attention);
-  return found;
-}
-
-const RUNBOOKS: { [Name in Duty]: (pass: Pass, section: Sections[Name]) => Promise<{ summary: string }> } = {
+const RUNBOOKS: { [Name in Duty]: (pass: Pass, section: Sections[Name]) => Promise<Outcome> } = {
   deadNodes,
   storage: ({ run }, section) => reconcile(run, section),
   certs,
   internalLoadBalancer: ({ run }, section) => balance(run, section),
   monitoring: ({ run }, section) => run.step(MONITORING, section),
   gpu,
-  gpuRepair,
-  acceptance,
+  gpuRepair: ({ run, window }, section) => startRepair(run, section, window),
+  acceptance: ({ run }, section) => sampleSpeed(run, section),
   upgrader: ({ run }, section) => run.step(EXCLUDE_UPGRADER, section),
 };
 
@@ -156,7 +147,8 @@ export const maintainCluster = defineWorkflow('maintainCluster', async (run, inp
   // The cluster may be down during a pause.
   const checkWanted = () => run.inBackground({ ...SURVEY, onlyReads: true }, {}).catch(() => {});
 
-  const pass: Pass = { run, survey: await run.step(SURVEY, rules), isInWindow, window: input.window, attention: [] };
+  const pass: Pass = { run, survey: await run.step(SURVEY, rules), isInWindow, window: input.window };
+  const attention: string[] = [];
   const parts = new IndependentParts();
   const duties: Result<'maintainCluster'>['duties'] = [];
   for (const duty of DUTIES) {
@@ -173,7 +165,8 @@ export const maintainCluster = defineWorkflow('maintainCluster', async (run, inp
       continue;
     }
     await parts.attempt(async () => {
-      const { summary } = await run.on(duty, () => perform(duty, pass, section));
+      const { summary, attention: found = [] } = await run.on(duty, () => perform(duty, pass, section));
+      attention.push(...found);
       duties.push({ duty, state: 'done', summary });
     });
   }
@@ -181,7 +174,7 @@ export const maintainCluster = defineWorkflow('maintainCluster', async (run, inp
   const named = (wanted: string) => duties.flatMap(({ duty, state }) => (state === wanted ? duty : [])).join(', ');
   return {
     duties,
-    attention: pass.attention,
+    attention,
     summary: `Done: ${named('done') || 'nothing'}${named('deferred') && `. Deferred: ${named('deferred')}`}`,
   };
 });

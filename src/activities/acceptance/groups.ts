@@ -2,19 +2,20 @@
 import { z } from 'zod';
 import { digest } from '../../common/digest.js';
 import { speedSettings, type SpeedSettings, TEST_DEFAULTS } from '../../contracts/acceptance.js';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { groupBy } from '../../contracts/text.js';
 import { nameOf, type Node } from '../../kube/objects.js';
 import type { Census } from '../cluster/gpus/census.js';
 import { rdmaResourcesOf } from '../cluster/gpus/health/nics.js';
 import { targetOn } from '../cluster/gpus/test-target.js';
 import { type AcceptanceRecord, stateOf } from '../cluster/nodes/state.js';
+import { inputOf } from '../ops/activity.js';
 import { Scores } from './scores.js';
 
 /** The reason in a claim. */
 export const ACCEPTANCE = 'acceptance';
 
-export const testInput = z.strictObject({ ...target, ...speedSettings, id: z.string(), timeout: timeout('5m') });
+export const testInput = inputOf({ ...speedSettings, id: z.string(), timeout: timeout('5m') });
 export type TestInput = z.infer<typeof testInput>;
 
 const MODEL_LABELS = [

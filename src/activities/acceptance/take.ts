@@ -4,7 +4,7 @@ import { ENOUGH_PEERS, type VerdictRow } from '../../contracts/acceptance.js';
 import { Failure } from '../../contracts/failures.js';
 import { nodeChoice } from '../../contracts/selectors.js';
 import { few, groupBy, plural } from '../../contracts/text.js';
-import { fullName, isCordoned, isNodeReady, nameOf, type Node, Nodes, Pods } from '../../kube/objects.js';
+import { fullNameOf, isCordoned, isNodeReady, nameOf, type Node, Nodes, Pods } from '../../kube/objects.js';
 import { findHolders } from '../cluster/gpus/holders.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
@@ -35,7 +35,7 @@ async function findJobs(attempt: Attempt): Promise<Map<string, string>> {
   const keep = ({ metadata }: { metadata: { labels?: object } }) => !(TASK_LABEL in (metadata.labels ?? {}));
   const holders = await findHolders(attempt, { keep });
   const byNode = groupBy(holders.pods, ({ spec }) => spec?.nodeName ?? '');
-  return new Map([...byNode].map(([node, pods]) => [node, few(pods.map(({ metadata }) => fullName(metadata)))]));
+  return new Map([...byNode].map(([node, pods]) => [node, few(pods.map(fullNameOf))]));
 }
 
 const inUse = (name: string, jobs: string): VerdictRow => ({

@@ -1,13 +1,11 @@
-import { z } from 'zod';
 import { parseJson } from '../../common/json.js';
 import { apiOptions } from '../../contracts/api.js';
-import { target } from '../../contracts/cluster.js';
 import { hasStatus } from '../../contracts/failures.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import type { KubeReader } from '../../kube/reader.js';
 import { notKubernetes } from '../../kube/responses.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
 
 const PROBE_TIMEOUT_MS = 5000;
@@ -50,7 +48,7 @@ function countReadyNodes(nodes: readonly Node[], wanted: number): Verdict<number
   };
 }
 
-export const waitForApi = defineActivity(z.strictObject({ ...target, ...apiOptions }), async (attempt, input) => {
+export const waitForApi = defineActivity(inputOf(apiOptions), async (attempt, input) => {
   const version = await waitUntil(attempt, {}, async () => ({ done: await probe(attempt.kube) }));
   const { server } = attempt.kube;
   const found = { server, version, summary: `Kubernetes ${version} is ready at ${server}` };

@@ -6,10 +6,9 @@ import {
   rotateCertsOptions,
   stampOptions,
 } from '../../contracts/certs.js';
-import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { ConfigMaps } from '../../kube/objects.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { createIfAbsent } from '../ops/converge.js';
 import { OURS } from '../ops/ownership.js';
 import { RECORD_NAMES } from '../ops/records.js';
@@ -35,7 +34,7 @@ const keyOf = (name: CertTarget) => `${KEY}.${name}`;
  * A stamp that is missing, unreadable or in the future holds nothing back.
  */
 export const checkRotateCertsDue = defineActivity(
-  z.strictObject({ ...target, ...stampOptions, targets, interval: checkInterval, reset: z.boolean().optional() }),
+  inputOf({ ...stampOptions, targets, interval: checkInterval, reset: z.boolean().optional() }),
   async (attempt, { namespace, targets = DEFAULT_CERT_TARGETS, interval, reset }) => {
     const { data = {} } = (await attempt.kube.find(ConfigMaps, await addressOf(attempt, namespace))) ?? {};
     const isFresh = (key: string, share = 1) => {
@@ -58,7 +57,7 @@ export const checkRotateCertsDue = defineActivity(
 );
 
 export const stampCertRotation = defineActivity(
-  z.strictObject({ ...target, ...stampOptions, targets, isPartial: z.boolean().optional() }),
+  inputOf({ ...stampOptions, targets, isPartial: z.boolean().optional() }),
   async (attempt, input) => {
     const address = await addressOf(attempt, input.namespace);
     const partial = (input.targets ?? DEFAULT_CERT_TARGETS).map((name) => `${PARTIAL_KEY}.${name}`);

@@ -1,7 +1,7 @@
 // RKE2 replaces etcd and the API server only after its kubelet is back, and only if their files have changed.
 import { few } from '../../contracts/text.js';
 import { isPodReady, nameOf, type Node, type Pod, Pods, uidOf } from '../../kube/objects.js';
-import { isServer } from '../cluster/control-plane/stopping.js';
+import { isServer } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
 import { Held } from '../runtime/held.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';

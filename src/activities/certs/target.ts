@@ -1,14 +1,13 @@
 import { z } from 'zod';
 import { type CertTarget, checkCertsOptions, rotateCertsOptions } from '../../contracts/certs.js';
-import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { countWrites, MOST_LISTED } from '../../contracts/report.js';
 import { clip } from '../../contracts/text.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { defineState } from '../runtime/saved-state.js';
 
-export const checkInput = z.strictObject({ ...target, ...checkCertsOptions });
-const rotateInput = z.strictObject({ ...target, ...rotateCertsOptions });
+export const checkInput = inputOf(checkCertsOptions);
+const rotateInput = inputOf(rotateCertsOptions);
 
 export type CheckInput = z.infer<typeof checkInput>;
 export type RotateInput = z.infer<typeof rotateInput>;

@@ -1,6 +1,5 @@
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { balancerOptions } from '../../contracts/endpoint.js';
 import { Failure } from '../../contracts/failures.js';
 import { MOST_LISTED } from '../../contracts/report.js';
@@ -18,7 +17,7 @@ import {
 } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import { HAPROXY_MARK } from '../cluster/nodes/roles.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { checkHostTask, forgetHostTask, runHostTask } from '../ops/host-task.js';
 import { readUnderLock } from '../ops/lock.js';
 import { forEachHost } from '../ops/node-by-node.js';
@@ -32,7 +31,7 @@ import { refuseRancher } from './kubeadm-only.js';
 const VALIDATE = 'printf %s "$1" >"$2"; haproxy -c -f "$2"; code=$?; rm "$2"; exit $code';
 /** By then a pod's readiness is that of its new config. */
 const TRIAL_MS = 6000;
-const input = z.strictObject({ ...target, ...balancerOptions });
+const input = inputOf(balancerOptions);
 type Input = z.infer<typeof input>;
 
 const KIND = 'LoadBalancer';

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { repointOptions, timeToRollBack } from '../../contracts/endpoint.js';
 import { Failure } from '../../contracts/failures.js';
@@ -11,7 +10,7 @@ import { internalAddresses, isLinux, Leases, nameOf, type Node, Nodes, uidOf } f
 import type { KubeWriter } from '../../kube/writer.js';
 import { chooseNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { isControlPlane } from '../cluster/nodes/roles.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { forgetHostTask, type HostTask, probeHost, runHostTask } from '../ops/host-task.js';
 import { readUnderLock } from '../ops/lock.js';
 import { forEachHost } from '../ops/node-by-node.js';
@@ -19,7 +18,7 @@ import { waitUntil } from '../runtime/wait.js';
 import { repointConfigMaps } from './config-maps.js';
 import { refuseRancher } from './kubeadm-only.js';
 
-const input = z.strictObject({ ...target, ...repointOptions }).check(oneNodeChoice, requiredNodeChoice, timeToRollBack);
+const input = inputOf(repointOptions).check(oneNodeChoice, requiredNodeChoice, timeToRollBack);
 type Input = z.infer<typeof input>;
 
 const result = z.object({

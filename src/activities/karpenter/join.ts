@@ -16,7 +16,7 @@ import {
   Secrets,
 } from '../../kube/objects.js';
 import { bareHost } from '../../kube/proxy.js';
-import { hasRole, isControlPlane } from '../cluster/nodes/roles.js';
+import { isControlPlane, isServer } from '../cluster/nodes/roles.js';
 import type { Attempt } from '../ops/activity.js';
 import { withHostShell } from '../ops/host-shell.js';
 import { isKarpenterNode } from '../cluster/karpenter/kinds.js';
@@ -86,8 +86,6 @@ async function fromRancher(
   );
   return { server: chooseJoinUrl(plans, nodes), token: agent || server, isServerToken: !agent };
 }
-
-const isServer = (node: Node) => isControlPlane(node) || hasRole(node, 'etcd');
 
 function chooseSource(nodes: readonly Node[], named: string | undefined): Node {
   const ready = byName(

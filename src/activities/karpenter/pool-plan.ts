@@ -2,7 +2,7 @@
 import type { InstallOptions } from '../../contracts/karpenter.js';
 import { type Requirement, satisfies } from '../../contracts/selectors.js';
 import { toPattern } from '../../contracts/taints.js';
-import { canonical } from '../../contracts/text.js';
+import { canonical, withoutUndefined } from '../../contracts/text.js';
 import type { Node, Taint } from '../../kube/objects.js';
 import { NODE_CLASS, type NodePool } from '../cluster/karpenter/kinds.js';
 import { forbids, SAFE } from '../cluster/karpenter/pool-safety.js';
@@ -54,9 +54,6 @@ function toTaints(given: PoolInput['taints']): Taint[] | undefined {
     return { key, value, effect } as Taint;
   });
 }
-
-const withoutUndefined = <T extends object>(fields: T) =>
-  Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as Partial<T>;
 
 /** What the input leaves out keeps its live value. On a new pool, it gets one that evicts no job. */
 export function poolManifest(input: PoolInput, { regions, nodeClass }: PoolOptions, live?: NodePool): NodePool {

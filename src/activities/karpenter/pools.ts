@@ -1,5 +1,3 @@
-import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { type InstallOptions, installOptions } from '../../contracts/karpenter.js';
 import { canonical, clip, few } from '../../contracts/text.js';
@@ -16,7 +14,7 @@ import {
 } from '../cluster/karpenter/kinds.js';
 import { describeUnsafePool } from '../cluster/karpenter/pool-safety.js';
 import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { converge, preview } from '../ops/converge.js';
 import { diffObjects } from '../ops/diff.js';
 import { isOurs, MANAGED_BY, notOurs, OURS } from '../ops/ownership.js';
@@ -142,7 +140,7 @@ async function apply(attempt: Attempt, { name, kind, live, desired }: Manifest):
 const { regions, nodeClass, nodePools, allowInUse, timeout } = installOptions;
 
 export const applyNodePools = defineActivity(
-  z.strictObject({ ...target, regions, nodeClass, nodePools, allowInUse, timeout }),
+  inputOf({ regions, nodeClass, nodePools, allowInUse, timeout }),
   async (attempt, options) => {
     await attempt.writer.retryConflicts(async () => {
       for (const manifest of await manifestsOf(attempt, options)) await apply(attempt, manifest);

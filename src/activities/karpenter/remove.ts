@@ -1,14 +1,12 @@
-import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { RELEASE, removeOptions } from '../../contracts/karpenter.js';
 import type { Change } from '../../contracts/report.js';
 import { few } from '../../contracts/text.js';
-import { fullName, type KubeObject, nameOf, Nodes, type Pod } from '../../kube/objects.js';
+import { fullNameOf, type KubeObject, nameOf, Nodes, type Pod } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';
 import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { isOurs, MANAGED_BY, notOurs } from '../ops/ownership.js';
 import { type Queries, waitForEffect } from '../runtime/wait.js';
@@ -16,7 +14,7 @@ import { helm, helmTimeout, withScratch } from './helm.js';
 import { findNodeClassKind, isKarpenterNode, NodeClaims, NodePools } from '../cluster/karpenter/kinds.js';
 import { findRevision, recoverRelease, RELEASE_SUBJECT, requireAdopted, type Revision } from './release.js';
 
-const input = z.strictObject({ ...target, ...removeOptions });
+const input = inputOf(removeOptions);
 
 const WORK = 'the removal of Karpenter';
 
@@ -46,7 +44,7 @@ async function survey(attempt: Attempt, allowInUse = false) {
   const isGuarded = !allowInUse && names.size > 0 && present(pools).length > 0;
   const pods = isGuarded ? await findWorkOn(attempt, [...names]) : [];
   if (pods.length > 0) {
-    const message = `Karpenter's nodes run ${few(pods.map(({ metadata }) => fullName(metadata)))}. Move them, or set allowInUse`;
+    const message = `Karpenter's nodes run ${few(pods.map(fullNameOf))}. Move them, or set allowInUse`;
     throw new Failure('Unsafe', 'InUse', message);
   }
   const classes = classKind ? await kube.list({ ...classKind, keep: isOurs }) : [];

@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { upgraderOptions } from '../../contracts/karpenter.js';
 import { formatRequirements, parseSelector, type Requirement, satisfies } from '../../contracts/selectors.js';
 import { few } from '../../contracts/text.js';
 import { defineKind, fullName, type KubeObject, nameOf, type Node, Nodes } from '../../kube/objects.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { subjectOf } from '../runtime/change-log.js';
 import { Held } from '../runtime/held.js';
 import { defineState } from '../runtime/saved-state.js';
@@ -87,59 +87,56 @@ function setTerms(
   );
 }
 
-export const excludeUpgrader = defineActivity(
-  z.strictObject({ ...target, ...upgraderOptions }),
-  async (attempt, { strategy, settle }) => {
-    const term = TERMS[strategy];
-    const state = attempt.state.get(EXCLUSION_STATE, { hasWritten: false });
-    const skipped = await attempt.writer.retryConflicts(async () => {
-      const [plan, nodes] = await Promise.all([
-        attempt.kube.findOptional(Plans, UPGRADER),
-        attempt.kube.list({ kind: Nodes }),
-      ]);
-      if (!plan)
-        return `The Plan ${fullName(UPGRADER)} does not exist. This is normal if Rancher did not provision the cluster`;
-      if (!plan.spec.nodeSelector) return `The Plan ${fullName(UPGRADER)} has no selector, so it runs on no node`;
-      const terms = planExclusion(plan, nodes, strategy);
-      if (!terms) {
-        attempt.report.unchanged(subjectOf(Plans, plan));
-        return undefined;
-      }
-      const earlier = addedTerm(plan);
-      if (earlier && !hasTerm(plan, earlier))
-        attempt.report.warn(
-          `The term ${describe(earlier)} had been reverted, probably by Rancher. maintainCluster's upgrader section keeps it in place`,
-        );
-      state.hasWritten = true;
-      await setTerms(attempt, plan, terms, strategy, `add the term ${describe(term)}`);
+export const excludeUpgrader = defineActivity(inputOf(upgraderOptions), async (attempt, { strategy, settle }) => {
+  const term = TERMS[strategy];
+  const state = attempt.state.get(EXCLUSION_STATE, { hasWritten: false });
+  const skipped = await attempt.writer.retryConflicts(async () => {
+    const [plan, nodes] = await Promise.all([
+      attempt.kube.findOptional(Plans, UPGRADER),
+      attempt.kube.list({ kind: Nodes }),
+    ]);
+    if (!plan)
+      return `The Plan ${fullName(UPGRADER)} does not exist. This is normal if Rancher did not provision the cluster`;
+    if (!plan.spec.nodeSelector) return `The Plan ${fullName(UPGRADER)} has no selector, so it runs on no node`;
+    const terms = planExclusion(plan, nodes, strategy);
+    if (!terms) {
+      attempt.report.unchanged(subjectOf(Plans, plan));
       return undefined;
+    }
+    const earlier = addedTerm(plan);
+    if (earlier && !hasTerm(plan, earlier))
+      attempt.report.warn(
+        `The term ${describe(earlier)} had been reverted, probably by Rancher. maintainCluster's upgrader section keeps it in place`,
+      );
+    state.hasWritten = true;
+    await setTerms(attempt, plan, terms, strategy, `add the term ${describe(term)}`);
+    return undefined;
+  });
+  if (skipped) {
+    attempt.gaps.unchecked(skipped);
+    return { summary: skipped, skipped: true };
+  }
+
+  const settleMs = Math.min(toMs(settle), attempt.deadline.remainingMs / 2);
+  let kept = new Held();
+  const plans = { kind: Plans, namespace: UPGRADER.namespace, fieldSelector: `metadata.name=${UPGRADER.name}` };
+  if (state.hasWritten) {
+    await waitForEffect(attempt, { plans }, ({ plans: [plan] }) => {
+      if (!plan || !hasTerm(plan, term)) {
+        const message = `The term ${describe(term)} was reverted immediately, probably by Rancher. Set upgrader: false, and give each pool the label plan.upgrade.cattle.io/${UPGRADER.name}: disabled`;
+        throw new Failure('Conflict', 'Reverted', message);
+      }
+      kept = kept.observe([strategy]);
+      const recheckMs = kept.remainingMs(strategy, settleMs);
+      return recheckMs > 0
+        ? { waitReason: 'Confirmation', waitingFor: `${settle} without a revert`, recheckMs }
+        : { done: undefined };
     });
-    if (skipped) {
-      attempt.gaps.unchecked(skipped);
-      return { summary: skipped, skipped: true };
-    }
+  }
+  return { summary: `The upgrader ${attempt.dryRun ? 'would have' : 'has'} the term ${describe(term)}` };
+});
 
-    const settleMs = Math.min(toMs(settle), attempt.deadline.remainingMs / 2);
-    let kept = new Held();
-    const plans = { kind: Plans, namespace: UPGRADER.namespace, fieldSelector: `metadata.name=${UPGRADER.name}` };
-    if (state.hasWritten) {
-      await waitForEffect(attempt, { plans }, ({ plans: [plan] }) => {
-        if (!plan || !hasTerm(plan, term)) {
-          const message = `The term ${describe(term)} was reverted immediately, probably by Rancher. Set upgrader: false, and give each pool the label plan.upgrade.cattle.io/${UPGRADER.name}: disabled`;
-          throw new Failure('Conflict', 'Reverted', message);
-        }
-        kept = kept.observe([strategy]);
-        const recheckMs = kept.remainingMs(strategy, settleMs);
-        return recheckMs > 0
-          ? { waitReason: 'Confirmation', waitingFor: `${settle} without a revert`, recheckMs }
-          : { done: undefined };
-      });
-    }
-    return { summary: `The upgrader ${attempt.dryRun ? 'would have' : 'has'} the term ${describe(term)}` };
-  },
-);
-
-export const restoreUpgrader = defineActivity(z.strictObject({ ...target, timeout: timeout('2m') }), (attempt) =>
+export const restoreUpgrader = defineActivity(inputOf({ timeout: timeout('2m') }), (attempt) =>
   attempt.writer.retryConflicts(async () => {
     const plan = await attempt.kube.findOptional(Plans, UPGRADER);
     const added = plan && addedTerm(plan);

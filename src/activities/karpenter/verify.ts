@@ -1,11 +1,10 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { RELEASE, verifyPoolOptions } from '../../contracts/karpenter.js';
 import { clip } from '../../contracts/text.js';
 import type { Wait } from '../../contracts/wait-reasons.js';
 import { type Event, Events, nameOf, Nodes, type Pod, type PodSpec } from '../../kube/objects.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 import { describeProblem, explainPod } from '../ops/pod-problem.js';
 import { TaskPods } from '../ops/task-pods.js';
 import { defineState } from '../runtime/saved-state.js';
@@ -90,7 +89,7 @@ function describeProvisioning(pod: Pod, claim: NodeClaim | undefined, events: Ev
 }
 
 export const verifyKarpenter = defineActivity(
-  z.strictObject({ ...target, ...verifyPoolOptions }),
+  inputOf(verifyPoolOptions),
   async (attempt, { nodePool = 'default', image }) => {
     if (attempt.dryRun) return { summary: 'A dry run creates no machine', skipped: true, verifiedNode: undefined };
     const pool = await attempt.kube.find(NodePools, { name: nodePool });

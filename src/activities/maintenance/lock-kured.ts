@@ -1,15 +1,15 @@
 import { z } from 'zod';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { holdKuredLock } from '../cluster/nodes/kured-lock.js';
 import { KURED_QUERY, renewalInMs } from '../cluster/nodes/kured.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
 
 const POLL_MS = 5000;
 
 /** Waits until the run has its share of kured's lock. With `renews`, it waits until that share is due, and renews it. */
 export const lockKured = defineActivity(
-  z.strictObject({ ...target, renews: z.boolean().optional(), timeout: timeout('365d') }),
+  inputOf({ renews: z.boolean().optional(), timeout: timeout('365d') }),
   (attempt, { renews }) =>
     waitUntil(attempt, { kured: KURED_QUERY }, async ({ kured }): Promise<Verdict<{ summary: string }>> => {
       const { workflowId } = attempt.run;

@@ -1,6 +1,5 @@
 // Only the workflows in workflows/released/ schedule these activities.
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { type JobRules, type NodeEnding, nodeSettings } from '../../contracts/maintenance.js';
 import { objectName } from '../../contracts/names.js';
@@ -13,7 +12,7 @@ import { isHeldBy } from '../cluster/nodes/state.js';
 import { describeJobs } from '../cluster/workloads/jobs.js';
 import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
 import { surveyDrain } from '../cluster/workloads/survey-drain.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
 import { endingOf, findOtherWork, GONE, HOLDER_POLL_MS, MARGIN_MS } from './standing.js';
 import { CLAIM_POLL_MS, gpusOn, queriesFor } from './take.js';
@@ -25,7 +24,7 @@ function withJobsTime<Given extends { jobs: JobRules }>(given: Given) {
 
 /** Returns as soon as some of the nodes are idle or gone, or with none when their jobs have had their time. */
 export const awaitIdleNodes = defineActivity(
-  z.strictObject({ ...target, nodes: z.array(objectName), jobs: nodeSettings.jobs }).transform(withJobsTime),
+  inputOf({ nodes: z.array(objectName), jobs: nodeSettings.jobs }).transform(withJobsTime),
   (attempt, { nodes: names, jobs }) => {
     const reader = new WorkloadReader(attempt, { jobs, evictsJobs: false });
     return waitUntil(

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { inParallel } from '../../common/async.js';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { nodeRunOptions } from '../../contracts/maintenance.js';
 import { clip, few, plural } from '../../contracts/text.js';
 import { isCordoned, isNodeReady, nameOf, type Node, Nodes } from '../../kube/objects.js';
@@ -40,7 +40,7 @@ import {
   stateOf,
   writeState,
 } from '../cluster/nodes/state.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { release } from '../ops/lock.js';
 import { withdrawTasks } from '../ops/task-pods.js';
 import { runMark } from '../runtime/temporal-attempt.js';
@@ -139,8 +139,7 @@ export const reopenNode = defineActivity(stepInput, async (attempt, input) => {
   return { summary: `${name} is done${detail ? `; ${detail}` : ', and is schedulable'}`, detail };
 });
 
-const giveUpInput = z.strictObject({
-  ...target,
+const giveUpInput = inputOf({
   /** Without it, every node that the run has claimed. */
   node: nodeRunOptions.node.optional(),
   /** With it, the node stays cordoned. */

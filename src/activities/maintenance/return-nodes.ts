@@ -1,6 +1,5 @@
 // The technician's way back into service.
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { objectName } from '../../contracts/names.js';
@@ -18,7 +17,7 @@ import { replaceRecord } from '../cluster/nodes/series.js';
 import { toSigns } from '../cluster/nodes/signs.js';
 import { rejectionOf, type StateChange, stateOf } from '../cluster/nodes/state.js';
 import { nodeOf } from '../cluster/workloads/jobs.js';
-import { Attempt, defineActivity } from '../ops/activity.js';
+import { Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { waitUntil } from '../runtime/wait.js';
 import { gateQueries, WAIT_REASON_OF } from './await-gate.js';
@@ -46,42 +45,39 @@ async function readDemands(attempt: Attempt, { gpusPerNode, xidActions }: FaultR
 }
 
 /** Waits for the nodes to be fit for their test. Those that are not, by `timeout`, hold up no other. */
-export const checkReturn = defineActivity(
-  z.strictObject({ ...target, ...options }).transform(withMargin),
-  async (attempt, input) => {
-    const names = (await new NodeClaims(attempt).awaitFree(await chooseNodes(attempt.kube, input))).map(nameOf);
-    const [taker, demandsOn] = [new CensusTaker(attempt), await readDemands(attempt, input)];
-    return waitUntil(attempt, gateQueries(names), async ({ nodes, pods, ...seen }) => {
-      const census = await taker.take(seen);
-      const signs = toSigns(seen, attempt.kube.now());
-      const byNode = groupBy(pods, nodeOf);
-      const obstacleOf = (node: Node) =>
-        whyNotInService(
-          stateOf(node),
-          node,
-          inspectNode(node, byNode.get(nameOf(node)) ?? [], census, demandsOn(node)),
-          'returned',
-          signs,
-        );
-      const obstacles = nodes.flatMap((node) => obstacleOf(node) ?? []);
-      const recheckMs = attempt.deadline.remainingMs - MARGIN_MS;
-      const lasting = obstacles.find(({ advice }) => !advice);
-      if (lasting && recheckMs > 0 && !attempt.dryRun) {
-        const waitingFor = few(obstacles.map(({ detail }) => detail));
-        return {
-          waitReason: WAIT_REASON_OF[lasting.code],
-          waitingFor,
-          recheckMs,
-          pollMs: census.pollMs ?? signs.pollMs,
-        };
-      }
-      const toTest = nodes.filter((node) => demandsOn(node).needsTest && census.gpusOf(node) > 0 && !obstacleOf(node));
-      const taints = new Set(toTest.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
-      const summary = `${nodes.length - obstacles.length} of ${plural(names.length, 'node')} show no fault`;
-      return { done: { summary, names, toTest: toTest.map(nameOf), taints: [...taints].map((key) => ({ key })) } };
-    });
-  },
-);
+export const checkReturn = defineActivity(inputOf(options).transform(withMargin), async (attempt, input) => {
+  const names = (await new NodeClaims(attempt).awaitFree(await chooseNodes(attempt.kube, input))).map(nameOf);
+  const [taker, demandsOn] = [new CensusTaker(attempt), await readDemands(attempt, input)];
+  return waitUntil(attempt, gateQueries(names), async ({ nodes, pods, ...seen }) => {
+    const census = await taker.take(seen);
+    const signs = toSigns(seen, attempt.kube.now());
+    const byNode = groupBy(pods, nodeOf);
+    const obstacleOf = (node: Node) =>
+      whyNotInService(
+        stateOf(node),
+        node,
+        inspectNode(node, byNode.get(nameOf(node)) ?? [], census, demandsOn(node)),
+        'returned',
+        signs,
+      );
+    const obstacles = nodes.flatMap((node) => obstacleOf(node) ?? []);
+    const recheckMs = attempt.deadline.remainingMs - MARGIN_MS;
+    const lasting = obstacles.find(({ advice }) => !advice);
+    if (lasting && recheckMs > 0 && !attempt.dryRun) {
+      const waitingFor = few(obstacles.map(({ detail }) => detail));
+      return {
+        waitReason: WAIT_REASON_OF[lasting.code],
+        waitingFor,
+        recheckMs,
+        pollMs: census.pollMs ?? signs.pollMs,
+      };
+    }
+    const toTest = nodes.filter((node) => demandsOn(node).needsTest && census.gpusOf(node) > 0 && !obstacleOf(node));
+    const taints = new Set(toTest.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
+    const summary = `${nodes.length - obstacles.length} of ${plural(names.length, 'node')} show no fault`;
+    return { done: { summary, names, toTest: toTest.map(nameOf), taints: [...taints].map((key) => ({ key })) } };
+  });
+});
 
 /** The counts stay, since the gate has just confirmed them. */
 function freshRecords(node: Node): StateChange {
@@ -93,8 +89,7 @@ function freshRecords(node: Node): StateChange {
   };
 }
 
-const input = z.strictObject({
-  ...target,
+const input = inputOf({
   ...options,
   nodes: z.array(objectName),
   /** The marks of the nodes that have passed their test. Without it, no test was asked for. */

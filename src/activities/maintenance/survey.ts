@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import {
   type EvictedJobs,
@@ -14,18 +14,17 @@ import { nodeChoice, oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
 import { byName, isLinux, nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
-import { isServer } from '../cluster/control-plane/stopping.js';
 import { checkDriverUpgrade } from '../cluster/gpus/stack/driver-need.js';
 import { chooseNodes, missingNodes, nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { findMismatch } from '../cluster/nodes/expectations.js';
 import { whyUnproved } from '../cluster/nodes/gate.js';
 import { removeLeftoverMarks } from '../cluster/nodes/leftover-marks.js';
 import { isDoneBy, isInOwnTurn } from '../cluster/nodes/maintenance-step.js';
-import { describeNoShell, lacksShell } from '../cluster/nodes/roles.js';
+import { describeNoShell, isServer, lacksShell } from '../cluster/nodes/roles.js';
 import { describeFinished, findUnfinishedSeries, visitOf } from '../cluster/nodes/series.js';
 import { readSigns } from '../cluster/nodes/signs.js';
 import { WorkloadReader } from '../cluster/workloads/read-workloads.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { checkHostTask } from '../ops/host-task.js';
 import { rebootTask, userTask } from './actions.js';
 import { protocolOf } from './controllers/ask.js';
@@ -33,25 +32,22 @@ import { checkPlan, describeWaits, rehearse, warnOfNeighbours } from './rehearse
 import { findOtherWork, isAsExpected, isIdle } from './standing.js';
 
 const { skipMissing, action, expect, jobs, drain, hostTask } = maintenanceOptions;
-const input = z
-  .strictObject({
-    ...target,
-    ...nodeChoice,
-    skipMissing,
-    action,
-    expect,
-    maxUnavailable: numberOrPercentage.optional(),
-    /** `finishBy`, on Temporal's clock. */
-    finishAt: z.number().optional(),
-    jobs,
-    drain,
-    hostTask,
-    series: maintenanceOptions.series,
-    work: z.string().optional(),
-    dcgmLevel: z.int().optional(),
-    timeout: timeout('5m'),
-  })
-  .check(oneNodeChoice, requiredNodeChoice);
+const input = inputOf({
+  ...nodeChoice,
+  skipMissing,
+  action,
+  expect,
+  maxUnavailable: numberOrPercentage.optional(),
+  /** `finishBy`, on Temporal's clock. */
+  finishAt: z.number().optional(),
+  jobs,
+  drain,
+  hostTask,
+  series: maintenanceOptions.series,
+  work: z.string().optional(),
+  dcgmLevel: z.int().optional(),
+  timeout: timeout('5m'),
+}).check(oneNodeChoice, requiredNodeChoice);
 
 export type SurveyInput = z.infer<typeof input>;
 

@@ -7,7 +7,6 @@ import { type NodeEnding, nodeRunOptions } from '../../contracts/maintenance.js'
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, isReporting, nameOf, type Node, Nodes, type Pod } from '../../kube/objects.js';
 import { readCephDaemons, whyBudgetsRefuse } from '../cluster/ceph/stopping.js';
-import { isServer } from '../cluster/control-plane/stopping.js';
 import { CensusTaker, slicesOn } from '../cluster/gpus/census.js';
 import { findStop, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
 import { inspectNode } from '../cluster/gpus/health/inspect.js';
@@ -19,6 +18,7 @@ import { whyUnproved } from '../cluster/nodes/gate.js';
 import { holdKuredLock } from '../cluster/nodes/kured-lock.js';
 import { claimNode, drainRulesOf, mustWaitFor, stepOptions, wasTakenBack } from '../cluster/nodes/maintenance-step.js';
 import { findOwner } from '../cluster/nodes/neighbours.js';
+import { isServer } from '../cluster/nodes/roles.js';
 import { SIGN_QUERIES, type Signs, toSigns } from '../cluster/nodes/signs.js';
 import { isHeldBy, maintenanceOf, type NodeState, stateOf } from '../cluster/nodes/state.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { evictedJobs, maintenanceOptions } from '../../contracts/maintenance.js';
 import { objectName } from '../../contracts/names.js';
+import { inputOf } from '../ops/activity.js';
 
 const { jobs, drain, expect } = maintenanceOptions;
 const names = z.array(objectName);
@@ -19,8 +19,7 @@ const deadline = z.strictObject({
 export type Deadline = z.infer<typeof deadline>;
 
 /** The parent's state, as its watch needs it. Times are on Temporal's clock. */
-export const watchInput = z.strictObject({
-  ...target,
+export const watchInput = inputOf({
   series: z.string(),
   jobs,
   drain,

@@ -1,17 +1,15 @@
-import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { clearOptions } from '../../contracts/drain.js';
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { few, plural } from '../../contracts/text.js';
-import { controllerOf, fullName, type Node, type Pod, Pods } from '../../kube/objects.js';
+import { controllerOf, fullName, fullNameOf, type Node, type Pod, Pods } from '../../kube/objects.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
 import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { findSignOfLife } from '../cluster/nodes/liveness.js';
 import { planTaints } from '../cluster/nodes/taint-plan.js';
 import { podsOn } from '../cluster/workloads/drain-plan.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { subjectOf } from '../runtime/change-log.js';
 import { waitUntil } from '../runtime/wait.js';
@@ -49,7 +47,7 @@ const isKnownOff = ({ spec }: Node) =>
   spec?.taints?.some(({ key }) => [OUT_OF_SERVICE.key, SHUTDOWN].includes(key)) ?? false;
 
 function conclude(attempt: Attempt, name: string, left: Pod[], isSpared: (pod: Pod) => boolean) {
-  const spared = left.filter(isSpared).map(({ metadata }) => fullName(metadata));
+  const spared = left.filter(isSpared).map(fullNameOf);
   const advice = 'When the machine is off, run clearNode with poweredOff';
   const attention =
     spared.length > 0 ? [`${few(spared)} may still run on ${name}, with a volume or a stable identity. ${advice}`] : [];
@@ -73,7 +71,7 @@ function conclude(attempt: Attempt, name: string, left: Pod[], isSpared: (pod: P
 }
 
 export const clearNode = defineActivity(
-  z.strictObject({ ...target, ...clearOptions }),
+  inputOf(clearOptions),
   async (attempt, { node: name, poweredOff, stuckFor }) => {
     const query = { ...podsOn([name]), keep: ({ metadata }: Pod) => metadata.deletionTimestamp !== undefined };
     // Nothing runs on a machine that is off, so there is no grace to wait out.
@@ -116,7 +114,7 @@ export const clearNode = defineActivity(
         await attempt.writer.delete(Pods, stuck, FORCE);
         for (const { metadata } of stuck) forced.add(metadata.uid);
       }
-      const names = few(open.map(({ metadata }) => fullName(metadata)));
+      const names = few(open.map(fullNameOf));
       return open.length > 0
         ? { waitReason: 'Confirmation', waitingFor: `${names} to be stuck for ${stuckFor}`, recheckMs: 500 }
         : { done: pods };

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { inParallel } from '../../common/async.js';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { drainOptions } from '../../contracts/drain.js';
 import { Failure } from '../../contracts/failures.js';
 import { requiredNodeChoice } from '../../contracts/nodes.js';
@@ -15,20 +15,17 @@ import { hasMarkOf, stateOf } from '../cluster/nodes/state.js';
 import { DRAIN_STATE, NodeEmptier, type SavedDrain } from '../cluster/workloads/empty-nodes.js';
 import { Evictions } from '../cluster/workloads/evictions.js';
 import { surveyDrain } from '../cluster/workloads/survey-drain.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { nodeMark } from '../ops/node-by-node.js';
 
 const DRAIN = 'drain';
 
-const input = z
-  .strictObject({
-    ...target,
-    ...drainOptions,
-    /** For a purge, which keeps the claims, and may still be cancelled and then lift the cordons. */
-    keepMarks: z.boolean().optional(),
-  })
-  .check(oneNodeChoice, requiredNodeChoice);
+const input = inputOf({
+  ...drainOptions,
+  /** For a purge, which keeps the claims, and may still be cancelled and then lift the cordons. */
+  keepMarks: z.boolean().optional(),
+}).check(oneNodeChoice, requiredNodeChoice);
 type Options = z.infer<typeof input>;
 
 async function namesOf({ kube }: Attempt, options: Options, { chosen }: SavedDrain): Promise<string[]> {
@@ -126,7 +123,7 @@ export const drain = defineActivity(input, async (attempt, options) => {
   };
 });
 
-const cleanUpInput = z.strictObject({ ...target, timeout: timeout('30s') });
+const cleanUpInput = inputOf({ timeout: timeout('30s') });
 
 function markedNodes({ kube, run }: Attempt): Promise<Node[]> {
   return kube.list({ kind: Nodes, keep: (node) => hasMarkOf(node, run.mark) });

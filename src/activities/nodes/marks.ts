@@ -1,5 +1,3 @@
-import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { chosenNodes, labelOptions, oneLabelChange, requiredNodeChoice, taintOptions } from '../../contracts/nodes.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { splitTaints } from '../../contracts/taints.js';
@@ -11,9 +9,7 @@ import { confirmEdits, editNodes } from '../cluster/nodes/edit-nodes.js';
 import { returnToService } from '../cluster/nodes/gate.js';
 import { planLabels } from '../cluster/nodes/label-plan.js';
 import { hasTaintChanges, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
-
-const input = <Options extends z.ZodRawShape>(options: Options) => z.strictObject({ ...target, ...options });
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 
 async function conclude(attempt: Attempt, edited: Node[], done: string, holds: (node: Node) => boolean) {
   const nodes = await confirmEdits(attempt, edited, holds);
@@ -24,7 +20,7 @@ async function conclude(attempt: Attempt, edited: Node[], done: string, holds: (
 }
 
 export const taint = defineActivity(
-  input(taintOptions).check(oneNodeChoice, requiredNodeChoice),
+  inputOf(taintOptions).check(oneNodeChoice, requiredNodeChoice),
   async (attempt, options) => {
     const changes = { ...splitTaints(options.taints), overwrite: options.overwrite };
     warnOfReturningTaints(attempt, changes.remove);
@@ -34,7 +30,7 @@ export const taint = defineActivity(
   },
 );
 
-const choice = input(chosenNodes).check(oneNodeChoice, requiredNodeChoice);
+const choice = inputOf(chosenNodes).check(oneNodeChoice, requiredNodeChoice);
 
 export const cordon = defineActivity(choice, async (attempt, options) => {
   const claims = new NodeClaims(attempt);
@@ -56,7 +52,7 @@ export const uncordon = defineActivity(choice, async (attempt, options) => {
 });
 
 export const label = defineActivity(
-  input(labelOptions).check(oneNodeChoice, requiredNodeChoice, oneLabelChange),
+  inputOf(labelOptions).check(oneNodeChoice, requiredNodeChoice, oneLabelChange),
   async (attempt, options) => {
     const wanted = { ...options.set, ...Object.fromEntries((options.remove ?? []).map((key) => [key, null])) };
     const nodes = await chooseNodes(attempt.kube, options);

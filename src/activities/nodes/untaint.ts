@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { explicitTaintsForGpuReady, untaintOptions } from '../../contracts/nodes.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { CONTROL_PLANE_TAINTS, type TaintPattern, toPattern } from '../../contracts/taints.js';
@@ -16,27 +15,24 @@ import { returnToService } from '../cluster/nodes/gate.js';
 import { isWorker } from '../cluster/nodes/roles.js';
 import { hasTaint, hasTaintChanges, surveyTaints, warnOfReturningTaints } from '../cluster/nodes/taint-plan.js';
 import { podsByNode } from '../cluster/workloads/daemon-sets.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { subjectOf } from '../runtime/change-log.js';
 import { waitUntil } from '../runtime/wait.js';
 
-const input = z
-  .strictObject({
-    ...target,
-    ...untaintOptions,
-    /** For `bringUp`'s default, which must not open the control plane of a cluster that has workers. */
-    onlyWithoutWorkers: z.boolean().optional(),
-    /** For a scheduled pass, whose nodes may have left since it saw them. */
-    skipMissing: z.boolean().optional(),
-    /** From `bringUp`'s deploy. A node with fewer GPUs keeps its taint. */
-    gpusPerNode: z.int().optional(),
-    /** The GPU stack whose record has that count, if the input omits it. */
-    gpuStack: z.string().optional(),
-    /** From `verifyGpu`: only these nodes count as passed. */
-    verifiedNodes: z.array(z.string()).optional(),
-  })
-  .check(oneNodeChoice, explicitTaintsForGpuReady);
+const input = inputOf({
+  ...untaintOptions,
+  /** For `bringUp`'s default, which must not open the control plane of a cluster that has workers. */
+  onlyWithoutWorkers: z.boolean().optional(),
+  /** For a scheduled pass, whose nodes may have left since it saw them. */
+  skipMissing: z.boolean().optional(),
+  /** From `bringUp`'s deploy. A node with fewer GPUs keeps its taint. */
+  gpusPerNode: z.int().optional(),
+  /** The GPU stack whose record has that count, if the input omits it. */
+  gpuStack: z.string().optional(),
+  /** From `verifyGpu`: only these nodes count as passed. */
+  verifiedNodes: z.array(z.string()).optional(),
+}).check(oneNodeChoice, explicitTaintsForGpuReady);
 
 type Input = z.infer<typeof input>;
 

@@ -1,7 +1,7 @@
 import type { KubeConfig } from '@kubernetes/client-node';
 import { Context } from '@temporalio/activity';
-import type { z } from 'zod';
-import type { Cluster, SecretReference } from '../../contracts/cluster.js';
+import { z } from 'zod';
+import { type Cluster, type SecretReference, target } from '../../contracts/cluster.js';
 import { withDefaultsOf } from '../../contracts/defaults.js';
 import type { StepLink } from '../../contracts/progress.js';
 import type { Report } from '../../contracts/report.js';
@@ -55,6 +55,9 @@ export class Attempt extends TemporalAttempt {
 }
 
 export type Activity<Input, Result> = (input: Input, link?: StepLink) => Promise<Result & Report>;
+
+/** The schema of an activity's input: these options, with `cluster` and `dryRun`. */
+export const inputOf = <Options extends z.ZodRawShape>(options: Options) => z.strictObject({ ...target, ...options });
 
 /** Makes an activity of `work`, and adds validation, the deadline, heartbeats, the report and typed failures. */
 export function defineActivity<Schema extends z.ZodType<ActivityInput>, Result extends ActivityResult>(

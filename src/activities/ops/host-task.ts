@@ -3,7 +3,7 @@ import { parseJson } from '../../common/json.js';
 import type { HostTaskOptions } from '../../contracts/disruption.js';
 import { Failure } from '../../contracts/failures.js';
 import { clip } from '../../contracts/text.js';
-import { fullName, isFinished, isNodeReady, type Pod, Pods } from '../../kube/objects.js';
+import { fullName, isFinished, isNodeReady, type Pod, Pods, statusesOf } from '../../kube/objects.js';
 import type { KubeWriter } from '../../kube/writer.js';
 import { defineState } from '../runtime/saved-state.js';
 import { waitUntil } from '../runtime/wait.js';
@@ -60,8 +60,7 @@ export async function checkHostTask(
 }
 
 export function endingsOf(pod: Pod) {
-  const statuses = [...(pod.status?.initContainerStatuses ?? []), ...(pod.status?.containerStatuses ?? [])];
-  return statuses.flatMap(({ state }) => state?.terminated ?? []);
+  return statusesOf(pod).flatMap(({ state }) => state?.terminated ?? []);
 }
 
 export function describeCrash({ exitCode, message: log = '' }: { exitCode: number; message?: string }): string {

@@ -1,11 +1,11 @@
 import { z } from 'zod';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { few } from '../../contracts/text.js';
-import { fullName, isFinished, type Lease, Leases, type Pod, Pods } from '../../kube/objects.js';
+import { fullName, fullNameOf, isFinished, type Lease, Leases, type Pod, Pods } from '../../kube/objects.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
-import { type Attempt, defineActivity } from './activity.js';
+import { type Attempt, defineActivity, inputOf } from './activity.js';
 import { LockQueue, withQueue } from './lock-queue.js';
 import { isOpen, temporalOf } from './other-runs.js';
 import { OURS } from './ownership.js';
@@ -72,9 +72,7 @@ async function obstacle(attempt: Attempt, lease: Lease, temporal: string, work: 
   }
   const keep = (pod: Pod) => mayRun(pod, attempt.kube.now());
   const pods = await attempt.kube.list({ kind: Pods, labelSelector: taskPodSelector(holder, ...others), keep });
-  return (
-    pods[0] && `${holder} has ended, but its task pod ${few(pods.map(({ metadata }) => fullName(metadata)))} still runs`
-  );
+  return pods[0] && `${holder} has ended, but its task pod ${few(pods.map(fullNameOf))} still runs`;
 }
 
 /** The first run that has waited longer than this one, and still does. */
@@ -228,8 +226,7 @@ export async function release(attempt: Attempt, work?: string): Promise<void> {
   });
 }
 
-const releaseInput = z.strictObject({
-  ...target,
+const releaseInput = inputOf({
   /** Stored inputs have it. It has no effect. */
   ifPermitted: z.boolean().optional(),
   timeout: timeout('20s'),

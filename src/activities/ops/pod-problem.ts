@@ -1,4 +1,4 @@
-import type { ContainerStatus, Event, Pod } from '../../kube/objects.js';
+import { type ContainerStatus, type Event, type Pod, statusesOf } from '../../kube/objects.js';
 import { indexEvents, isFresh } from './events.js';
 import { pickEvidence, quote } from './evidence.js';
 
@@ -49,9 +49,10 @@ const problem = (cause: PodCause, detail: string, isFinal = false): PodProblem =
   isFinal,
 });
 
-function findWaiting({ status }: Pod, reason: RegExp) {
-  const statuses = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
-  return statuses.map(({ state }) => state?.waiting).find((state) => reason.test(state?.reason ?? ''));
+function findWaiting(pod: Pod, reason: RegExp) {
+  return statusesOf(pod)
+    .map(({ state }) => state?.waiting)
+    .find((state) => reason.test(state?.reason ?? ''));
 }
 
 function explainPull(pod: Pod, events: readonly Event[]): PodProblem | undefined {

@@ -1,12 +1,12 @@
 import { z } from 'zod';
 import { inParallel } from '../../common/async.js';
 import { digest } from '../../common/digest.js';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { hasStatus } from '../../contracts/failures.js';
 import { dnsLabel } from '../../contracts/names.js';
 import { few, plural } from '../../contracts/text.js';
 import {
-  fullName,
+  fullNameOf,
   isFinished,
   isReporting,
   Namespaces,
@@ -14,11 +14,12 @@ import {
   type Pod,
   Pods,
   type PodSpec,
+  statusesOf,
 } from '../../kube/objects.js';
 import type { Query } from '../../kube/reader.js';
 import { defineState } from '../runtime/saved-state.js';
 import { waitUntil } from '../runtime/wait.js';
-import { type Attempt, defineActivity } from './activity.js';
+import { type Attempt, defineActivity, inputOf } from './activity.js';
 import { OURS } from './ownership.js';
 import { TASK_LABEL } from './writer.js';
 
@@ -140,7 +141,7 @@ function removePods(attempt: Attempt, pods: readonly Pod[]): Promise<void> {
 
 /** A task that changes a host is left to finish once any of its containers has started. */
 export function isMidTask(pod: Pod): boolean {
-  const statuses = [...(pod.status?.initContainerStatuses ?? []), ...(pod.status?.containerStatuses ?? [])];
+  const statuses = statusesOf(pod);
   const hasBegun =
     statuses.some(({ state }) => state?.running) || statuses.some(({ state }) => state?.terminated?.exitCode === 0);
   const isStuck = statuses.some(({ state }) => /Image/.test(state?.waiting?.reason ?? ''));
@@ -163,7 +164,7 @@ export function clearPods(attempt: Attempt, query: Query<Pod>): Promise<undefine
       attempt,
       pods.filter((pod) => !working.includes(pod)),
     );
-    const names = (list: Pod[]) => few(list.map(({ metadata }) => fullName(metadata)));
+    const names = (list: Pod[]) => few(list.map(fullNameOf));
     if (working.length > 0)
       return { waitReason: 'HostTask', waitingFor: `the host task ${names(working)}, which has begun, to finish` };
     // They go when their kubelet is back, and a lost node must not wait that long for a person.
@@ -182,7 +183,7 @@ export function clearPods(attempt: Attempt, query: Query<Pod>): Promise<undefine
 
 /** Clean-up after a step that failed or was cancelled, perhaps while no attempt of it ran. */
 export const removeTaskPods = defineActivity(
-  z.strictObject({ ...target, namespace: dnsLabel.optional(), timeout: timeout('20s') }),
+  inputOf({ namespace: dnsLabel.optional(), timeout: timeout('20s') }),
   async (attempt, input) => {
     const namespace = await taskNamespace(attempt, input.namespace);
     await clearPods(attempt, {

@@ -60,3 +60,6 @@ export function windowClosesAt(window: TimeWindow, now: number): number | undefi
   const { isOpen, until } = readWindow(window, now);
   return isOpen ? until : undefined;
 }
+
+export const readWindowAt = (window: TimeWindow, now: number) =>
+  Promise.resolve({ ...readWindow(window, now), week: readWeek(window, now) });

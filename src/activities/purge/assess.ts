@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { duration } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { purgeOptions } from '../../contracts/purge.js';
@@ -21,13 +20,12 @@ import { Etcd, etcdPodsQuery, findMember, type Member } from '../cluster/control
 import { hasStackedEtcd, KUBEADM_CONFIG, statusEntry } from '../cluster/control-plane/kubeadm-config.js';
 import { requireNoServerInManualWork } from '../cluster/control-plane/manual-work.js';
 import { rancherEtcd, rancherMembers } from '../cluster/control-plane/rancher.js';
-import { isServer } from '../cluster/control-plane/stopping.js';
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { NodeClaims } from '../cluster/nodes/claims.js';
 import { whyNotPurged } from '../cluster/nodes/dead-nodes.js';
 import { findSignOfLife } from '../cluster/nodes/liveness.js';
-import { isControlPlane } from '../cluster/nodes/roles.js';
-import type { Attempt } from '../ops/activity.js';
+import { isControlPlane, isServer } from '../cluster/nodes/roles.js';
+import { type Attempt, inputOf } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { guardMinimums, guardQuorum, unsafe } from './guards.js';
 import { memberRemovalOn } from './leftovers.js';
@@ -43,8 +41,7 @@ const identity = z.object({
   osds: z.array(z.object({ id: z.int(), uuid: z.string(), wasIn: z.boolean() })),
 });
 
-export const purgeInput = z.strictObject({
-  ...target,
+export const purgeInput = inputOf({
   ...purgeOptions,
   identity: identity.optional(),
   /** For a run that purges only this node: a retry or a reset keeps to the same machine. */

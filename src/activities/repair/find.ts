@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import { digest } from '../../common/digest.js';
-import { target } from '../../contracts/cluster.js';
 import { toMs } from '../../contracts/duration.js';
 import { Failure } from '../../contracts/failures.js';
 import { objectName } from '../../contracts/names.js';
@@ -11,7 +10,6 @@ import { oneNodeChoice } from '../../contracts/selectors.js';
 import { few, plural } from '../../contracts/text.js';
 import { isCordoned, nameOf, type Node } from '../../kube/objects.js';
 import { readCephDaemons } from '../cluster/ceph/stopping.js';
-import { isServer } from '../cluster/control-plane/stopping.js';
 import { SLICES_QUERY } from '../cluster/gpus/census.js';
 import { findStop, isOpen, readFaults, unlessRefused } from '../cluster/gpus/health/fault-log.js';
 import { grownNics } from '../cluster/gpus/health/nics.js';
@@ -23,10 +21,11 @@ import { editNodes } from '../cluster/nodes/edit-nodes.js';
 import { removeLeftoverMarks } from '../cluster/nodes/leftover-marks.js';
 import { isInOwnTurn, timeIn } from '../cluster/nodes/maintenance-step.js';
 import { describeRisks } from '../cluster/nodes/neighbours.js';
+import { isServer } from '../cluster/nodes/roles.js';
 import { replaceRecord } from '../cluster/nodes/series.js';
 import { readSigns } from '../cluster/nodes/signs.js';
 import { currentRepairRecord, findUnreadable, type StateChange, stateOf, writeState } from '../cluster/nodes/state.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { nodeMark } from '../ops/node-by-node.js';
 import { defineState } from '../runtime/saved-state.js';
 import { type Verdict, waitUntil } from '../runtime/wait.js';
@@ -47,18 +46,16 @@ const LOG_ROUNDS = 20;
 /** The step's own time, on top of `faultFor`. */
 const MARGIN_MS = 10 * 60_000;
 
-const input = z
-  .strictObject({
-    ...target,
-    ...faultSearchOptions,
-    /** For a later round: the nodes whose repair has just failed. No other is touched. */
-    failed: z.array(objectName).optional(),
-    /** That round only hands those nodes over. */
-    isLastRound: z.boolean().optional(),
-    needsShell: z.boolean().optional(),
-    /** For upkeep, which only asks whether there is work. */
-    onlyLooks: z.boolean().optional(),
-  })
+const input = inputOf({
+  ...faultSearchOptions,
+  /** For a later round: the nodes whose repair has just failed. No other is touched. */
+  failed: z.array(objectName).optional(),
+  /** That round only hands those nodes over. */
+  isLastRound: z.boolean().optional(),
+  needsShell: z.boolean().optional(),
+  /** For upkeep, which only asks whether there is work. */
+  onlyLooks: z.boolean().optional(),
+})
   .check(oneNodeChoice)
   .transform((given) => ({ ...given, timeout: `${toMs(given.faultFor) + MARGIN_MS}ms` }));
 

@@ -1,7 +1,5 @@
-import { z } from 'zod';
 import { inParallel } from '../../common/async.js';
 import { parseJson } from '../../common/json.js';
-import { target } from '../../contracts/cluster.js';
 import { MOST_LISTED } from '../../contracts/report.js';
 import { statusOptions } from '../../contracts/status.js';
 import { clip, few, plural } from '../../contracts/text.js';
@@ -11,7 +9,7 @@ import { summariseGpus } from '../cluster/gpus/overview.js';
 import { readStacks } from '../cluster/gpus/stack/record.js';
 import { cordonManagers, NodeClaims } from '../cluster/nodes/claims.js';
 import { isInManualWork, stateOf } from '../cluster/nodes/state.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { readLockHolder } from '../ops/lock.js';
 import { surveyNeighbours } from './neighbours.js';
 
@@ -49,7 +47,7 @@ async function readNodes(attempt: Attempt, nodes: Node[]) {
   };
 }
 
-export const clusterStatus = defineActivity(z.strictObject({ ...target, ...statusOptions }), async (attempt, input) => {
+export const clusterStatus = defineActivity(inputOf(statusOptions), async (attempt, input) => {
   const listing = attempt.kube.list({ kind: Nodes });
   const [
     about,

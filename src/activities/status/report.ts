@@ -1,5 +1,3 @@
-import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { formatTime, toMs } from '../../contracts/duration.js';
 import {
   describeCut,
@@ -14,7 +12,7 @@ import { clip, few, groupBy, plural } from '../../contracts/text.js';
 import { nameOf, type Node, Nodes } from '../../kube/objects.js';
 import { endOf, type Fault, isOpen, readFaults } from '../cluster/gpus/health/fault-log.js';
 import { isInManualWork, stateOf } from '../cluster/nodes/state.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 
 const HOUR_MS = 3_600_000;
 const toSecond = (time: string) => formatTime(Date.parse(time));
@@ -74,21 +72,18 @@ export function toFaultReport(
   };
 }
 
-export const reportFaults = defineActivity(
-  z.strictObject({ ...target, ...reportOptions }),
-  async (attempt, { since }) => {
-    const { kube } = attempt;
-    const [faults, cordoned] = await Promise.all([
-      readFaults(attempt),
-      kube.list({ kind: Nodes, fieldSelector: 'spec.unschedulable=true' }),
-    ]);
-    const report = toFaultReport(faults, cordoned, kube.now() - toMs(since), kube.now());
-    for (const warning of describeCut(report)) attempt.report.warn(warning);
-    const waiting =
-      report.waiting.length > 0 ? `. Waiting for a person: ${few(report.waiting.map(({ node }) => node))}` : '';
-    return {
-      ...report,
-      summary: `${plural(report.faults.length, 'fault')} in the last ${since}, and ${report.gpuHoursLost} GPU-hours lost${waiting}`,
-    };
-  },
-);
+export const reportFaults = defineActivity(inputOf(reportOptions), async (attempt, { since }) => {
+  const { kube } = attempt;
+  const [faults, cordoned] = await Promise.all([
+    readFaults(attempt),
+    kube.list({ kind: Nodes, fieldSelector: 'spec.unschedulable=true' }),
+  ]);
+  const report = toFaultReport(faults, cordoned, kube.now() - toMs(since), kube.now());
+  for (const warning of describeCut(report)) attempt.report.warn(warning);
+  const waiting =
+    report.waiting.length > 0 ? `. Waiting for a person: ${few(report.waiting.map(({ node }) => node))}` : '';
+  return {
+    ...report,
+    summary: `${plural(report.faults.length, 'fault')} in the last ${since}, and ${report.gpuHoursLost} GPU-hours lost${waiting}`,
+  };
+});

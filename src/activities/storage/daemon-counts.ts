@@ -1,10 +1,9 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { storageStep } from '../../contracts/storage.js';
 import { editCephCluster, isAtLeast, requireRook } from '../cluster/ceph/rook.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 
-const input = z.strictObject({ ...target, ...storageStep, osdHosts: z.int().min(0) });
+const input = inputOf({ ...storageStep, osdHosts: z.int().min(0) });
 
 /** A count is never lowered. Where none is set, Rook runs `standard`. */
 function defineCount(

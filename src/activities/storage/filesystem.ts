@@ -1,13 +1,12 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { filesystemOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
 import { Ceph } from '../cluster/ceph/ceph.js';
 import { requireRook } from '../cluster/ceph/rook.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 import { waitUntil } from '../runtime/wait.js';
 
-const input = z.strictObject({ ...target, ...filesystemOptions });
+const input = inputOf(filesystemOptions);
 
 const daemon = z.object({ name: z.string(), rank: z.int(), state: z.string(), laggy_since: z.string().optional() });
 const mdsMap = z.object({

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { managerPoolOptions } from '../../contracts/storage.js';
 import { nameOf } from '../../kube/objects.js';
@@ -8,7 +7,7 @@ import { Ceph } from '../cluster/ceph/ceph.js';
 import { reachOf, readLayout } from '../cluster/ceph/osd-safety.js';
 import { countLiveOsds } from '../cluster/ceph/osd-survey.js';
 import { CephBlockPools, requireRook, STORAGE_WORK } from '../cluster/ceph/rook.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 import { readUnderLock } from '../ops/lock.js';
 import { defineState } from '../runtime/saved-state.js';
 import { belowMinSize, cappedLevel, growth, needsResize, resizePools, tooFewPlaces } from './replication.js';
@@ -23,7 +22,7 @@ export const MANAGER_POOL_STATE = defineState('managerPool', z.object({ minSize:
 const standardMinSize = (size: number) => size - Math.floor(size / 2);
 
 export const setManagerPoolReplication = defineActivity(
-  z.strictObject({ ...target, ...managerPoolOptions, growth }),
+  inputOf({ ...managerPoolOptions, growth }),
   async (attempt, input) => {
     const { rook } = input;
     const [declared] = await Promise.all([

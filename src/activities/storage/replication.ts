@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { Failure } from '../../contracts/failures.js';
 import { choosePools, type Rook, setReplicationOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
@@ -15,7 +14,7 @@ import {
   requireRook,
   type SpecEdit,
 } from '../cluster/ceph/rook.js';
-import { type Attempt, defineActivity } from '../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../ops/activity.js';
 
 /** From `reconcileStorage`, whose level counts hosts. A pool grows only as far as its rule has live places. It was asked to reach `floor`. */
 export const growth = z.strictObject({ places: z.record(z.string(), z.int()), floor: z.int() }).optional();
@@ -120,51 +119,48 @@ export function resizePools(
   });
 }
 
-export const setReplication = defineActivity(
-  z.strictObject({ ...target, ...setReplicationOptions, growth }),
-  async (attempt, given) => {
-    const input = { ...given, live: given.growth ? undefined : await countLiveOsds(attempt.kube, given.rook) };
-    const { namespace } = input.rook;
-    const { blockPools, filesystems, objectStores } = choosePools(input);
-    const kinds = [
-      [CephBlockPools, blockPools],
-      [CephFilesystems, filesystems],
-      [CephObjectStores, objectStores],
-    ] as const;
-    const wanted = kinds.flatMap(([kind, names]) => [...new Set(names)].map((name) => ({ kind, name })));
-    const [found] = await Promise.all([
-      Promise.all(
-        wanted.map(async (one) => ({
-          ...one,
-          live: await attempt.kube.findOptional(one.kind, { namespace, name: one.name }),
-        })),
-      ),
-      requireRook(attempt.kube, input.rook),
-    ]);
-    // A plan that must be refused stops the others before their writes.
-    const short = found.filter(({ live }) => live && planReplication(live, input).isBelowFloor).map(({ name }) => name);
-    if (short.length > 0) attempt.gaps.undone(`Too few live OSD hosts to raise ${few(short)} to minReplication`);
+export const setReplication = defineActivity(inputOf({ ...setReplicationOptions, growth }), async (attempt, given) => {
+  const input = { ...given, live: given.growth ? undefined : await countLiveOsds(attempt.kube, given.rook) };
+  const { namespace } = input.rook;
+  const { blockPools, filesystems, objectStores } = choosePools(input);
+  const kinds = [
+    [CephBlockPools, blockPools],
+    [CephFilesystems, filesystems],
+    [CephObjectStores, objectStores],
+  ] as const;
+  const wanted = kinds.flatMap(([kind, names]) => [...new Set(names)].map((name) => ({ kind, name })));
+  const [found] = await Promise.all([
+    Promise.all(
+      wanted.map(async (one) => ({
+        ...one,
+        live: await attempt.kube.findOptional(one.kind, { namespace, name: one.name }),
+      })),
+    ),
+    requireRook(attempt.kube, input.rook),
+  ]);
+  // A plan that must be refused stops the others before their writes.
+  const short = found.filter(({ live }) => live && planReplication(live, input).isBelowFloor).map(({ name }) => name);
+  if (short.length > 0) attempt.gaps.undone(`Too few live OSD hosts to raise ${few(short)} to minReplication`);
 
-    let sized = 0;
-    for (const { kind, name, live } of found) {
-      const edit = live ? await resizePools(attempt, kind, live, input) : { skipped: 'it does not exist' };
-      if (!live) attempt.report.skipped({ kind: kind.kind, namespace, name }, 'it does not exist');
-      if (!edit || 'spec' in edit) sized++;
+  let sized = 0;
+  for (const { kind, name, live } of found) {
+    const edit = live ? await resizePools(attempt, kind, live, input) : { skipped: 'it does not exist' };
+    if (!live) attempt.report.skipped({ kind: kind.kind, namespace, name }, 'it does not exist');
+    if (!edit || 'spec' in edit) sized++;
+  }
+  if (found.length > 0 && !found.some(({ live }) => live)) {
+    const others = await Promise.all(kinds.map(([kind]) => attempt.kube.list({ kind, namespace, optional: true })));
+    const names = others.flat().map(nameOf);
+    if (names.length > 0) {
+      const missed = `No pool's size was set. Name ${few(names, 6)} in blockPools, filesystems or objectStores`;
+      attempt.report.warn(missed);
+      return { summary: `None of the named resources in ${namespace} exists`, skipped: true, attention: [missed] };
     }
-    if (found.length > 0 && !found.some(({ live }) => live)) {
-      const others = await Promise.all(kinds.map(([kind]) => attempt.kube.list({ kind, namespace, optional: true })));
-      const names = others.flat().map(nameOf);
-      if (names.length > 0) {
-        const missed = `No pool's size was set. Name ${few(names, 6)} in blockPools, filesystems or objectStores`;
-        attempt.report.warn(missed);
-        return { summary: `None of the named resources in ${namespace} exists`, skipped: true, attention: [missed] };
-      }
-    }
-    if (sized === 0)
-      return { summary: `None of the named resources in ${namespace} has a replicated pool`, skipped: true };
-    const size = input.allowLowering ? input.level : `at least ${input.level}`;
-    return {
-      summary: `The pools of ${plural(sized, 'resource')} ${attempt.dryRun ? 'would ask' : 'ask'} for a size of ${size}${input.growth ? ', where their failure domains allow it' : ''}`,
-    };
-  },
-);
+  }
+  if (sized === 0)
+    return { summary: `None of the named resources in ${namespace} has a replicated pool`, skipped: true };
+  const size = input.allowLowering ? input.level : `at least ${input.level}`;
+  return {
+    summary: `The pools of ${plural(sized, 'resource')} ${attempt.dryRun ? 'would ask' : 'ask'} for a size of ${size}${input.growth ? ', where their failure domains allow it' : ''}`,
+  };
+});

@@ -1,5 +1,3 @@
-import { z } from 'zod';
-import { target } from '../../contracts/cluster.js';
 import { oneNodeChoice } from '../../contracts/selectors.js';
 import { storageNodeOptions } from '../../contracts/storage.js';
 import { few, plural } from '../../contracts/text.js';
@@ -16,7 +14,7 @@ import {
   STORAGE_WORK,
 } from '../cluster/ceph/rook.js';
 import { chooseNodes } from '../cluster/nodes/choose-nodes.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 import { yieldToPurge } from '../ops/lock.js';
 import { subjectOf } from '../runtime/change-log.js';
 
@@ -51,7 +49,7 @@ export function planStorageNodes(
 }
 
 export const useNodesForStorage = defineActivity(
-  z.strictObject({ ...target, ...storageNodeOptions }).check(oneNodeChoice),
+  inputOf(storageNodeOptions).check(oneNodeChoice),
   async (attempt, { rook, replaceUseAllNodes, ...choice }) => {
     const { kube } = attempt;
     await yieldToPurge(attempt, STORAGE_WORK);

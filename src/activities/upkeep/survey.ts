@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { target, timeout } from '../../contracts/cluster.js';
+import { timeout } from '../../contracts/cluster.js';
 import { objectName } from '../../contracts/names.js';
 import { MOST_NEEDS } from '../../contracts/notices.js';
 import { parseSelector, satisfies } from '../../contracts/selectors.js';
@@ -12,7 +12,7 @@ import { type Census, CensusTaker, SLICES_QUERY, takeCensus } from '../cluster/g
 import { nodeQuery } from '../cluster/nodes/choose-nodes.js';
 import { deadRules, findDeadNodes, whyWithPerson } from '../cluster/nodes/dead-nodes.js';
 import { hasTaint } from '../cluster/nodes/taint-plan.js';
-import { defineActivity } from '../ops/activity.js';
+import { defineActivity, inputOf } from '../ops/activity.js';
 import { windowClosesAt } from '../ops/window.js';
 import { waitUntil } from '../runtime/wait.js';
 import { whyPurgesWait } from './partition.js';
@@ -29,8 +29,7 @@ function whyNotReady(
 }
 
 export const surveyCluster = defineActivity(
-  z.strictObject({
-    ...target,
+  inputOf({
     deadNodes: deadRules.optional(),
     purges: z.boolean().optional(),
     gpu: gpuRules.optional(),
@@ -75,7 +74,7 @@ export const surveyCluster = defineActivity(
 
 /** A bring-up is content with some GPU nodes, and a pass only with every new one. */
 export const confirmGpuNodes = defineActivity(
-  z.strictObject({ ...target, ...gpuNodeRules, nodes: z.array(objectName), timeout: timeout('5m') }),
+  inputOf({ ...gpuNodeRules, nodes: z.array(objectName), timeout: timeout('5m') }),
   async (attempt, { nodes: names, ...rules }) => {
     if (attempt.dryRun) return { summary: `${few(names)} would be made ready for GPU work` };
     const taker = new CensusTaker(attempt);

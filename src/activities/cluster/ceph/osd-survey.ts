@@ -5,6 +5,7 @@ import {
   type Deployment,
   Deployments,
   fullName,
+  fullNameOf,
   hostnameOf,
   isNodeReady,
   type KubeObject,
@@ -93,7 +94,7 @@ export async function checkStorage(
   ]);
   const strangers = deployments.filter(({ metadata }) => !cluster || metadata.namespace !== rook.namespace);
   if (strangers.length > 0) {
-    const message = `${hostname} holds OSDs (${few(strangers.map(({ metadata }) => fullName(metadata)))}) that do not belong to the CephCluster ${fullName(clusterAddress(rook))}. Set rook.namespace and rook.cephCluster`;
+    const message = `${hostname} holds OSDs (${few(strangers.map(fullNameOf))}) that do not belong to the CephCluster ${fullName(clusterAddress(rook))}. Set rook.namespace and rook.cephCluster`;
     throw new Failure('Unsafe', 'NodeHoldsOsds', message);
   }
   if (!cluster || cluster.spec.external?.enable) return { hasStorage: false, osds: [] };

@@ -2,8 +2,8 @@ import { Failure } from '../../../contracts/failures.js';
 import { isNodeReady, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import { NodeClaims } from '../nodes/claims.js';
+import { isServer } from '../nodes/roles.js';
 import { isInManualWork } from '../nodes/state.js';
-import { isServer } from './stopping.js';
 
 /**
  * A wait for a person holds no lock, and its server looks healthy until the person turns it off. This fails and does not

@@ -2,7 +2,7 @@
 import { few, plural } from '../../../contracts/text.js';
 import { isNodeReady, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import type { KubeReader } from '../../../kube/reader.js';
-import { hasRole, isControlPlane } from '../nodes/roles.js';
+import { isControlPlane, isServer } from '../nodes/roles.js';
 import { Etcd, etcdPodsQuery, findMember, type Member } from './etcd.js';
 import { rancherEtcd, rancherMembers } from './rancher.js';
 
@@ -11,8 +11,6 @@ export interface Need {
   /** Only a further member would change it. */
   isFinal?: boolean;
 }
-
-export const isServer = (node: Node) => isControlPlane(node) || hasRole(node, 'etcd');
 
 /** A single member has no quorum to keep: the cluster has chosen to be down while that node is. */
 export function whyEtcdNeeds(members: readonly Member[], stopping: Member | undefined): Need | undefined {

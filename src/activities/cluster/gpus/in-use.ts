@@ -3,7 +3,7 @@ import { few } from '../../../contracts/text.js';
 import {
   type DaemonSet,
   DaemonSets,
-  fullName,
+  fullNameOf,
   isFinished,
   nameOf,
   type Node,
@@ -33,7 +33,7 @@ export async function refuseWhileInUse(
   // A replica that could be replaced needs its GPU too.
   const users = pods.filter((pod) => !workloads.judge(pod).isOver);
   if (users.length === 0) return;
-  const names = few(users.map(({ metadata }) => fullName(metadata)));
+  const names = few(users.map(fullNameOf));
   throw new Failure('Unsafe', 'GpusInUse', `GPUs are in use by ${names}. Stop those pods, or set allowInUse`);
 }
 
@@ -52,7 +52,7 @@ export async function removeRuntimeClasses(
     ].filter((user) => !isLeaving(user));
   });
   for (const [runtimeClass, users] of kept) {
-    const detail = `in use by ${few(users.map(({ metadata }) => fullName(metadata)))}`;
+    const detail = `in use by ${few(users.map(fullNameOf))}`;
     attempt.report.skipped(subjectOf(RuntimeClasses, runtimeClass), detail);
   }
 }

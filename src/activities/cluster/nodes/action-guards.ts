@@ -1,6 +1,6 @@
 import { Failure } from '../../../contracts/failures.js';
 import { few } from '../../../contracts/text.js';
-import { fullName, isCordoned, nameOf, type Node, Nodes } from '../../../kube/objects.js';
+import { fullNameOf, isCordoned, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import type { Attempt } from '../../ops/activity.js';
 import { readUnderLock } from '../../ops/lock.js';
 import { whyCephNeeds } from '../ceph/stopping.js';
@@ -51,7 +51,7 @@ export async function evictArrivals(
     arrived.filter(({ metadata }) => !metadata.deletionTimestamp),
     [],
   );
-  return `${few(arrived.map(({ metadata }) => fullName(metadata)))} to leave`;
+  return `${few(arrived.map(fullNameOf))} to leave`;
 }
 
 /** The last look before an action that ends whatever runs on the node. */

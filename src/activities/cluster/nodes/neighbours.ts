@@ -1,6 +1,6 @@
 // The other tools that take nodes: how to see that one has a node, and how to keep it off. Pure.
 import { few } from '../../../contracts/text.js';
-import { fullName, nameOf, type Node } from '../../../kube/objects.js';
+import { fullNameOf, nameOf, type Node } from '../../../kube/objects.js';
 import type { Signs } from './signs.js';
 
 /** `cordon` is any cordon of Slipway's, `work` a maintenance or a repair, and `handsOn` the turn of a command or a person. */
@@ -128,7 +128,7 @@ export const NEIGHBOURS: readonly Neighbour[] = [
     workOn(node, { upgradeJobs }) {
       const jobs = upgradeJobs.get(nameOf(node));
       if (!jobs) return undefined;
-      const names = few(jobs.map(({ metadata }) => fullName(metadata)));
+      const names = few(jobs.map(fullNameOf));
       const isOver = jobs.every(({ status }) =>
         status?.conditions?.some(({ type, status }) => ['Complete', 'Failed'].includes(type) && status === 'True'),
       );

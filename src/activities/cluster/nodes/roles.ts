@@ -30,3 +30,5 @@ export const describeNoShell = (names: string) => `The operating system of ${nam
 
 /** On a Node: the config that its HAProxy was seen to load, and the step that saw it. */
 export const HAPROXY_MARK = 'slipway.dev/haproxy';
+
+export const isServer = (node: Node) => isControlPlane(node) || hasRole(node, 'etcd');

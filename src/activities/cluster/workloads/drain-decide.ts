@@ -5,7 +5,7 @@ import type { WaitReason } from '../../../contracts/wait-reasons.js';
 import {
   type Budget,
   byName,
-  fullName,
+  fullNameOf,
   isCordoned,
   isFinished,
   isNodeReady,
@@ -127,7 +127,7 @@ function describePods({ node, pods }: Load, { budgets, workloads }: DrainSnapsho
   const reasons = [...groupBy(pods, reasonOf)]
     .sort(([a], [b]) => Number(a === stopping) - Number(b === stopping) || a.localeCompare(b))
     .slice(0, 3)
-    .map(([why, same]) => `${few(same.map(({ metadata }) => fullName(metadata)))} (${why})`);
+    .map(([why, same]) => `${few(same.map(fullNameOf))} (${why})`);
   return reasons.join('; ');
 }
 
@@ -229,7 +229,7 @@ export function concludeDrain(
   });
   const reopened = nodes.filter((node) => !isCordoned(node));
   const lost = cordoned.size === 0 ? nodes : nodes.filter((node) => state.stopped.has(nodeMark(node)));
-  const arrived = present.filter((pod) => !whyItStays(pod, state)).map(({ metadata }) => fullName(metadata));
+  const arrived = present.filter((pod) => !whyItStays(pod, state)).map(fullNameOf);
 
   let failure: Failure | undefined;
   if (lost.length > 0) {

@@ -8,6 +8,7 @@ import {
   controllerOf,
   type DaemonSet,
   fullName,
+  fullNameOf,
   isFinished,
   isMirrorPod,
   type Pod,
@@ -42,7 +43,7 @@ export type Fate = 'evict' | 'leave' | 'await' | keyof typeof OBJECTIONS;
 
 /** kubectl's filters, in kubectl's order: the first that leaves or forbids a pod settles it. */
 export function classifier(settings: DrainRules, { daemonSets, workloads, now }: DrainFacts): (pod: Pod) => Fate {
-  const existing = new Set(daemonSets.map(({ metadata }) => fullName(metadata)));
+  const existing = new Set(daemonSets.map(fullNameOf));
   const selector = parseSelector(settings.podSelector ?? {});
   const skipAfterMs = settings.skipWaitForDeleteTimeout ? toMs(settings.skipWaitForDeleteTimeout) : Infinity;
   return (pod) => {
@@ -73,11 +74,7 @@ export function objectionTo(pods: readonly Pod[], fateOf: (pod: Pod) => Fate): F
     .filter(([fate]) => fate in OBJECTIONS)
     .sort(([a], [b]) => a.localeCompare(b));
   const parts = groups.map(
-    ([fate, same]) =>
-      `pods that ${OBJECTIONS[fate as keyof typeof OBJECTIONS]}: ${few(
-        same.map(({ metadata }) => fullName(metadata)),
-        5,
-      )}`,
+    ([fate, same]) => `pods that ${OBJECTIONS[fate as keyof typeof OBJECTIONS]}: ${few(same.map(fullNameOf), 5)}`,
   );
   return parts.length > 0
     ? new Failure('Unsafe', 'PodsForbidDrain', `The drain is blocked by ${parts.join('; and by ')}`)

@@ -1,6 +1,6 @@
 import { Failure } from '../../../contracts/failures.js';
 import { few } from '../../../contracts/text.js';
-import { DaemonSets, fullName, isCordoned, isFinished, Nodes, type Pod } from '../../../kube/objects.js';
+import { DaemonSets, fullNameOf, isCordoned, isFinished, Nodes, type Pod } from '../../../kube/objects.js';
 import { Attempt } from '../../ops/activity.js';
 import { classifier, type DrainRules, objectionTo, podsOn } from './drain-plan.js';
 import { describeToleration } from './latecomers.js';
@@ -31,7 +31,7 @@ const afterDrain = (reason: string, what: string) =>
   new Failure('Conflict', reason, `Someone ${what} after its drain. Find out who, then run again`);
 
 export const podsArrived = (name: string, pods: Pod[]) =>
-  afterDrain('PodsArrived', `put ${few(pods.map(({ metadata }) => fullName(metadata)))} on ${name}`);
+  afterDrain('PodsArrived', `put ${few(pods.map(fullNameOf))} on ${name}`);
 
 /** For a later step that would end whatever runs on a drained node. */
 export async function requireDrained(attempt: Attempt, name: string, settings: DrainRules): Promise<void> {

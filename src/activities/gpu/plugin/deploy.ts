@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../../contracts/cluster.js';
 import { devicePluginOptions, GPU_WAIT, oneVersion } from '../../../contracts/gpu.js';
 import { objectName } from '../../../contracts/names.js';
 import { MOST_LISTED } from '../../../contracts/report.js';
@@ -12,7 +11,7 @@ import { gpusOf } from '../../cluster/gpus/inventory.js';
 import { pluginContainer } from '../../cluster/gpus/plugins.js';
 import { configMapFor, sharingOf, takesGpusAway, timeSlicingOf } from '../../cluster/gpus/sharing.js';
 import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
-import { type Attempt, defineActivity } from '../../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../../ops/activity.js';
 import { converge, createIfAbsent, ensureNamespace } from '../../ops/converge.js';
 import { isOurs, OURS, ownerOf } from '../../ops/ownership.js';
 import { subjectOf } from '../../runtime/change-log.js';
@@ -22,14 +21,12 @@ import { finishUpgrade, guardUpgrade } from './upgrade.js';
 import { waitWithoutPlugin } from './wait-without-plugin.js';
 import { type GpuOutcome, requireUnchanged, waitForGpus } from './wait.js';
 
-const input = z
-  .strictObject({
-    ...target,
-    ...devicePluginOptions,
-    tolerateTaints: taintPatterns.optional(),
-    /** For a scheduled pass: without minNodes, it waits only for these. */
-    newNodes: z.array(objectName).optional(),
-  })
+const input = inputOf({
+  ...devicePluginOptions,
+  tolerateTaints: taintPatterns.optional(),
+  /** For a scheduled pass: without minNodes, it waits only for these. */
+  newNodes: z.array(objectName).optional(),
+})
   .check(oneVersion)
   .transform((given) => ({ ...given, timeout: given.timeout ?? GPU_WAIT, followsDriver: given.timeout === undefined }));
 

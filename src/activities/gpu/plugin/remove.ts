@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../../contracts/cluster.js';
 import { Failure } from '../../../contracts/failures.js';
 import { PLUGIN_NAMESPACE, removeDevicePluginOptions, type VendorName } from '../../../contracts/gpu.js';
 import { few, plural } from '../../../contracts/text.js';
@@ -20,7 +19,7 @@ import { vendorOfNode } from '../../cluster/gpus/inventory.js';
 import { describePlugin, isPlugin } from '../../cluster/gpus/plugins.js';
 import { chooseVendor, NVIDIA, type Vendor, VENDORS } from '../../cluster/gpus/vendors/index.js';
 import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
-import { type Attempt, defineActivity } from '../../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../../ops/activity.js';
 import { subjectOf } from '../../runtime/change-log.js';
 import { defineState } from '../../runtime/saved-state.js';
 import { waitForEffect } from '../../runtime/wait.js';
@@ -78,7 +77,7 @@ async function pickVendor(attempt: Attempt, given: VendorName | undefined, plugi
 }
 
 export const removeDevicePlugin = defineActivity(
-  z.strictObject({ ...target, ...removeDevicePluginOptions }),
+  inputOf(removeDevicePluginOptions),
   async (attempt, { vendor: given, namespace, allowInUse }) => {
     const ownerVendor = (one: DaemonSet) => VENDORS.find((vendor) => isOurPlugin(vendor, one));
     const plugins = await attempt.kube.list({

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../../contracts/cluster.js';
 import { formatMs } from '../../../contracts/duration.js';
 import { Failure } from '../../../contracts/failures.js';
 import { lateStackPermissions, nodeAccessPermissions, stackOptions } from '../../../contracts/gpu-stack.js';
@@ -33,7 +32,7 @@ import {
 import { selects, type StackSpec } from '../../cluster/gpus/stack/spec-schema.js';
 import { NVIDIA } from '../../cluster/gpus/vendors/index.js';
 import { podSpecOf } from '../../cluster/workloads/daemon-sets.js';
-import { type Attempt, defineActivity } from '../../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../../ops/activity.js';
 import { ensureNamespace } from '../../ops/converge.js';
 import { release } from '../../ops/lock.js';
 import { requirePermissions } from '../../ops/permissions.js';
@@ -50,8 +49,7 @@ const POLL_MS = 250;
 /** The last moments are kept for recording why time ran out. */
 const RECORDING_MS = 700;
 
-const input = z.strictObject({
-  ...target,
+const input = inputOf({
   ...stackOptions,
   tolerateTaints: taintPatterns.optional(),
   /** For a scheduled pass, which does not fail for any other node. */

@@ -1,11 +1,10 @@
-import { z } from 'zod';
-import { target, timeout } from '../../../contracts/cluster.js';
+import { timeout } from '../../../contracts/cluster.js';
 import { lockPermissions } from '../../../contracts/disruption.js';
 import { toMs } from '../../../contracts/duration.js';
 import { reconcileStackOptions } from '../../../contracts/gpu-stack.js';
 import { componentOf } from '../../cluster/gpus/stack/components.js';
 import { parseRecord, present, requireRecord, saveStatus } from '../../cluster/gpus/stack/record.js';
-import { defineActivity } from '../../ops/activity.js';
+import { defineActivity, inputOf } from '../../ops/activity.js';
 import { requirePermissions } from '../../ops/permissions.js';
 import { waitUntil } from '../../runtime/wait.js';
 import { Reconciler, stackQueries } from './reconciler.js';
@@ -18,12 +17,10 @@ const OVERTIME_MS = 5 * 60_000;
 /** The shift ends this long before its deadline, which would make it a failure. */
 const HANDOVER_MS = 2000;
 
-const input = z
-  .strictObject({ ...target, name: reconcileStackOptions.name, timeout: timeout('1h') })
-  .transform((given) => {
-    const shiftMs = Math.max(toMs(given.timeout), SHORTEST_SHIFT_MS);
-    return { ...given, shiftMs, timeout: `${shiftMs + OVERTIME_MS + HANDOVER_MS}ms` };
-  });
+const input = inputOf({ name: reconcileStackOptions.name, timeout: timeout('1h') }).transform((given) => {
+  const shiftMs = Math.max(toMs(given.timeout), SHORTEST_SHIFT_MS);
+  return { ...given, shiftMs, timeout: `${shiftMs + OVERTIME_MS + HANDOVER_MS}ms` };
+});
 
 /** Keeps a config reconciled for one shift. Its workflow then continues as new, which bounds the history. */
 export const keepGpuStack = defineActivity(input, async (attempt, { name, shiftMs }) => {

@@ -5,6 +5,7 @@ import { few, plural } from '../../../contracts/text.js';
 import {
   type Event,
   fullName,
+  fullNameOf,
   isFinished,
   type KubeObject,
   nameOf,
@@ -154,7 +155,7 @@ export class Verification {
     );
     if (recheckMs > 0)
       return { waitReason: 'Deletion', waitingFor: `${plural(left.length, noun)} to be deleted`, recheckMs };
-    this.attempt.report.warn(`Deleted, but still terminating: ${few(left.map(({ metadata }) => fullName(metadata)))}`);
+    this.attempt.report.warn(`Deleted, but still terminating: ${few(left.map(fullNameOf))}`);
     return { done: undefined };
   }
 

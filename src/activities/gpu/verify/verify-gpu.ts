@@ -28,7 +28,7 @@ import { chooseVendor } from '../../cluster/gpus/vendors/index.js';
 import { chooseNodes, nodeQuery } from '../../cluster/nodes/choose-nodes.js';
 import { hasTaint } from '../../cluster/nodes/taint-plan.js';
 import { podSpecOf, runsOn } from '../../cluster/workloads/daemon-sets.js';
-import { type Attempt, defineActivity } from '../../ops/activity.js';
+import { type Attempt, defineActivity, inputOf } from '../../ops/activity.js';
 import { nodeMark } from '../../ops/node-by-node.js';
 import { TaskPods } from '../../ops/task-pods.js';
 import { waitUntil } from '../../runtime/wait.js';
@@ -37,18 +37,16 @@ import { DCGM_TIMES } from './dcgm.js';
 import { type PlannedTest, type Tests, TESTS_STATE, Verification } from './verification.js';
 import { isVendorsImage, obstacleOn, verifyPodSpec } from './verify-pod.js';
 
-const input = z
-  .strictObject({
-    ...target,
-    ...verifyOptions,
-    tolerateTaints: taintPatterns.optional(),
-    /** For a repair: a failed test that blames no GPU has a reason of its own. */
-    tellsCause: z.boolean().optional(),
-    /** For a caller that judges busy nodes itself. */
-    mayTestNone: z.boolean().optional(),
-    /** For a caller that first wants to act on the nodes that passed: returns a failure in place of throwing it. */
-    deferFailure: z.boolean().optional(),
-  })
+const input = inputOf({
+  ...verifyOptions,
+  tolerateTaints: taintPatterns.optional(),
+  /** For a repair: a failed test that blames no GPU has a reason of its own. */
+  tellsCause: z.boolean().optional(),
+  /** For a caller that judges busy nodes itself. */
+  mayTestNone: z.boolean().optional(),
+  /** For a caller that first wants to act on the nodes that passed: returns a failure in place of throwing it. */
+  deferFailure: z.boolean().optional(),
+})
   .check(oneNodeChoice)
   .transform((given) =>
     given.dcgmLevel

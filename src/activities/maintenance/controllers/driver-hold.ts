@@ -9,7 +9,7 @@ import { changesNothing, editNodes } from '../../cluster/nodes/edit-nodes.js';
 import { whyUnproved } from '../../cluster/nodes/gate.js';
 import { diffMarks, MARKED } from '../../cluster/nodes/keep-off.js';
 import { stateOf, toPatch, writeState } from '../../cluster/nodes/state.js';
-import { defineActivity } from '../../ops/activity.js';
+import { defineActivity, inputOf } from '../../ops/activity.js';
 import { Held } from '../../runtime/held.js';
 import { TIMINGS } from '../../runtime/timings.js';
 import { type Verdict, waitUntil } from '../../runtime/wait.js';
@@ -60,7 +60,7 @@ export const awaitDriverVersion = defineActivity(
 
 /** A node that is done has lost its hold already. After a success, so do the nodes that needed nothing. */
 export const endDriverHold = defineActivity(
-  z.strictObject({ ...target, hasSucceeded: z.boolean(), timeout: timeout('5m') }),
+  inputOf({ hasSucceeded: z.boolean(), timeout: timeout('5m') }),
   async (attempt, { hasSucceeded }) => {
     const keep = (node: Node) => stateOf(node).driverHold?.workflowId === attempt.run.workflowId;
     const held = await attempt.kube.list({ kind: Nodes, labelSelector: MARKED, keep });

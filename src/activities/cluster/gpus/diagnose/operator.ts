@@ -1,7 +1,16 @@
 // What NVIDIA's GPU Operator shows of its own work on a node. Pure.
 import { parseSelector, satisfies } from '../../../../contracts/selectors.js';
 import { few } from '../../../../contracts/text.js';
-import { type DaemonSet, fullName, isPodReady, nameOf, type Node, type Pod, Pods } from '../../../../kube/objects.js';
+import {
+  type DaemonSet,
+  fullName,
+  isPodReady,
+  nameOf,
+  type Node,
+  type Pod,
+  Pods,
+  statusesOf,
+} from '../../../../kube/objects.js';
 import { podTime } from '../../../ops/cluster-time.js';
 import { explainPod, MOST_RESTARTS } from '../../../ops/pod-problem.js';
 import { findNeighbourWork, UPGRADE } from '../../nodes/neighbours.js';
@@ -36,7 +45,7 @@ export const pausedLabelsOf = ({ metadata }: Node) =>
 /** A driver runs for minutes between two crashes, and a reboot ends it with another reason. */
 function whyFailing(pod: Pod): Pick<Diagnosis, 'evidence' | 'waitingHelps'> | undefined {
   if (isPodReady(pod) || pod.metadata.deletionTimestamp) return undefined;
-  const statuses = [...(pod.status?.initContainerStatuses ?? []), ...(pod.status?.containerStatuses ?? [])];
+  const statuses = statusesOf(pod);
   const crashed = statuses.find(({ ready, lastState }) => !ready && lastState?.terminated?.reason === 'Error');
   const problem = explainPod(pod, []);
   if (!crashed && problem?.cause !== 'Crashing' && problem?.cause !== 'ImagePull') return undefined;

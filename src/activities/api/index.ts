@@ -1,1 +1,0 @@
-export { waitForApi } from './wait-for-api.js';

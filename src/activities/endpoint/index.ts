@@ -1,2 +1,0 @@
-export { reconcileInternalLoadBalancer } from './balancer.js';
-export { setKubeconfigServer } from './repoint.js';

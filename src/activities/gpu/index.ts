@@ -1,9 +1,0 @@
-export { diagnoseGpu } from './diagnose-gpu.js';
-export { deployDevicePlugin } from './plugin/deploy.js';
-export { removeDevicePlugin } from './plugin/remove.js';
-export { deployGpuStack } from './stack/deploy.js';
-export { loadDriver } from './stack/driver-upgrade.js';
-export { keepGpuStack } from './stack/keep.js';
-export { removeGpuStack } from './stack/remove.js';
-export { gpuStackStatus } from './stack/status.js';
-export { verifyGpu } from './verify/verify-gpu.js';

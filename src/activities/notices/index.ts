@@ -1,2 +1,0 @@
-export { queueNotices } from './queue.js';
-export { postNotice } from './webhook.js';

@@ -1,2 +1,0 @@
-export { findGpuFaults } from './find.js';
-export { checkFault, confirmFault, restartPlugin } from './steps.js';

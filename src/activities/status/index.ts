@@ -1,3 +1,0 @@
-export { clusterStatus } from './cluster-status.js';
-
-export { reportFaults } from './report.js';

@@ -1,1 +1,0 @@
-export { uninstall } from './uninstall.js';

@@ -1,2 +1,0 @@
-export { scaleMonitoring } from './monitoring.js';
-export { confirmGpuNodes, surveyCluster } from './survey.js';
