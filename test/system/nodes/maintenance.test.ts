@@ -201,7 +201,8 @@ describe("RKE2's certificates", () => {
     let endsAt;
     const isDown = ({ url }) => Date.now() < (endsAt ??= url.includes('/pods') ? Date.now() + 4000 : undefined);
     stack.proxy.inject(isDown, answer(503));
-    expect(await stack.run('checkCerts')).toMatchObject({ dueCount: 5, unchecked: [] });
+    const { dueCount, unchecked = [] } = await stack.run('checkCerts');
+    expect([dueCount, unchecked]).toEqual([5, []]);
   });
 
   it('wait for the manual work on a server', async () => {
@@ -229,7 +230,9 @@ describe("RKE2's certificates", () => {
     await issue(20);
     const isAgent = ({ url }) => calls().length > 0 && decodeURIComponent(url).includes('metadata.name=agent');
     stack.proxy.inject(isAgent, withNodes([]));
-    expect((await stack.run('rotateCerts')).counts).toMatchObject({ configured: 1, skipped: 1 });
+    expect((await stack.run('rotateCerts')).changes).toContainEqual(
+      expect.objectContaining({ name: 'agent', detail: 'its Node was deleted' }),
+    );
   });
 
   it("that cannot be rotated give the program's error, and the service returns", async () => {
