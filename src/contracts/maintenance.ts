@@ -28,7 +28,7 @@ export const PERSON_STEP = 'awaitPerson';
 
 /** Temporal lets a run have 2,000 children at a time. */
 const MOST_AT_ONCE = 500;
-const SHARE = `must be a number from 1 to ${MOST_AT_ONCE}, or a percentage such as "10%"`;
+const SHARE = `must be a number from 1 to ${MOST_AT_ONCE}, or a percentage such as "10%". Write a number without quotes`;
 
 export const numberOrPercentage = z.union(
   [z.int().min(1, SHARE).max(MOST_AT_ONCE, SHARE), z.string().regex(/^([1-9]\d?|100)%$/, SHARE)],
