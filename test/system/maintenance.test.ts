@@ -20,7 +20,7 @@ import {
 import { entryFor, installKured, setKuredLock } from '../support/neighbours.js';
 import { withOwnWorker } from '../support/own-worker.js';
 import { slipway } from '../support/processes.js';
-import { answer, writeTo } from '../support/proxy.js';
+import { answer, before, writeTo } from '../support/proxy.js';
 import { buildRelease } from '../support/release.js';
 import { blocked, failureOf, GPU_LABEL, says } from '../support/stack.js';
 import { useStack } from '../support/use-stack.js';
@@ -333,6 +333,16 @@ describe('a new driver version', () => {
     expect(Object.keys((await stack.node('a')).metadata.labels).join()).not.toMatch(
       /slipway.dev\/.*driver|version-module/,
     );
+  });
+
+  it('runs no command on a node that has left the stack, and does not wait for its driver', async () => {
+    const [a] = await addNodes('a', { labels: GPU_LABEL });
+    await stack.run('deployGpuStack', withDriver('580.1'));
+    const labels = Object.fromEntries(Object.keys(GPU_LABEL).map((key) => [key, null]));
+    const relabel = () => stack.kube.patch(Nodes, { name: 'a' }, { metadata: { labels } });
+    stack.proxy.inject(writeTo('"key":"slipway.dev/driver-upgrade"'), before(relabel), 1);
+    const { message } = await stack.failureOf('deployGpuStack', withDriver('590.1'));
+    expect([message, a.commands ?? 0]).toEqual([expect.stringContaining('no longer matches the nodeSelector'), 0]);
   });
 
   it('changes the libraries between the unload and the load, and only once it can get the image', async () => {

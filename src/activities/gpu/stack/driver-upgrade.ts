@@ -92,6 +92,13 @@ export function planDriverMove(spec: StackSpec, node: Node, pods: readonly Pod[]
   return { do: 'wait', waitingFor: `KMM to ${isLeaving ? 'unload the old driver' : `load the driver ${version}`}` };
 }
 
+/** KMM would never load the driver there, and no cancel ends the wait for that. */
+function requireSelected(spec: StackSpec, node: Node): void {
+  if (selects(spec, node)) return;
+  const message = `${nameOf(node)} no longer matches the nodeSelector of ${spec.name}. Restore its labels, then run again`;
+  throw new Failure('Conflict', 'Reverted', message);
+}
+
 /** Takes a drained node toward the driver of the stack's record. It stops where the host's command is due. */
 function changeDriver(attempt: Attempt, input: StepInput, stack: StackSpec, hasRunCommand: boolean) {
   const { node: name } = input;
@@ -107,6 +114,7 @@ function changeDriver(attempt: Attempt, input: StepInput, stack: StackSpec, hasR
       if (!node) throw nodeGone(name);
       const { spec } = await requireRecord(attempt.kube, stack.name);
       requireUpgradable(spec);
+      requireSelected(spec, node);
       // The image was checked, and the command may have run, for the version that the step began with.
       if (spec.driver?.version !== stack.driver?.version)
         throw new Failure(
@@ -139,6 +147,7 @@ export const loadDriver = defineActivity(stepInput, async (attempt, input) => {
   const { spec } = await requireRecord(attempt.kube, driverOf);
   const { version, hostCommand = [] } = spec.driver ?? {};
   const first = await requireNode(attempt, name);
+  requireSelected(spec, first);
   // The record may have changed while the node waited for its jobs.
   if (!hasUpgradeTaint(first)) await requireDriverImage(attempt, driverOf, first, input.hostTask);
   await amendRecord(attempt, first, { hasBegun: true, driverOf });
