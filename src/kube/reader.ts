@@ -9,6 +9,7 @@ import { isAbsent, notKubernetes } from './responses.js';
 import type { Request, Session } from './session.js';
 
 const PAGE_SIZE = 500;
+const ONLY_METADATA = 'application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json';
 
 /** Which objects of a kind. */
 export interface Query<T extends KubeObject> {
@@ -20,10 +21,12 @@ export interface Query<T extends KubeObject> {
   keep?: (object: T) => boolean;
   /** Reads a kind that the server lacks as empty. */
   optional?: boolean;
+  /** The objects then have no spec and no status. Not for a watch. */
+  onlyMetadata?: boolean;
 }
 
 /** A GET: it has no method and no body. */
-export type ReadRequest = Pick<Request, 'path' | 'query' | 'action' | 'timeoutMs' | 'signal'>;
+export type ReadRequest = Pick<Request, 'path' | 'query' | 'accept' | 'action' | 'timeoutMs' | 'signal'>;
 
 export interface LogOptions {
   container?: string | undefined;
@@ -103,6 +106,7 @@ export class KubeReader {
         page = await this.json({
           path: collectionPath(kind, namespace),
           query: { labelSelector, fieldSelector, limit: PAGE_SIZE, continue: next },
+          accept: query.onlyMetadata ? ONLY_METADATA : undefined,
           action: `list ${kind.plural}`,
           signal,
         });
@@ -155,6 +159,6 @@ export class KubeReader {
 }
 
 /** Drops whatever else the object has, since a type does not. */
-function asGet({ path, query, action, timeoutMs, signal }: ReadRequest): Request {
-  return { path, query, action, timeoutMs, signal };
+function asGet({ path, query, accept, action, timeoutMs, signal }: ReadRequest): Request {
+  return { path, query, accept, action, timeoutMs, signal };
 }

@@ -30,6 +30,7 @@ export interface Request {
   query?: Record<string, string | number | boolean | undefined>;
   body?: unknown;
   contentType?: string;
+  accept?: string | undefined;
   /** Completes "Cannot …" in a failure. */
   action: string;
   timeoutMs?: number | undefined;
@@ -112,7 +113,7 @@ export class Session {
       const response = await send(connection, {
         method: request.method ?? 'GET',
         path: withQuery(request),
-        headers: { Accept: 'application/json, */*', ...framing, ...headers },
+        headers: { Accept: request.accept ?? 'application/json, */*', ...framing, ...headers },
         body,
         signal,
         beforeSend: request.beforeSend,

@@ -2,7 +2,7 @@ import { inParallel } from '../../../common/async.js';
 import { Failure } from '../../../contracts/failures.js';
 import type { Change } from '../../../contracts/report.js';
 import { few } from '../../../contracts/text.js';
-import { nameOf, type Node, Nodes } from '../../../kube/objects.js';
+import { byName, nameOf, type Node, Nodes } from '../../../kube/objects.js';
 import { slim } from '../../../kube/reader.js';
 import { isAbsent } from '../../../kube/responses.js';
 import type { KubeWriter } from '../../../kube/writer.js';
@@ -10,6 +10,8 @@ import type { Attempt } from '../../ops/activity.js';
 import { subjectOf } from '../../runtime/change-log.js';
 import { nodeQuery } from './choose-nodes.js';
 import type { MetadataPatch } from './keep-off.js';
+
+const MOST_SINGLE_READS = 100;
 
 export interface NodeEdit {
   patch: { metadata?: object; spec?: object };
@@ -96,10 +98,22 @@ export async function recordOnNodes(
   return [...results.values()].flatMap((node) => node ?? []);
 }
 
+/** The nodes that still exist, as they are now. Most have the version that the caller knows, which is cheap to see. */
+async function readAgain({ kube }: Attempt, known: Node[]): Promise<Node[]> {
+  const query = nodeQuery({ nodes: known.map(nameOf) });
+  const listed = await kube.list({ ...query, onlyMetadata: true });
+  const versions = new Map(listed.map(({ metadata }) => [metadata.name, metadata.resourceVersion]));
+  const changed = known.filter(({ metadata }) => metadata.resourceVersion !== versions.get(metadata.name));
+  if (changed.length > MOST_SINGLE_READS) return kube.list(query);
+  const nodes = new Map<string, Node | undefined>(byName(known).map((node) => [nameOf(node), node]));
+  await inParallel(changed, async (node) => nodes.set(nameOf(node), await kube.find(Nodes, node.metadata)));
+  return [...nodes.values()].flatMap((node) => node ?? []);
+}
+
 /** Reads edited nodes again, since the first may have been changed back before the last was written. */
 export async function confirmEdits(attempt: Attempt, edited: Node[], holds: (node: Node) => boolean): Promise<Node[]> {
   if (attempt.dryRun || edited.length < 2 || attempt.report.settle().counts.configured === 0) return edited;
-  const nodes = await attempt.kube.list(nodeQuery({ nodes: edited.map(nameOf) }));
+  const nodes = await readAgain(attempt, edited);
   const reverted = nodes.filter((node) => !holds(node)).map(nameOf);
   if (reverted.length === 0) return nodes;
   const message = `Someone reverted the change to ${few(reverted)} during this run. Find out who, then run again`;
