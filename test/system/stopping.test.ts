@@ -197,6 +197,24 @@ it('upgrades no further driver after a terminate of the deploy', async () => {
   expect(stack.proxy.writes().filter((write) => write.endsWith('/nodes/b'))).toEqual([]);
 });
 
+it('unloads no driver after a cancel during the pull of the new one', async () => {
+  await installKind(stack, Modules, 'kmm-module.yaml');
+  const kmm = playKmm(stack);
+  await stack.addNode('a', { labels: GPU_LABEL });
+  await stack.run('deployGpuStack', withDriver('580.1'));
+  let pulls = 0;
+  const pull = holdRequests(({ method, url }) => method === 'DELETE' && url.includes('pull-driver') && ++pulls === 2);
+  const run = await stack.begin('deployGpuStack', withDriver('590.1'));
+  await until(() => pull.hits);
+  await run.cancel();
+  const isCancel = (event) => event.workflowExecutionCancelRequestedEventAttributes;
+  await until(async () => (await stack.history({ id: `${run.id}/driver-upgrade/a` })).events.some(isCancel));
+  pull.lift();
+  await failureOf(run);
+  await kmm.stop();
+  expect([kmm.log, await stack.isCordoned('a')]).toEqual([['a: load 580.1'], false]);
+});
+
 it('keeps a repair paused into its next round', async () => {
   const [a] = await addGpuNodes(stack, 'a', { bootMs: 1500 });
   a.afterBoot = {

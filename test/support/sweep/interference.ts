@@ -111,6 +111,9 @@ function disruptedTwice({ stack, scenario, rival }) {
 }
 
 function begunAfterStop({ stack, stoppedAt = Infinity }) {
+  // A driver's command is the middle of an action, which this record begins.
+  if (stack.proxy.requests.some((seen) => seen.at <= stoppedAt && isWrite(seen) && seen.body.includes('driverOf')))
+    return [];
   const begins = ({ method, url, body }) =>
     url.includes('/eviction') ||
     (method !== 'DELETE' && /"unschedulable":true|"name":"slipway-(reboot|run)-/.test(body));

@@ -214,7 +214,8 @@ export const SIMULATED = {
       const withDriver = (version) => ({ ...LEAN_STACK, driver: driverOf(version) });
       await stack.addNode('a', { labels: GPU_LABEL });
       await stack.run('deployGpuStack', withDriver('580.1'));
-      return withDriver('590.1');
+      // A proof outlasts a cancel, and waits this long for a plugin that someone has taken away.
+      return { ...withDriver('590.1'), driverUpgrade: { timeout: '60s' } };
     },
   },
   clearNode: {

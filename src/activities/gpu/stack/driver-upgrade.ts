@@ -1,5 +1,5 @@
 // Changes the driver of nodes through KMM's labels. driver-modules.ts says how those work.
-import { Failure } from '../../../contracts/failures.js';
+import { Failure, WITHDRAWN } from '../../../contracts/failures.js';
 import { NODE_WORKFLOW } from '../../../contracts/maintenance.js';
 import { few } from '../../../contracts/text.js';
 import { isCordoned, nameOf, type Node, type Pod, Pods } from '../../../kube/objects.js';
@@ -21,7 +21,13 @@ import { keepLock, requireReadyForAction } from '../../cluster/nodes/action-guar
 import { nodeQuery } from '../../cluster/nodes/choose-nodes.js';
 import { nodeGone } from '../../cluster/nodes/deletion.js';
 import { runOnHost } from '../../cluster/nodes/host-command.js';
-import { amendRecord, requireNode, type StepInput, stepInput } from '../../cluster/nodes/maintenance-step.js';
+import {
+  amendRecord,
+  ownRecordOf,
+  requireNode,
+  stepInput,
+  type StepInput,
+} from '../../cluster/nodes/maintenance-step.js';
 import { type Attempt, defineActivity } from '../../ops/activity.js';
 import { type Verdict, waitUntil } from '../../runtime/wait.js';
 import { setLabels, setUpgradeTaint } from './actions.js';
@@ -150,6 +156,9 @@ export const loadDriver = defineActivity(stepInput, async (attempt, input) => {
   requireSelected(spec, first);
   // The record may have changed while the node waited for its jobs.
   if (!hasUpgradeTaint(first)) await requireDriverImage(attempt, driverOf, first, input.hostTask);
+  // No cancel stops this step, and the pull may have taken minutes.
+  if (!ownRecordOf(attempt, first).hasBegun && (await attempt.ancestry.isUnwanted()))
+    throw new Failure('Conflict', WITHDRAWN, `The driver change on ${name} was withdrawn before it began`);
   await amendRecord(attempt, first, { hasBegun: true, driverOf });
   const { node, isLoaded } = await changeDriver(attempt, input, spec, false);
   if (!isLoaded) {
