@@ -58,7 +58,10 @@ describe('a fault', () => {
     ['GpuPowerWatch', 'True', { message: 'Recommended Action=CONTACT_SUPPORT;' }, { action: 'person' }],
     ['GPUMissing', 'True', {}, { action: 'reboot' }],
     ['GPUClockThrottling', 'True', {}, { action: 'none' }],
-    ['AMDGPUXgmi', 'True', {}, { action: 'reboot' }],
+    ['GpuMemWatch', 'True', { message: 'Recommended Action=REPLACE_VM;' }, { action: 'person' }],
+    ['GpuMemWatch', 'True', { message: 'Recommended Action=RUN_FIELDDIAG;' }, { action: 'person' }],
+    ['AMDGPUHang', 'True', {}, { action: 'reboot' }],
+    ['AMDGPUXgmi', 'True', {}, { action: 'person' }],
   ])('is in %s when %s, in no other status, and only since the boot', (type, status, more, fault) => {
     const condition = { type, status, ...more };
     expect(faultOf({ condition })).toMatchObject(fault);
@@ -98,7 +101,7 @@ describe('a fault', () => {
     expect([fault?.action, fault?.xid]).toEqual([action, xid]);
   });
 
-  it("of GKE that is harmless counts once, until the plugin's restart", () => {
+  it("ends with the plugin's restart only if it is harmless", () => {
     const podSince = (startedAt) => ({
       spec: { containers: [{ name: 'plugin', image: 'nvcr.io/nvidia/k8s-device-plugin:v0.20.0' }] },
       status: { containerStatuses: [{ name: 'plugin', state: { running: { startedAt } } }] },
@@ -109,6 +112,8 @@ describe('a fault', () => {
       undefined,
     ]);
     expect(actionOf('{"79":true}', podSince(AFTER))).toBe('reboot');
+    const condition = nvlink(['DCGM_FR_NVLINK_DOWN', 'RESTART_BM']);
+    expect(faultOf({ condition, at: BOOT, pod: podSince(AFTER) })?.action).toBe('reboot');
   });
 
   it.each([

@@ -21,7 +21,12 @@ const EKS_SOFTWARE = /^(FabricManagerNotRunning|DCGMError|DCGMHealthCode122)$/;
 const EKS_HARDWARE =
   /^(detected \d+ |expected \d+ GPUs|GPU fabric health mask|DCGM (Diagnostic failed|detected \d+ GPUs|detected issues .* code (?!122$)))/;
 const NVSENTINEL = /^(Gpu\w+Watch|SysLogs(XIDError|SXIDError|GPUFallenOff))$/;
-const NVSENTINEL_ACTIONS: Record<string, GpuAction> = { NONE: 'none', CONTACT_SUPPORT: 'person' };
+const NVSENTINEL_ACTIONS: Record<string, GpuAction> = {
+  NONE: 'none',
+  CONTACT_SUPPORT: 'person',
+  REPLACE_VM: 'person',
+  RUN_FIELDDIAG: 'person',
+};
 const AKS: Record<string, GpuAction> = {
   GPUMissing: 'reboot',
   XIDErrors: 'reboot',
@@ -67,6 +72,7 @@ function faultsIn(condition: Condition, own: XidActions): GpuFault[] {
   if (type === EKS) return faultsOfEks(condition, own);
   if (NVSENTINEL.test(type)) return faultsOfNvSentinel(condition, own);
   if (type === GKE) return [...reason.matchAll(/"(\d+)": ?true/g)].map(([, xid = '']) => ofXid(xid, undefined, own));
+  if (type === 'AMDGPUXgmi') return [{ action: 'person' }];
   const action = type.startsWith('AMDGPU') ? 'reboot' : Object.hasOwn(AKS, type) && AKS[type];
   return action ? [{ gpu: gpuIn(message), action }] : [];
 }
@@ -81,7 +87,9 @@ function isCurrent(condition: Condition, { action }: GpuFault, { node, pod }: Co
     return (
       message === node.status?.nodeInfo?.bootID && (action !== 'restartPlugin' || lastTransitionTime >= runningSince)
     );
-  return [lastHeartbeatTime, lastTransitionTime].some((time) => time >= readySince && time >= runningSince);
+  // NVSentinel writes only at an event, so a plugin's restart would hide a lasting fault.
+  const since = NVSENTINEL.test(type) && action !== 'restartPlugin' ? [readySince] : [readySince, runningSince];
+  return [lastHeartbeatTime, lastTransitionTime].some((time) => since.every((start) => time >= start));
 }
 
 export function reportedFaults(facts: ConditionFacts): Diagnosis[] {
