@@ -66,6 +66,29 @@ describe('gpuOperatorDriver', () => {
     expect([operator.evicted, await each('abc', (name) => marksOf(stack, name))]).toEqual([[], [[], [], []]]);
   });
 
+  it('holds the nodes that were not chosen too, before it calls a new version safe', async () => {
+    const { operator } = await arrange('ab');
+    await addJob(stack, 'train', 'b');
+    const run = await begin('a');
+    await blocked(run, 'Person', 'driver.version');
+    await operator.setVersion('590.1');
+    expect((await run.result()).warnings.join()).toMatch(/keep the label .*: b\./);
+    expect([operator.upgraded, operator.evicted]).toEqual([['a'], []]);
+  });
+
+  it('holds the finished nodes again after a failure, for a rollback', async () => {
+    const { operator } = await arrange('ab');
+    operator.failsOn = 'b';
+    const run = await begin('ab');
+    await blocked(run, 'Person');
+    await operator.setVersion('590.1');
+    await failureOf(run);
+    expect([operator.upgraded, await labelOf('a', SKIP)]).toEqual([['a'], 'true']);
+    operator.failsOn = undefined;
+    await (await run.retry()).result();
+    expect(await each('ab', (name) => marksOf(stack, name))).toEqual([[], []]);
+  });
+
   it('stops at a first node that fails, and a retry resets upgrade-failed', async () => {
     const { operator } = await arrange('ab');
     operator.failsOn = 'a';

@@ -1,5 +1,5 @@
 // What a maintenance with the action gpuOperatorDriver does before its first node, and after its last.
-import { ContinueAsNew } from '@temporalio/workflow';
+import { ContinueAsNew, isCancellation } from '@temporalio/workflow';
 import type { Run } from '../engine/run.js';
 
 const HOLD = { activity: 'slipwayHoldDriverUpgrade', title: "Hold the GPU Operator's upgrade on all nodes" } as const;
@@ -19,7 +19,8 @@ export async function endingDriverHold<T>(run: Run, work: () => Promise<T>): Pro
     await run.cleanUp(END_HOLD, { hasSucceeded: true });
     return result;
   } catch (error) {
-    if (!(error instanceof ContinueAsNew) && run.owesCleanUp) await run.cleanUp(END_HOLD, { hasSucceeded: false });
+    if (!(error instanceof ContinueAsNew) && run.owesCleanUp)
+      await run.cleanUp(END_HOLD, { hasSucceeded: false, hasFailed: !isCancellation(error) });
     throw error;
   }
 }

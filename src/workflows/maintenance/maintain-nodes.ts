@@ -44,7 +44,7 @@ async function maintain(run: Run, input: ParsedInput<'maintainNodes'>, carried: 
     );
     if (plan) return { summary, nodes: [...finished, ...plan] };
     const names = queue.map(({ name }) => name);
-    const spared = finished.flatMap(({ name, outcome }) => (outcome === 'done' ? [] : name));
+    const spared = finished.map(({ name }) => name);
     if (action.gpuOperatorDriver && names.length > 0) await holdDriverUpgrade(run, names, spared, jobs.timeout);
     if (hasKured && queue.length > 0) await run.step(LOCK_KURED, { timeout: jobs.timeout });
     const maxWaiting = run.hasFormerDefaults ? (jobs.maxWaiting ?? limits.maxUnavailable) : limits.maxWaiting;

@@ -17,9 +17,10 @@ const upgradeStateOf = ({ metadata }: Node) => metadata.labels?.[STATE] ?? '';
 
 export const hasPendingUpgrade = (node: Node) => !['upgrade-done', ''].includes(upgradeStateOf(node));
 
+export const isServed = (node: Node) =>
+  upgradeStateOf(node) !== '' || node.metadata.annotations?.[`${UPGRADE}-enabled`] === 'true';
+
 function check(nodes: readonly Node[]): void {
-  const isServed = (node: Node) =>
-    upgradeStateOf(node) !== '' || node.metadata.annotations?.[`${UPGRADE}-enabled`] === 'true';
   const others = nodes.filter((node) => !isServed(node)).map(nameOf);
   if (others.length === 0) return;
   const message = `The GPU Operator does not upgrade the driver of ${few(others)}. Leave those nodes out, or turn driver.upgradePolicy.autoUpgrade on`;
