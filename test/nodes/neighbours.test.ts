@@ -42,6 +42,9 @@ it.each([
   [{ spec: { providerID: 'gce://p/z/a' } }, /^Slipway cannot keep GKE off a/],
   [{ spec: { providerID: 'azure:///subscriptions/a' } }, /AKS/],
   [{ spec: { providerID: 'aws:///us-east-1a/i-1' } }, /EKS/],
+  [{ labels: { 'plan.upgrade.cattle.io/agent': 'abc' } }, /system-upgrade-controller/],
+  [{ labels: { 'kmm.node.kubernetes.io/net.rdma.ready': '' } }, /KMM/],
+  [{ labels: { 'kmm.node.kubernetes.io/kube-system.gpu-driver.ready': '' } }, /^$/],
   [{ labels: DRIVER }, /ENABLE_GPU_POD_EVICTION=false/],
   [{ labels: DRIVER, annotations: { 'nvidia.com/gpu-driver-upgrade-enabled': 'true' } }, /^$/],
 ])('names the risk of a node with %j', (facts, words) => {

@@ -239,11 +239,12 @@ export const findGpuFaults = defineActivity(input, async (attempt, options) => {
   const rest = others.map((plan): NodePlan => (needsWork(plan) ? { ...plan, move: 'reported', why } : plan));
   const count = found.plans.length;
   const edited = new Map(handedOver.map((node) => [nameOf(node), node]));
-  const needs = [...lasting, ...others].flatMap((plan) => toNeeds(plan, edited.get(nameOf(nodeOf(plan)))));
+  const hasKured = found.signs.kured.length > 0;
+  const needs = [...lasting, ...others].flatMap((plan) => toNeeds(plan, edited.get(nameOf(nodeOf(plan))), hasKured));
   return {
     summary: `Found a fault on ${count} of ${plural(found.health.length, 'GPU node')}`,
     gpuNodes: found.health.length,
-    hasKured: found.signs.kured.length > 0,
+    hasKured,
     // A busy node is cordoned and claimed before its turn, which also keeps later runs off it.
     queue: [...begun, ...toRepair].map((plan) => ({ name: nameOf(nodeOf(plan)), isBusy: !begun.includes(plan) })),
     rows: [...resumed, ...lasting, ...rest.slice(0, MOST_LISTED)].map(toRow),

@@ -179,13 +179,14 @@ export function toRow(plan: NodePlan): RepairRow {
 }
 
 /** What a person must hear of a node. `node` is the Node as it is after a hand-over. */
-export function toNeeds(plan: NodePlan, node = plan.health.node): Need[] {
+export function toNeeds(plan: NodePlan, node = plan.health.node, hasKured = false): Need[] {
   const name = nameOf(node);
   const { handedOver, handedOverAt } = currentRepairRecord(node);
   if (handedOver) {
     const sentences = [
       `${name} stays cordoned for a person: ${handedOver}`,
       describeKeptMarks(node),
+      hasKured && 'kured may reboot it, so take its lock before you work on the node',
       `After the fix, run "slipway return-nodes ${name}"`,
     ];
     return [{ node: name, cause: 'HandedOver', message: sentences.filter(Boolean).join('. '), since: handedOverAt }];

@@ -40,6 +40,8 @@ interface Neighbour {
 
 const labelOf = ({ metadata }: Node, key: string) => metadata.labels?.[key];
 const annotationOf = ({ metadata }: Node, key: string) => metadata.annotations?.[key];
+const hasLabelLike = (pattern: RegExp) => (node: Node) =>
+  Object.keys(node.metadata.labels ?? {}).some((key) => pattern.test(key));
 const isOn = (cloud: string) => (node: Node) => node.spec?.providerID?.startsWith(`${cloud}://`) ?? false;
 const isOfKarpenter = (node: Node) => labelOf(node, 'karpenter.sh/nodepool') !== undefined;
 const isOfClusterApi = (node: Node) => annotationOf(node, 'cluster.x-k8s.io/machine') !== undefined;
@@ -136,6 +138,18 @@ export const NEIGHBOURS: readonly Neighbour[] = [
         what: isOver ? `its removal of the ended Job ${names}` : `the Job ${names}`,
         isOver,
       };
+    },
+    risk: {
+      applies: hasLabelLike(/^plan\.upgrade\.cattle\.io\//),
+      what: 'may start a new Job on a node, and drain it. Change no Plan during a maintenance',
+    },
+  },
+  {
+    name: 'KMM',
+    risk: {
+      // A GPU stack's Modules end in these names, and tolerate the cordon.
+      applies: hasLabelLike(/^kmm\.node\.kubernetes\.io\/.*(?<!-driver|-kmod|\.version)\.ready$/),
+      what: 'unloads a Module that does not tolerate the cordon, also under a job. Add that toleration to each Module',
     },
   },
   {

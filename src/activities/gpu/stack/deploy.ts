@@ -246,7 +246,12 @@ export const deployGpuStack = defineActivity(input, async (attempt, options) => 
       pollMs: POLL_MS,
     };
   });
-  if (outdatedNodes) return { ...present(record), outdatedNodes };
+  if (outdatedNodes) {
+    attempt.report.warn(
+      `A node that joins gets the driver ${spec.driver?.version} without driver.hostCommand. Put its libraries into the machine image`,
+    );
+    return { ...present(record), outdatedNodes };
+  }
   const { gpusPerNode = 1, timeSlicing } = spec.devicePlugin ?? {};
   const census = spec.devicePlugin ? new Census(NO_DRA) : await takeCensus(attempt);
   // Without the stack's plugin, a node that nothing serves yet is no concern.
