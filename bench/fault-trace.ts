@@ -1,7 +1,7 @@
 // A year of real faults in simulated time, beside a person and an oracle. Then its worst hour, end to end.
 import { table } from '../src/cli/output.js';
 import { playNight } from '../test/support/fault-night/live.js';
-import { oracle, person, slipway } from '../test/support/fault-night/replay.js';
+import { HALF_A_DAY, oracle, person, slipway } from '../test/support/fault-night/replay.js';
 import { readTrace, worstHour } from '../test/support/fault-night/trace.js';
 import { startWebhook } from '../test/support/webhook.js';
 
@@ -15,6 +15,7 @@ function replay(faults, report) {
     'A person, twice a day': person(faults),
     Slipway: slipway(faults, NODES),
     'An oracle': oracle(faults),
+    'Slipway, if people read its messages twice a day': slipway(faults, NODES, { readsEvery: HALF_A_DAY }),
     'Slipway, if nobody overrides the brake': slipway(faults, NODES, { overridesBrake: false }),
   };
   const columns = ['lostGpuHours', 'handedOver', 'messages', 'stoppedHours'];

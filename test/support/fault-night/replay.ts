@@ -15,7 +15,7 @@ const REBOOT_MINUTES = 15;
 const TEST_MINUTES = 2;
 const SCHEDULE_MINUTES = 5;
 const FAULT_FOR_MINUTES = 2;
-const HALF_A_DAY = 720;
+export const HALF_A_DAY = 720;
 
 /** Every fourth fault leaves a job that still runs for an hour. */
 const jobEndOf = ({ at }, index) => (index % 4 === 3 ? at + 60 : at);
@@ -101,7 +101,7 @@ class Replay {
   figures = { lostGpuHours: 0, reopened: 0, evicted: 0, messages: 0, handedOver: 0, stoppedHours: 0 };
 
   constructor(nodes, settings) {
-    Object.assign(this, { nodes, maxUnavailable: 1, maxAttempts: 2, overridesBrake: true, ...settings });
+    Object.assign(this, { nodes, maxUnavailable: 1, maxAttempts: 2, overridesBrake: true, readsEvery: 1, ...settings });
   }
 
   get now() {
@@ -140,7 +140,7 @@ class Replay {
     const rules = { maxAttempts: this.maxAttempts, held, logged, stop: findStop(this.log, this.now), now: this.now };
     const plans = lasting.map((machine) => ({
       machine,
-      ...planRepair(machine.health, { ...rules, areNamed: machine.fault.isNamed }),
+      ...planRepair(machine.health, { ...rules, areNamed: this.isNamed(machine) }),
     }));
     if (describeStorm(plans, this.nodes)) throw new Error('The replay does not play a storm');
     const search = { faulty: plans, well: new Set(), gone: new Set(), slices: [], since: this.time, now: this.time };
@@ -172,8 +172,13 @@ class Replay {
     if (this.needs.has(key)) return;
     this.needs.add(key);
     this.figures.messages++;
-    if (cause === 'RepairsStopped') fault.isNamed = this.overridesBrake;
-    if (cause === 'HandedOver') fault.fixedAt = Math.max(fault.jobEnd, this.minute + fault.outage) + TEST_MINUTES;
+    const readAt = Math.ceil(this.minute / this.readsEvery) * this.readsEvery;
+    if (cause === 'RepairsStopped' && this.overridesBrake) fault.namedAt = readAt;
+    if (cause === 'HandedOver') fault.fixedAt = Math.max(fault.jobEnd, readAt + fault.outage) + TEST_MINUTES;
+  }
+
+  isNamed({ fault }) {
+    return fault.namedAt <= this.minute;
   }
 
   takeTurns() {
@@ -186,7 +191,7 @@ class Replay {
     for (const machine of turns) {
       this.waiting = this.waiting.filter((other) => other !== machine);
       const stop = findStop(this.log, this.now);
-      if (stop && !machine.fault.isNamed && !stop.nodes.includes(machine.name)) {
+      if (stop && !this.isNamed(machine) && !stop.nodes.includes(machine.name)) {
         this.fail(machine, 'The repair was stopped');
         continue;
       }
