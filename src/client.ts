@@ -15,3 +15,4 @@ export type { NodeRow, NodesProgress } from './contracts/maintenance.js';
 export type { Progress, RunFailure, StepProgress } from './contracts/progress.js';
 export type { WaitReason } from './contracts/wait-reasons.js';
 export type { Change, Report } from './contracts/report.js';
+export type { RunBrief } from './contracts/run-brief.js';

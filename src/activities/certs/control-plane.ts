@@ -213,12 +213,13 @@ export const rotateControlPlaneCerts = defineRotation(
 
     // A restart that an earlier run asked for must have ended before any other node is touched.
     for (const [node, tokens] of asked) await awaitComponents(attempt, node, tokens);
+    function isLeft(name: string): boolean {
+      const { plan, isDone } = progressOf(name);
+      return !isDone && plan !== undefined && hasWork(plan);
+    }
     const { dead: skipped } = await forEachHost(attempt, [...live, ...dead], {
       kind: 'Certificates',
-      isDone(node) {
-        const { plan, isDone = false } = progressOf(nameOf(node));
-        return isDone || !plan || !hasWork(plan);
-      },
+      isDone: (node) => !isLeft(nameOf(node)),
       run: (node) =>
         rotateNode(
           attempt,
@@ -228,6 +229,9 @@ export const rotateControlPlaneCerts = defineRotation(
           input,
         ),
     });
-    for (const name of skipped) attempt.gaps.unchecked(`${name} is down, so its certificates were not checked`);
+    for (const name of skipped) {
+      if (isLeft(name)) leaveUnrenewed(attempt, `the certificates on ${name}, whose kubelet does not report`);
+      else attempt.gaps.unchecked(`${name} is down, so its certificates were not checked`);
+    }
   },
 );

@@ -116,9 +116,8 @@ export async function readAllNodes(attempt: Attempt, { product, nodes }: Rancher
 /** Returns a sentence for each cause. */
 export function reportUnread(attempt: Attempt, missed: readonly Missed[]): string[] {
   for (const { name, why } of missed) attempt.report.skipped({ kind: 'Certificates', name }, why);
-  const unread = [...groupBy(missed, ({ why }) => why.slice(0, 20)).values()].map(
-    (same) =>
-      `The certificates on ${few(same.map(({ name }) => name))} were not read: ${clip(same[0]?.why ?? '', 400)}`,
+  const unread = [...groupBy(missed, ({ why }) => why.slice(0, 20)).values()].map((same) =>
+    clip(`The certificates on ${few(same.map(({ name }) => name))} were not read: ${same[0]?.why}`, 500),
   );
   for (const sentence of unread) attempt.gaps.unchecked(sentence);
   return unread;

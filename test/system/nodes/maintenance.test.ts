@@ -199,7 +199,9 @@ describe("RKE2's certificates", () => {
   it('are all read across an outage of the API', async () => {
     await issue(20);
     let endsAt;
-    const isDown = ({ url }) => Date.now() < (endsAt ??= url.includes('/pods') ? Date.now() + 4000 : undefined);
+    // A failure of any other request would make Temporal retry the whole step.
+    const isDown = ({ url }) =>
+      /\/(pods|nodes)/.test(url) && Date.now() < (endsAt ??= url.includes('/pods') ? Date.now() + 4000 : undefined);
     stack.proxy.inject(isDown, answer(503));
     const { dueCount, unchecked = [] } = await stack.run('checkCerts');
     expect([dueCount, unchecked]).toEqual([5, []]);
