@@ -7,7 +7,18 @@ const SLOWEST = [
   ...['sweep-kubeadm', 'kubeadm', 'sweep-ceph', 'chart', 'ceph', 'purge', 'host-commands'],
   ...['package', 'sweep', 'interference', 'gpu-upgrade', 'upgrade', 'outages', 'upgrade-maintenance', 'quiet'],
   ...['stopping', 'disrupt-once', 'safe-defaults', 'one-cluster'],
-  ...['crashes', 'diagnosis', 'overlap', 'maintain-nodes', 'stack', 'roll-out', 'bring-up'],
+  ...[
+    'crashes',
+    'tutorial',
+    'embedded',
+    'neighbours',
+    'diagnosis',
+    'drain-overlap',
+    'maintain-nodes',
+    'stack',
+    'roll-out',
+    'bring-up',
+  ],
 ];
 
 class SlowFirst extends BaseSequencer {
