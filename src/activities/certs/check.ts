@@ -40,6 +40,7 @@ async function nodeRows(attempt: Attempt, input: CheckInput): Promise<Certificat
 /** A node that cannot be read still has its own warning in the API, if it has given one. */
 async function rancherRows(attempt: Attempt, cluster: RancherCluster, input: CheckInput) {
   const { found, missed } = await readAllNodes(attempt, cluster, input);
+  const unread = reportUnread(attempt, missed);
   const rows = cluster.nodes.flatMap((node) =>
     [...(found.get(node) ?? [])].map(([file, certificate]) => {
       const row = toRow(file, `Node ${nameOf(node)}`, certificate, input.renewBefore);
@@ -48,7 +49,7 @@ async function rancherRows(attempt: Attempt, cluster: RancherCluster, input: Che
   );
   const read = new Set(rows.map(({ where }) => where));
   const others = (await apiRows(attempt, input.renewBefore)).filter(({ where }) => !read.has(where));
-  return { rows: [...others, ...rows], unread: reportUnread(attempt, missed) };
+  return { rows: [...others, ...rows], unread };
 }
 
 async function controlPlaneRows(attempt: Attempt, input: CheckInput) {
