@@ -1,4 +1,5 @@
 import { isIP } from 'node:net';
+import { setFlagsFromString } from 'node:v8';
 import type { WorkerDeploymentOptions } from '@temporalio/worker';
 import { temporalSettings } from '../connection.js';
 import { messageOf } from '../contracts/failures.js';
@@ -43,6 +44,8 @@ export async function runWorker(): Promise<void> {
   const [health, metrics] = ['SLIPWAY_HEALTH_ADDRESS', 'SLIPWAY_METRICS_ADDRESS'].map(listenAddress);
   const service = new WorkerService(settings, { policy, workerDeploymentOptions: deploymentOptions() });
 
+  // By default, V8 lets the heap grow to four times its live objects before it collects.
+  setFlagsFromString('--heap-growing-percent=50');
   const { logger } = installRuntime({ logLevel, metricsAddress: metrics?.text });
   logger.info('Worker starting');
   if (health) {
