@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { target } from '../../../contracts/cluster.js';
 import { toMs } from '../../../contracts/duration.js';
 import { Failure } from '../../../contracts/failures.js';
 import { verifyOptions } from '../../../contracts/gpu.js';
