@@ -43,11 +43,11 @@ function waysOf(stack) {
   };
 }
 
-/** With boots of one length, no schedule beats giving each free place to the node that is idle first. */
+/** The first node goes alone. With boots of one length, no schedule then beats giving each free place to the next idle node. */
 function bestSchedule(idleAt, places, bootSeconds) {
   const ends = [];
   for (const [index, at] of idleAt.toSorted((a, b) => a - b).entries())
-    ends.push(Math.max(at, ends[index - places] ?? 0) + bootSeconds);
+    ends.push(Math.max(at, ends[Math.max(0, index - places)] ?? 0) + bootSeconds);
   return ends.at(-1);
 }
 
